@@ -1,0 +1,35 @@
+ACLOCAL_AMFLAGS = -I .aux
+
+AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(top_srcdir)/include -I$(top_srcdir)/src \
+	$(DEPS_CFLAGS) $(FUSE_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+
+include_HEADERS = include/epochfs.h
+bin_PROGRAMS =
+check_PROGRAMS =
+TESTS =
+EXTRA_DIST =
+
+# Every layer, with its symbols visible: the program and the C tests link this.
+noinst_LTLIBRARIES = libcore.la
+libcore_la_SOURCES =
+libcore_la_LIBADD = $(DEPS_LIBS) -lm
+UNIT_LIBS = libcore.la $(CMOCKA_LIBS)
+
+lib_LTLIBRARIES = libepochfs.la
+libepochfs_la_SOURCES =
+libepochfs_la_LIBADD = libcore.la
+libepochfs_la_LDFLAGS = -version-info 1:0:0 -export-symbols-regex '^epochfs_'
+
+include src/base/local.am
+include src/log/local.am
+include src/codec/local.am
+include src/formats/local.am
+include src/store/local.am
+include src/tree/local.am
+include src/views/local.am
+include src/api/local.am
+include src/fuse/local.am
+include src/cli/local.am
+include man/local.am
+include tests/local.am

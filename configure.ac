@@ -1,0 +1,23 @@
+AC_INIT([epochfs], [1.0.0])
+AC_CONFIG_SRCDIR([include/epochfs.h])
+AC_CONFIG_AUX_DIR([.aux])
+AC_CONFIG_MACRO_DIRS([.aux])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT
+PKG_PROG_PKG_CONFIG
+
+PKG_CHECK_MODULES([DEPS], [libxxhash >= 0.8 libzstd >= 1.4 zlib jansson libdeflate])
+PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+AC_CHECK_LIB([xxhash], [XXH3_128bits_dispatch],
+  [AC_CHECK_HEADER([xxh_x86dispatch.h],
+    [AC_DEFINE([HAVE_XXH_DISPATCH], [1], [xxHash picks its vector path at run time.])])])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

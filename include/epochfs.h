@@ -1,0 +1,277 @@
+/* libepochfs: read and write epochfs archives, with or without a mount.
+ *
+ * Results. A function that returns int or ssize_t gives a negative errno value on failure, and
+ * epochfs_error() then has the cause and the next step. Three values have a fixed meaning:
+ * -EBADMSG is damage in the archive, -ESTALE is content that was pruned, and -EBUSY from
+ * epochfs_open() is another writer.
+ *
+ * Threads. Any thread may call any function at any time, except that nothing may overlap the call
+ * that closes its archive or file. A callback must not call the library unless its function says
+ * so. A callback that returns non-zero stops its function, which returns that value. Strings given
+ * to a callback last until it returns. An open archive runs threads, so it does not survive fork().
+ *
+ * Nodes. A node is a number for a file, folder or link, in the written tree or in a view. Each call
+ * that fills in the epochfs_stat of a name (lookup, resolve, make, create, link) holds its node
+ * once, and epochfs_forget() lets go. The root needs no hold.
+ *
+ * Growth. Structures that a caller fills in end in reserved space, which must be zero.
+ */
+#ifndef EPOCHFS_H
+#define EPOCHFS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+#include <time.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct epochfs;      /* An open archive, or several merged. */
+struct epochfs_file; /* An open file in one. */
+typedef uint64_t epochfs_node;
+
+#define EPOCHFS_ROOT ((epochfs_node)1)
+#define EPOCHFS_NAME_MAX 255
+#define EPOCHFS_DELTA_MAX 16
+
+/* The library's version, such as "1.0.0". */
+const char *epochfs_version(void);
+
+/* Why this thread's last failed call failed. It may quote names: escape it for a terminal. */
+const char *epochfs_error(void);
+
+/* ---- Opening and closing ---- */
+
+/* Which retired versions to keep. A version stays if either limit keeps it. */
+struct epochfs_retention {
+    int64_t keep;    /* The newest so many of each series; -1 for no such limit. */
+    int64_t seconds; /* Those retired less than so long ago; -1 for no such limit. */
+};
+
+struct epochfs_options {
+    bool read_only; /* Take no lock, and follow what another process writes. */
+    bool create;    /* Make the archive if it is missing or empty. */
+    bool compress;  /* False stores chunks as they come. */
+    bool
+        atomic_saves; /* An unfinished save goes to history and leaves the complete one in place. */
+    bool list_views;  /* List .epochs, .tensors and .history in the root. */
+    bool local_lock;  /* Write even where the lock does not reach other machines. */
+    unsigned delta;   /* The longest chain of bases, up to EPOCHFS_DELTA_MAX; 0 for none. */
+    unsigned threads; /* Workers; 0 for one per processor, up to 8. */
+    uint64_t cache;   /* Bytes of decoded chunks to keep. */
+    uint64_t at_commit; /* Show the archive as of this commit, read-only; 0 for the present. */
+    int64_t at_time;    /* The same, in nanoseconds since 1970. */
+    struct epochfs_retention history; /* Prune while open. With no limit set, keep everything. */
+
+    /* Optional, and called from any thread with `context`. */
+    void (*warn)(void *context, const char *message);  /* What no call could return. */
+    void (*changed)(void *context, epochfs_node node); /* A file changed with no call asking. */
+    void (*progress)(void *context, uint64_t done, uint64_t total); /* Verify and compact. */
+    void *context;
+    uint64_t reserved[8];
+};
+
+/* Sets every option to its default. Call it before setting any. */
+void epochfs_options_init(struct epochfs_options *options);
+
+/* Opens the archive at `path`. NULL options mean the defaults. A refused file is left untouched. */
+int epochfs_open(const char *path, const struct epochfs_options *options, struct epochfs **fs);
+
+/* Opens several archives as one, read-only. Folders merge; of two files the newer shows. */
+int epochfs_open_merged(const char *const *paths, size_t count,
+                        const struct epochfs_options *options, struct epochfs **fs);
+
+/* Commits and closes the files still open, syncs, unlocks and frees, also when it fails. */
+int epochfs_close(struct epochfs *fs);
+
+/* Makes everything committed so far survive power loss. */
+int epochfs_sync(struct epochfs *fs);
+
+/* Makes a read-only archive catch up with its writer now. It does so unasked four times a second.
+ */
+int epochfs_refresh(struct epochfs *fs);
+
+/* Whether writes are possible: not if opened read-only, with a commit lost, or after a failed sync.
+ */
+bool epochfs_writable(struct epochfs *fs);
+
+struct epochfs_space {
+    uint64_t total, free, available; /* Bytes of the disk that holds the archive. */
+    uint64_t files;                  /* Files, folders and links in the tree. */
+};
+
+/* Reports the room for further writes. */
+int epochfs_statfs(struct epochfs *fs, struct epochfs_space *space);
+
+/* ---- Names ---- */
+
+enum {
+    EPOCHFS_STABLE_NAME = 1, /* The name keeps this node until a call on this archive changes it. */
+    EPOCHFS_STABLE_NODE = 2, /* The same for the node's attributes and a file's content. */
+    EPOCHFS_INCOMPLETE = 4,  /* The file holds a checkpoint that is cut short or malformed. */
+};
+
+struct epochfs_stat {
+    epochfs_node node;
+    uint64_t size;
+    uint64_t allocated; /* The size without holes. */
+    uint32_t mode;      /* Type and permissions, as in st_mode. */
+    uint32_t links, uid, gid;
+    uint32_t flags;
+    struct timespec atime, mtime, ctime;
+};
+
+/* Finds `name` in a folder, and holds its node. */
+int epochfs_lookup(struct epochfs *fs, epochfs_node folder, const char *name,
+                   struct epochfs_stat *stat);
+
+/* Finds a path from the root, and holds its node. It follows symbolic links, the last one only if
+ * `follow` is set. A link that leads out of the archive gives -EXDEV. */
+int epochfs_resolve(struct epochfs *fs, const char *path, bool follow, struct epochfs_stat *stat);
+
+/* Drops `count` holds on a node. */
+void epochfs_forget(struct epochfs *fs, epochfs_node node, uint64_t count);
+
+/* Reads the attributes of a held node. */
+int epochfs_getattr(struct epochfs *fs, epochfs_node node, struct epochfs_stat *stat);
+
+/* Lists a folder, without "." and "..". `type` is the S_IFMT part of the mode. `node` is not held,
+ * and in a view it only stands in for the number that epochfs_lookup() would give. */
+typedef int epochfs_list_fn(void *context, const char *name, epochfs_node node, uint32_t type);
+int epochfs_list(struct epochfs *fs, epochfs_node folder, epochfs_list_fn *each, void *context);
+
+/* Copies a symbolic link's target, with a final NUL. 4096 bytes are always enough. */
+int epochfs_readlink(struct epochfs *fs, epochfs_node node, char *target, size_t capacity);
+
+struct epochfs_new {
+    uint32_t mode; /* With the type. Devices are refused. */
+    uint32_t uid, gid;
+    const char *target; /* For a symbolic link. */
+    uint64_t reserved[2];
+};
+
+/* Makes a folder, symbolic link, FIFO, socket or empty file, and holds its node. */
+int epochfs_make(struct epochfs *fs, epochfs_node folder, const char *name,
+                 const struct epochfs_new *what, struct epochfs_stat *stat);
+
+/* Gives a node another name, and holds it. */
+int epochfs_link(struct epochfs *fs, epochfs_node node, epochfs_node folder, const char *name,
+                 struct epochfs_stat *stat);
+
+/* Removes a name that is not a folder. A file's content stays in history. */
+int epochfs_unlink(struct epochfs *fs, epochfs_node folder, const char *name);
+
+/* Removes an empty folder. */
+int epochfs_rmdir(struct epochfs *fs, epochfs_node folder, const char *name);
+
+enum { EPOCHFS_NOREPLACE = 1, EPOCHFS_EXCHANGE = 2 };
+
+/* Renames as renameat2() does, with the same values for `flags`. */
+int epochfs_rename(struct epochfs *fs, epochfs_node folder, const char *name,
+                   epochfs_node new_folder, const char *new_name, unsigned flags);
+
+enum {
+    EPOCHFS_SET_MODE = 1,
+    EPOCHFS_SET_UID = 2,
+    EPOCHFS_SET_GID = 4,
+    EPOCHFS_SET_ATIME = 8,
+    EPOCHFS_SET_MTIME = 16,
+};
+
+/* Sets the attributes named in `which` from `values`. The library checks no permissions. */
+int epochfs_setattr(struct epochfs *fs, epochfs_node node, const struct epochfs_stat *values,
+                    unsigned which);
+
+/* ---- Files ---- */
+
+/* Opens a regular file. Of `flags`, the access mode, O_APPEND and O_TRUNC count. */
+int epochfs_file_open(struct epochfs *fs, epochfs_node node, int flags, struct epochfs_file **file);
+
+/* Makes and opens a new file, and holds its node. It enters the archive with its first commit. */
+int epochfs_file_create(struct epochfs *fs, epochfs_node folder, const char *name,
+                        const struct epochfs_new *what, int flags, struct epochfs_stat *stat,
+                        struct epochfs_file **file);
+
+/* Reads checked bytes. The count is short only at the end of the file. */
+ssize_t epochfs_file_read(struct epochfs_file *file, void *data, size_t size, uint64_t offset);
+
+/* Writes all of `data` or fails. A failure sticks: later writes and commits of `file` repeat it. */
+int epochfs_file_write(struct epochfs_file *file, const void *data, size_t size, uint64_t offset);
+
+/* Cuts the file, or extends it with a hole. */
+int epochfs_file_truncate(struct epochfs_file *file, uint64_t size);
+
+/* Copies a range within one archive, sharing chunks where it can. Returns the bytes copied. */
+ssize_t epochfs_file_copy(struct epochfs_file *from, uint64_t from_offset, struct epochfs_file *to,
+                          uint64_t to_offset, size_t size);
+
+/* Finds the next hole, or the next data, at or after `offset`, as lseek() does. */
+int64_t epochfs_file_seek(struct epochfs_file *file, uint64_t offset, bool hole);
+
+/* Whether the writes so far end in the middle of a checkpoint. */
+bool epochfs_file_unfinished(struct epochfs_file *file);
+
+/* Makes the writes so far survive this process. With epochfs_sync() they survive power loss. */
+int epochfs_file_commit(struct epochfs_file *file);
+
+/* Commits and frees, also when it fails. */
+int epochfs_file_close(struct epochfs_file *file);
+
+/* Frees without committing. If no other writer has the file open, it returns to its last commit. */
+void epochfs_file_abandon(struct epochfs_file *file);
+
+/* ---- Recorded source ---- */
+
+struct epochfs_source;
+
+/* Starts recording the code of a run. `command` ends in NULL; `commit` is git's, or NULL. */
+int epochfs_source_begin(struct epochfs *fs, const char *const *command, const char *commit,
+                         struct epochfs_source **source);
+
+/* Adds a file, or a symbolic link whose `data` is its target. `path` is relative. */
+int epochfs_source_add(struct epochfs_source *source, const char *path, uint32_t mode,
+                       const void *data, size_t size);
+
+/* Frees `source`. With `keep`, checkpoints written until epochfs_close() show it as source/. */
+int epochfs_source_end(struct epochfs_source *source, bool keep);
+
+/* ---- Comparing checkpoints ---- */
+
+enum epochfs_change {
+    EPOCHFS_IDENTICAL,
+    EPOCHFS_ADDED,
+    EPOCHFS_REMOVED,
+    EPOCHFS_RESHAPED,
+    EPOCHFS_CHANGED,
+};
+
+struct epochfs_difference {
+    const char *name;
+    enum epochfs_change change;
+    bool tensor; /* Otherwise a plain value. */
+    struct {
+        const char *dtype; /* NULL where this side has no such tensor. */
+        const uint64_t *shape;
+        size_t rank;
+        uint64_t nans, infinities; /* Counted for changed tensors. */
+        const char *value;         /* A plain value as JSON; NULL where this side has none. */
+    } side[2];
+    double max_difference; /* Over the elements that are finite on both sides. */
+    double relative_l2;    /* The norm of the difference over the norm of the first side. */
+};
+
+/* Compares two checkpoints, named by path: every tensor, then the plain values that differ. */
+typedef int epochfs_diff_fn(void *context, const struct epochfs_difference *difference);
+int epochfs_diff(struct epochfs *fs, const char *first, const char *second, epochfs_diff_fn *each,
+                 void *context);
+
+/* ---- Looking after an archive ---- */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,36 @@
+/* What stands behind the public handles. The API joins the tree and the views, and keeps time. */
+#ifndef API_HANDLE_H
+#define API_HANDLE_H
+
+#include "base/error.h"
+#include "base/list.h"
+#include "views/views.h"
+
+#include <pthread.h>
+
+struct epochfs {
+    struct epochfs_options options;
+    struct warner warner;
+    struct tree *tree;
+    struct views *views;
+
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    struct list files; /* lock */
+    bool closing;      /* lock */
+    pthread_t keeper;  /* Commits, syncs and follows. */
+};
+
+/* Exactly one of `stored` and `view` is set. */
+struct epochfs_file {
+    struct epochfs *fs;
+    struct list link;
+    struct file *stored;
+    struct view_file *view;
+};
+
+/* epochfs_open_merged() with another I/O table, for tests. */
+int handle_open(const char *const *paths, size_t count, const struct epochfs_options *options,
+                const struct io *io, struct epochfs **fs);
+
+#endif

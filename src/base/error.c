@@ -1,0 +1,61 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char current[ERROR_TEXT_MAX];
+
+void error_set(const char *format, ...)
+{
+    char text[ERROR_TEXT_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    memcpy(current, text, strlen(text) + 1);
+}
+
+void error_clear(void)
+{
+    current[0] = '\0';
+}
+
+const char *error_text(void)
+{
+    return current;
+}
+
+const char *error_name(int number)
+{
+    static _Thread_local char name[128];
+
+    return strerror_r(number, name, sizeof name);
+}
+
+void failure_keep(struct failure *failure, int code)
+{
+    if (code < 0 && !failure->code) {
+        failure->code = code;
+        memcpy(failure->text, current, sizeof current);
+    }
+}
+
+int failure_raise(const struct failure *failure)
+{
+    return failure->code ? fail(failure->code, "%s", failure->text) : 0;
+}
+
+void warner_say(const struct warner *warner, const char *format, ...)
+{
+    char text[2 * ERROR_TEXT_MAX];
+    va_list arguments;
+
+    if (!warner->say)
+        return;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    warner->say(warner->context, text);
+}

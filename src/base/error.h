@@ -1,0 +1,44 @@
+/* Errors are negative errno values. The text that goes with one is kept per thread. */
+#ifndef BASE_ERROR_H
+#define BASE_ERROR_H
+
+#include <errno.h>
+
+/* Damage in the archive, as opposed to a failure of the disk or a mistake by the caller. */
+#define EDAMAGED EBADMSG
+
+enum { ERROR_TEXT_MAX = 1024 };
+
+/* Sets this thread's text. The arguments may include error_text(). */
+__attribute__((format(printf, 1, 2))) void error_set(const char *format, ...);
+void error_clear(void);
+const char *error_text(void);
+
+/* The usual wording for a positive errno value, safe in threads. */
+const char *error_name(int number);
+
+/* Gives `code` (negative) and sets the text. A macro, so that analysers see the value. */
+#define fail(code, ...) (error_set(__VA_ARGS__), (code))
+#define fail_plain(code) fail((code), "%s", error_name(-(code)))
+#define fail_memory() fail(-ENOMEM, "out of memory")
+
+/* A failure kept for later, or for another thread. Only the first one stays. */
+struct failure {
+    int code;
+    char text[ERROR_TEXT_MAX];
+};
+
+void failure_keep(struct failure *failure, int code);
+/* Returns the kept code, 0 if none, and makes its text this thread's. */
+int failure_raise(const struct failure *failure);
+
+/* Where messages go that no call can return. `say` may be NULL. */
+struct warner {
+    void (*say)(void *context, const char *message);
+    void *context;
+};
+
+__attribute__((format(printf, 2, 3))) void warner_say(const struct warner *warner,
+                                                      const char *format, ...);
+
+#endif

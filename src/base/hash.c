@@ -1,0 +1,31 @@
+#include "base/hash.h"
+
+#include <libdeflate.h>
+#include <xxhash.h>
+#include <zlib.h>
+
+#ifdef HAVE_XXH_DISPATCH
+#include <xxh_x86dispatch.h> /* Redirects the XXH3 calls to AVX2 where it is there. */
+#endif
+
+uint64_t hash_64(const void *data, size_t size, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(data, size, seed);
+}
+
+struct digest hash_128(const void *data, size_t size)
+{
+    XXH128_hash_t hash = XXH3_128bits(data, size);
+
+    return (struct digest){hash.low64, hash.high64};
+}
+
+uint32_t hash_crc(uint32_t crc, const void *data, size_t size)
+{
+    return size ? libdeflate_crc32(crc, data, size) : crc;
+}
+
+uint32_t hash_crc_join(uint32_t first, uint32_t second, uint64_t second_size)
+{
+    return (uint32_t)crc32_combine(first, second, (z_off_t)second_size);
+}

@@ -1,0 +1,19 @@
+/* XXH3 and CRC-32, each on the fastest path that this processor has. */
+#ifndef BASE_HASH_H
+#define BASE_HASH_H
+
+#include "base/util.h"
+
+struct digest {
+    uint64_t low, high;
+};
+
+uint64_t hash_64(const void *data, size_t size, uint64_t seed);
+struct digest hash_128(const void *data, size_t size);
+
+/* The CRC of zip files. `crc` is that of the bytes before, or 0. */
+uint32_t hash_crc(uint32_t crc, const void *data, size_t size);
+/* The CRC of two ranges end to end. */
+uint32_t hash_crc_join(uint32_t first, uint32_t second, uint64_t second_size);
+
+#endif

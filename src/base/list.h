@@ -1,0 +1,50 @@
+/* A circular list whose links live inside its items. A head is a link that is in no item. */
+#ifndef BASE_LIST_H
+#define BASE_LIST_H
+
+#include "base/util.h"
+
+struct list {
+    struct list *next, *previous;
+};
+
+#define CONTAINER_OF(pointer, type, member)                                                        \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+static inline void list_init(struct list *list)
+{
+    list->next = list->previous = list;
+}
+
+/* For a link in an item: whether the item is in no list. */
+static inline bool list_empty(const struct list *list)
+{
+    return list->next == list;
+}
+
+static inline void list_append(struct list *head, struct list *link)
+{
+    *link = (struct list){.next = head, .previous = head->previous};
+    head->previous->next = link;
+    head->previous = link;
+}
+
+static inline void list_remove(struct list *link)
+{
+    link->previous->next = link->next;
+    link->next->previous = link->previous;
+    list_init(link);
+}
+
+/* Removes and returns the first link of a list that is not empty. */
+static inline struct list *list_pop(struct list *head)
+{
+    struct list *link = head->next;
+
+    head->next = link->next;
+    link->next->previous = head;
+    list_init(link);
+    return link;
+}
+
+#endif

@@ -1,0 +1,28 @@
+/* Worker threads that run jobs in the order given. A job must never wait for another job to start.
+ */
+#ifndef BASE_POOL_H
+#define BASE_POOL_H
+
+#include "base/list.h"
+
+#include <pthread.h>
+
+struct pool;
+
+/* Lives inside whatever the job is about, so that submitting cannot fail. `run` may free it. */
+struct job {
+    struct list link;
+    void (*run)(struct job *job);
+};
+
+/* 0 threads means one per processor that this process may use, up to 8. */
+int pool_new(unsigned threads, struct pool **pool);
+unsigned pool_threads(const struct pool *pool);
+void pool_submit(struct pool *pool, struct job *job);
+/* Runs the jobs that are left, then ends the threads. */
+void pool_free(struct pool *pool);
+
+/* Starts a thread that takes no signals: those belong to the program. */
+int thread_start(pthread_t *thread, void *(*run)(void *), void *context);
+
+#endif
