@@ -1,0 +1,45 @@
+"""Fixtures and rules for every test."""
+
+import os
+
+import pytest
+
+from harness import Mount, detach, mount_points
+
+# Tests run side by side, and bit-identical training needs a fixed number of threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def mount(tmp_path):
+    """A mount of a new archive."""
+    with Mount(tmp_path / "run.epochs", tmp_path / "mnt") as started:
+        yield started
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_mount_is_left(tmp_path_factory):
+    """Clears what a failed test left mounted. Each xdist worker has a folder of its own."""
+    yield
+    base = tmp_path_factory.getbasetemp()
+    left = [folder for folder in mount_points() if base in folder.parents]
+    for folder in reversed(left):
+        detach(folder)
+    assert not left, "a test left these mounted"
+
+
+def fail_if_skipped(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"nothing may be skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
