@@ -1,0 +1,6 @@
+#include "codec/kernels.h"
+
+const struct kernels *kernels_avx2(void)
+{
+    return NULL;
+}

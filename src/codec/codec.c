@@ -1,0 +1,202 @@
+/* Chooses a method for each chunk, and drives zstd. */
+#include "base/error.h"
+#include "codec/floats.h"
+
+#include <stdlib.h>
+#include <zstd.h>
+#include <zstd_errors.h>
+
+enum {
+    LEVEL_FAST = 1,
+    LEVEL_SMALL = 3, /* For small inputs, and to search a prefix. */
+    SMALL_MAX = 64 << 10,
+    PROBE_SIZE = 16 << 10,
+    WINDOW_LOG = 21, /* Covers a prefix and an input of the greatest size. */
+};
+
+struct codec {
+    ZSTD_CCtx *compressor; /* Both are made when first needed. */
+    ZSTD_DCtx *decompressor;
+    struct floats floats;
+};
+
+struct codec *codec_new(void)
+{
+    struct codec *codec = malloc(sizeof *codec);
+    const struct kernels *avx2 = kernels_avx2();
+
+    if (!codec)
+        return NULL;
+    codec->compressor = NULL;
+    codec->decompressor = NULL;
+    codec_use_kernels(codec, avx2 ? avx2 : &kernels_portable);
+    return codec;
+}
+
+void codec_free(struct codec *codec)
+{
+    if (!codec)
+        return;
+    ZSTD_freeCCtx(codec->compressor);
+    ZSTD_freeDCtx(codec->decompressor);
+    free(codec);
+}
+
+void codec_use_kernels(struct codec *codec, const struct kernels *kernels)
+{
+    codec->floats.kernels = kernels;
+}
+
+/* Leaves a frame in the scratch space, which has room for the worst case. */
+static int zstd_encode(struct codec *codec, const struct codec_input *input, size_t *size)
+{
+    if (!codec->compressor)
+        codec->compressor = ZSTD_createCCtx();
+    ZSTD_CCtx *zstd = codec->compressor;
+    if (!zstd)
+        return fail_memory();
+
+    ZSTD_CCtx_reset(zstd, ZSTD_reset_session_and_parameters);
+    ZSTD_CCtx_setParameter(zstd, ZSTD_c_compressionLevel,
+                           input->base || input->size <= SMALL_MAX ? LEVEL_SMALL : LEVEL_FAST);
+    if (input->base) {
+        ZSTD_CCtx_setParameter(zstd, ZSTD_c_windowLog, WINDOW_LOG);
+        if (ZSTD_isError(ZSTD_CCtx_refPrefix(zstd, input->base, input->base_size)))
+            return fail_memory();
+    }
+    *size = ZSTD_compress2(zstd, codec->floats.scratch, sizeof codec->floats.scratch, input->data,
+                           input->size);
+    return ZSTD_isError(*size) ? fail_memory() : 0;
+}
+
+/* What zstd would make of `total` bytes that are like these. */
+static int zstd_estimate(struct codec *codec, const uint8_t *data, size_t size, size_t total,
+                         size_t *estimate)
+{
+    int error = zstd_encode(codec, &(struct codec_input){.data = data, .size = size}, estimate);
+
+    if (!error)
+        *estimate = min_u64((uint64_t)*estimate * total / size, total);
+    return error;
+}
+
+/* Replaces the output if zstd does better without a base, or if the base then no longer pays. */
+static int zstd_try_alone(struct codec *codec, const struct codec_input *input, uint8_t *out,
+                          struct codec_output *output)
+{
+    size_t size;
+    int error =
+        zstd_encode(codec, &(struct codec_input){.data = input->data, .size = input->size}, &size);
+
+    if (error)
+        return error;
+    size = min_u64(size, input->size);
+    if (output->used_base ? base_pays(input, output->size, size) : output->size <= size) {
+        output->size_alone = min_u64(output->size_alone, size);
+        return 0;
+    }
+    memcpy(out, codec->floats.scratch, size);
+    *output =
+        (struct codec_output){size < input->size ? METHOD_ZSTD : METHOD_RAW, size, false, size};
+    return 0;
+}
+
+static int bytes_encode(struct codec *codec, const struct codec_input *input, uint8_t *out,
+                        struct codec_output *output)
+{
+    size_t size, estimate;
+
+    if (!input->base || !input->base_size)
+        return zstd_try_alone(codec, input, out, output);
+    int error = zstd_encode(codec, input, &size);
+    if (error)
+        return error;
+    if (size < input->size) {
+        memcpy(out, codec->floats.scratch, size);
+        *output = (struct codec_output){METHOD_ZSTD, size, true, input->size};
+    }
+    /* Where the base clearly wins, a piece from the middle tells enough about the size without. */
+    if (input->size > SMALL_MAX && size < input->size / 8) {
+        error =
+            zstd_estimate(codec, input->data + input->size / 2, PROBE_SIZE, input->size, &estimate);
+        if (error || base_pays(input, size, estimate / 4)) {
+            output->size_alone = error ? 0 : estimate;
+            return error;
+        }
+    }
+    return zstd_try_alone(codec, input, out, output);
+}
+
+static int elements_encode(struct codec *codec, const struct codec_input *input, uint8_t *out,
+                           struct codec_output *output)
+{
+    struct plan plan;
+    size_t estimate;
+
+    floats_plan(&codec->floats, input, &plan);
+    size_t size = floats_encode(&codec->floats, input, &plan, out);
+    if (size) {
+        bool delta = plan.mapping.delta;
+
+        *output = (struct codec_output){METHOD_FLOAT, size, delta,
+                                        delta ? max_u64(plan.size_alone, size) : size};
+    }
+    if (!plan.repetitive)
+        return 0;
+    /* zstd finds more in a whole chunk than in scraps of it, so the sample need only come close. */
+    int error =
+        zstd_estimate(codec, codec->floats.sample, plan.sample_size, input->size, &estimate);
+    if (error || (estimate > 2 * output->size && estimate > input->size / 8))
+        return error;
+    return zstd_try_alone(codec, input, out, output);
+}
+
+int codec_encode(struct codec *codec, const struct codec_input *input, uint8_t *out,
+                 struct codec_output *output)
+{
+    *output = (struct codec_output){METHOD_RAW, input->size, false, input->size};
+    if (input->element == ELEMENT_BYTES || input->size < WIDTH_MAX)
+        return bytes_encode(codec, input, out, output);
+    return elements_encode(codec, input, out, output);
+}
+
+static int fail_damaged(void)
+{
+    return fail(-EDAMAGED, "a chunk's coded bytes are damaged");
+}
+
+static int zstd_decode(struct codec *codec, const struct codec_coded *coded, uint8_t *out,
+                       size_t size)
+{
+    /* The library would also take several frames, skippable ones and its older formats. */
+    if (coded->size < 4 || load_le32(coded->data) != ZSTD_MAGICNUMBER ||
+        ZSTD_findFrameCompressedSize(coded->data, coded->size) != coded->size)
+        return fail_damaged();
+    if (!codec->decompressor)
+        codec->decompressor = ZSTD_createDCtx();
+    ZSTD_DCtx *zstd = codec->decompressor;
+    if (!zstd)
+        return fail_memory();
+
+    ZSTD_DCtx_reset(zstd, ZSTD_reset_session_only);
+    if (ZSTD_isError(ZSTD_DCtx_refPrefix(zstd, coded->base, coded->base ? coded->base_size : 0)))
+        return fail_memory();
+    size_t result = ZSTD_decompressDCtx(zstd, out, size, coded->data, coded->size);
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+        return fail_memory();
+    return result == size ? 0 : fail_damaged();
+}
+
+int codec_decode(struct codec *codec, const struct codec_coded *coded, uint8_t *out, size_t size)
+{
+    bool is_float = coded->element > ELEMENT_BYTES && coded->element < ELEMENT_COUNT;
+
+    if (coded->method == METHOD_ZSTD)
+        return zstd_decode(codec, coded, out, size);
+    if (coded->method == METHOD_FLOAT && is_float)
+        return floats_decode(&codec->floats, coded, out, size) ? 0 : fail_damaged();
+    if (coded->method != METHOD_RAW || coded->size != size)
+        return fail_damaged();
+    memcpy(out, coded->data, size);
+    return 0;
+}

@@ -1,0 +1,210 @@
+#include "codec/floats.h"
+
+enum { HEADER_SIZE = 10 };
+
+struct mapping mapping_of(enum element element)
+{
+    static const struct {
+        uint8_t width, mantissa;
+    } kinds[ELEMENT_COUNT] = {
+        [ELEMENT_F8_E4M3] = {1, 3}, [ELEMENT_F8_E5M2] = {1, 2}, [ELEMENT_F16] = {2, 10},
+        [ELEMENT_BF16] = {2, 7},    [ELEMENT_F32] = {4, 23},    [ELEMENT_F64] = {8, 52},
+    };
+
+    return (struct mapping){
+        .width = kinds[element].width, .mantissa = kinds[element].mantissa, .contexts = 1};
+}
+
+/* More lanes hide more latency, and each costs about three bytes. */
+static unsigned lanes_for(size_t coded_size)
+{
+    unsigned lanes = LANES_MIN;
+
+    while (lanes < LANES_MAX && coded_size >= lanes * KIB / 2)
+        lanes *= 2;
+    return lanes;
+}
+
+/* Finer tables code closer to the entropy, but take longer to build and more of the cache. */
+static unsigned precision_for(const struct mapping *mapping, size_t count)
+{
+    unsigned bits = bit_length(count / mapping->contexts / 4);
+
+    return (unsigned)min_u64(max_u64(bits, 10), mapping->contexts > 1 ? 11 : PRECISION_MAX);
+}
+
+/* Leaves the sums in counts[0]. Several counters keep runs of one key from waiting on each other.
+ */
+static void keys_count(struct floats *floats, size_t count, size_t kinds)
+{
+    const uint16_t *keys = floats->keys;
+    size_t i = 0;
+
+    for (unsigned counter = 0; counter < COUNTERS; counter++)
+        memset(floats->counts[counter], 0, kinds * sizeof(uint32_t));
+    for (; i + COUNTERS <= count; i += COUNTERS) {
+        floats->counts[0][keys[i]]++;
+        floats->counts[1][keys[i + 1]]++;
+        floats->counts[2][keys[i + 2]]++;
+        floats->counts[3][keys[i + 3]]++;
+    }
+    for (; i < count; i++)
+        floats->counts[0][keys[i]]++;
+    for (size_t key = 0; key < kinds; key++)
+        floats->counts[0][key] +=
+            floats->counts[1][key] + floats->counts[2][key] + floats->counts[3][key];
+}
+
+static uint8_t *bytes_put(uint8_t *out, const uint8_t *data, size_t size)
+{
+    memcpy(out, data, size);
+    return out + size;
+}
+
+static uint8_t *varint_put(uint8_t *out, uint64_t value)
+{
+    for (; value >= 0x80; value >>= 7)
+        *out++ = (uint8_t)(value | 0x80);
+    *out++ = (uint8_t)value;
+    return out;
+}
+
+static void header_write(const struct mapping *mapping, const struct encoder *encoder,
+                         size_t noise_size, uint8_t *out)
+{
+    out[0] = (uint8_t)encoder->lanes;
+    out[1] = (uint8_t)encoder->precision;
+    out[2] = (uint8_t)mapping->shift;
+    out[3] = (uint8_t)mapping->contexts;
+    out[4] = (uint8_t)mapping->signs;
+    out[5] = (uint8_t)mapping->noise;
+    store_le32(out + 6, (uint32_t)noise_size);
+}
+
+/* Makes the ranges and writes the tables. Returns their end. */
+static uint8_t *tables_write(struct floats *floats, unsigned contexts, unsigned precision,
+                             uint8_t *out)
+{
+    for (size_t key = 0; key < (size_t)contexts * SYMBOLS; key += SYMBOLS) {
+        table_make(floats->counts[0] + key, precision, floats->ranges + key);
+        out = table_write(floats->ranges + key, precision, out);
+    }
+    return out;
+}
+
+size_t floats_encode(struct floats *floats, const struct codec_input *input,
+                     const struct plan *plan, uint8_t *out)
+{
+    const struct mapping *mapping = &plan->mapping;
+    size_t count = input->size / mapping->width, tail = input->size % mapping->width;
+    uint8_t *words_end = floats->scratch + sizeof floats->scratch;
+    struct splitter splitter = {
+        *mapping, input->data, input->base, floats->keys, {.next = out + HEADER_SIZE}};
+    struct encoder encoder = {.lanes = lanes_for(plan->size),
+                              .precision = precision_for(mapping, count),
+                              .keys = floats->keys,
+                              .ranges = floats->ranges,
+                              .words = words_end};
+    uint8_t middle[16 + CONTEXTS_MAX * TABLE_SIZE_MAX + sizeof encoder.states];
+
+    floats->kernels->split(&splitter, 0, count);
+    keys_count(floats, count, (size_t)mapping->contexts * SYMBOLS);
+    uint8_t *next = varint_put(middle, mapping->lowest);
+    next = tables_write(floats, mapping->contexts, encoder.precision, next);
+
+    for (unsigned lane = 0; lane < encoder.lanes; lane++)
+        encoder.states[lane] = STATE_MIN;
+    floats->kernels->encode(&encoder, 0, count);
+    for (unsigned lane = 0; lane < encoder.lanes; lane++, next += 4)
+        store_le32(next, encoder.states[lane]);
+
+    uint8_t *end = splitter.noise.next + (splitter.noise.count != 0);
+    size_t middle_size = (size_t)(next - middle), words_size = (size_t)(words_end - encoder.words);
+    if ((size_t)(end - out) + tail + middle_size + words_size >= input->size)
+        return 0;
+    header_write(mapping, &encoder, (size_t)(end - out) - HEADER_SIZE, out);
+    end = bytes_put(end, input->data + input->size - tail, tail);
+    end = bytes_put(end, middle, middle_size);
+    return (size_t)(bytes_put(end, encoder.words, words_size) - out);
+}
+
+static bool header_valid(const struct decoder *decoder)
+{
+    const struct mapping *mapping = &decoder->mapping;
+    unsigned bits = 8 * mapping->width;
+
+    if (decoder->lanes < LANES_MIN || decoder->lanes > LANES_MAX ||
+        (decoder->lanes & (decoder->lanes - 1)) || decoder->precision < PRECISION_MIN ||
+        decoder->precision > PRECISION_MAX || mapping->shift >= bits)
+        return false;
+    if (mapping->delta)
+        return mapping->contexts >= 1 && mapping->contexts <= CONTEXTS_MAX && !mapping->signs &&
+               !mapping->noise && mapping->lowest <= low_bits(bits - 1 - mapping->mantissa);
+    return mapping->contexts == 1 && mapping->signs <= 1 && mapping->noise <= bits - 7 &&
+           bit_length(mapping->lowest) + mapping->noise <= bits;
+}
+
+/* Reads all that comes before the tables, and puts the bytes after the last element in place. */
+static bool header_read(struct cursor *cursor, struct decoder *decoder, size_t size)
+{
+    struct mapping *mapping = &decoder->mapping;
+    size_t tail_size = size % mapping->width;
+
+    decoder->lanes = cursor_u8(cursor);
+    decoder->precision = cursor_u8(cursor);
+    mapping->shift = cursor_u8(cursor);
+    mapping->contexts = cursor_u8(cursor);
+    mapping->signs = cursor_u8(cursor);
+    mapping->noise = cursor_u8(cursor);
+    size_t noise_size = cursor_u32(cursor);
+    decoder->noise = cursor_take(cursor, noise_size);
+    decoder->noise_end = 8 * noise_size;
+    const uint8_t *tail = cursor_take(cursor, tail_size);
+    mapping->lowest = cursor_varint(cursor);
+    if (cursor->failed)
+        return false;
+    memcpy(decoder->out + size - tail_size, tail, tail_size);
+    return header_valid(decoder);
+}
+
+static bool states_read(struct cursor *cursor, struct decoder *decoder)
+{
+    for (unsigned lane = 0; lane < decoder->lanes; lane++) {
+        decoder->states[lane] = cursor_u32(cursor);
+        if (decoder->states[lane] < STATE_MIN || decoder->states[lane] >> STATE_BITS)
+            return false;
+    }
+    decoder->words = cursor->data;
+    decoder->words_end = cursor->data + cursor->left;
+    return true;
+}
+
+static bool decoder_finished(const struct decoder *decoder)
+{
+    for (unsigned lane = 0; lane < decoder->lanes; lane++)
+        if (decoder->states[lane] != STATE_MIN)
+            return false;
+    return decoder->words == decoder->words_end &&
+           round_up(decoder->noise_at, 8) == decoder->noise_end;
+}
+
+bool floats_decode(struct floats *floats, const struct codec_coded *coded, uint8_t *out,
+                   size_t size)
+{
+    struct cursor cursor = cursor_over(coded->data, coded->size);
+    struct decoder decoder = {
+        .mapping = mapping_of(coded->element), .slots = floats->slots, .base = coded->base};
+
+    decoder.out = out;
+    decoder.mapping.delta = coded->base != NULL;
+    if ((coded->base && coded->base_size != size) || !header_read(&cursor, &decoder, size))
+        return false;
+    for (size_t context = 0; context < decoder.mapping.contexts; context++)
+        if (!table_read(&cursor, &decoder.mapping, decoder.precision,
+                        floats->slots + (context << decoder.precision)))
+            return false;
+    if (!states_read(&cursor, &decoder))
+        return false;
+    floats->kernels->decode(&decoder, 0, size / decoder.mapping.width);
+    return decoder_finished(&decoder);
+}

@@ -1,0 +1,44 @@
+/* METHOD_FLOAT: planning how to code a chunk, and the frame around what the kernels make. */
+#ifndef CODEC_FLOATS_H
+#define CODEC_FLOATS_H
+
+#include "codec/table.h"
+
+enum { SAMPLE_MAX = 4096, WIDTH_MAX = 8, COUNTERS = 4 };
+
+/* Working memory. It is large, but a page costs nothing until a chunk needs it. */
+struct floats {
+    const struct kernels *kernels;
+    uint32_t slots[(CONTEXTS_MAX << PRECISION_MAX) + TABLE_SLACK];
+    uint32_t counts[COUNTERS][KEYS + 16]; /* Padded, so that equal keys fall in different sets. */
+    uint32_t ranges[KEYS];
+    uint8_t sample[(size_t)SAMPLE_MAX * WIDTH_MAX + CODEC_SLACK];
+    uint8_t base_sample[(size_t)SAMPLE_MAX * WIDTH_MAX + CODEC_SLACK];
+    uint16_t keys[CODEC_INPUT_MAX];
+    uint8_t scratch[2 * CODEC_INPUT_MAX + CODEC_SLACK];
+};
+
+struct plan {
+    struct mapping mapping;
+    size_t size, size_alone; /* Estimates. */
+    size_t sample_size;      /* Bytes in floats->sample. */
+    bool repetitive;         /* Values recur, so zstd may do better. */
+};
+
+static inline bool base_pays(const struct codec_input *input, uint64_t size, uint64_t size_alone)
+{
+    return size < size_alone && (size_alone - size) * 100 >= size_alone * input->min_gain;
+}
+
+/* The width and mantissa of an element other than ELEMENT_BYTES. */
+struct mapping mapping_of(enum element element);
+
+/* The input holds at least one element. */
+void floats_plan(struct floats *floats, const struct codec_input *input, struct plan *plan);
+/* Returns the coded size, or 0 if that would not be less than the input's. */
+size_t floats_encode(struct floats *floats, const struct codec_input *input,
+                     const struct plan *plan, uint8_t *out);
+bool floats_decode(struct floats *floats, const struct codec_coded *coded, uint8_t *out,
+                   size_t size);
+
+#endif
