@@ -2,13 +2,15 @@ ACLOCAL_AMFLAGS = -I .aux
 
 AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(top_srcdir)/include -I$(top_srcdir)/src \
 	$(DEPS_CFLAGS) $(FUSE_CFLAGS)
-AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+	$(WERROR)
 
 include_HEADERS = include/epochfs.h
+pkgconfig_DATA = epochfs.pc
 bin_PROGRAMS =
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST =
+EXTRA_DIST = .ci .clang-format .clang-tidy .gitignore .mypy.ini .ruff.toml
 
 # Every layer, with its symbols visible: the program and the C tests link this.
 noinst_LTLIBRARIES = libcore.la
@@ -33,3 +35,12 @@ include src/fuse/local.am
 include src/cli/local.am
 include man/local.am
 include tests/local.am
+
+# Scripts, tests and pages need no list: the tarball takes all that a build did not put there.
+dist-hook:
+	cd $(srcdir) && find man scripts tests \
+		\( -name '.?*' -o -name __pycache__ \) -prune -o -type f \
+		! -name '*.o' ! -name '*.lo' ! -name '*.log' ! -name '*.trs' -print | \
+		tar -cf - -T - | tar -xf - --skip-old-files -C '$(abs_builddir)/$(distdir)'
+	cd $(distdir) && rm -f $(check_PROGRAMS)
+	cp $(srcdir)/README.md $(distdir)/

@@ -7,7 +7,7 @@ AM_SILENT_RULES([yes])
 
 AC_PROG_CC
 AM_PROG_AR
-LT_INIT
+LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
 
 PKG_CHECK_MODULES([DEPS], [libxxhash >= 0.8 libzstd >= 1.4 zlib jansson libdeflate])
@@ -19,5 +19,10 @@ AC_CHECK_LIB([xxhash], [XXH3_128bits_dispatch],
   [AC_CHECK_HEADER([xxh_x86dispatch.h],
     [AC_DEFINE([HAVE_XXH_DISPATCH], [1], [xxHash picks its vector path at run time.])])])
 
-AC_CONFIG_FILES([Makefile])
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])
+AC_SUBST([WERROR])
+
+PKG_INSTALLDIR
+AC_CONFIG_FILES([Makefile epochfs.pc:src/epochfs.pc.in])
 AC_OUTPUT

@@ -1,0 +1,205 @@
+# shellcheck shell=bash
+# The set-up that the scripts share. Source it, then call what is needed:
+#
+#   need_packages [PACKAGE...]       the build's system packages, and these Debian ones
+#   need_torch [REQUIREMENT...]      sets PYTHON to one with torch, numpy and these
+#   need_python [REQUIREMENT...]     the same, with all of requirements.txt
+#   build NAME [CONFIGURE-ARG...]    builds in .build/NAME, and sets BUILD and EPOCHFS
+#
+# Each does nothing when its work is already done. None changes a Python that it did not make.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/epochfs
+JOBS=${JOBS:-$(nproc)}
+
+say() {
+    printf '%s\n' "$*" >&2
+}
+
+die() {
+    say "${0##*/}: $*"
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+# ---- System packages ----
+
+# Looks for the thing itself where it can, since it may have come from elsewhere than apt.
+have_package() {
+    case $1 in
+    gcc) have "${CC:-cc}" ;;
+    libc6-dev) "${CC:-cc}" -E -include stdio.h - </dev/null &>/dev/null ;;
+    libtool) have libtoolize ;;
+    fuse3) have fusermount3 ;;
+    e2fsprogs) have chattr ;;
+    zlib1g-dev) pkg-config --exists zlib 2>/dev/null ;;
+    lib*-dev)
+        local module=${1%-dev}
+        pkg-config --exists "$module" 2>/dev/null || pkg-config --exists "${module#lib}" 2>/dev/null
+        ;;
+    *) have "$1" ;;
+    esac || [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]
+}
+
+install_packages() {
+    local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    for package; do
+        have_package "$package" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    have apt-get || die "install what Debian calls ${missing[*]}, then run this again"
+    if ((EUID != 0)); then
+        have sudo || die "ask an administrator to run: apt-get install ${missing[*]}"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "Installing ${missing[*]}"
+    "${apt[@]}" update || say "Going on with the package lists as they are"
+    "${apt[@]}" install -y --no-install-recommends --no-remove "${missing[@]}" >/dev/null ||
+        die "could not install packages; run as root: apt-get install ${missing[*]}"
+}
+
+# shellcheck disable=SC2120
+need_packages() {
+    local generators=(autoconf automake libtool)
+    [[ -x $ROOT/configure ]] && generators=()
+    install_packages gcc libc6-dev make pkg-config "${generators[@]}" fuse3 libfuse3-dev \
+        libxxhash-dev libzstd-dev zlib1g-dev libdeflate-dev libjansson-dev "$@"
+}
+
+need_fuse() {
+    [[ -r /dev/fuse && -w /dev/fuse ]] ||
+        die "cannot open /dev/fuse; in a container, see man -l $ROOT/man/epochfs-jobs.7"
+}
+
+# ---- Python ----
+
+pinned() {
+    local IFS='|'
+    grep -E "^($*)==" "$ROOT/scripts/requirements.txt"
+}
+
+# Prints the requirements that $PYTHON does not meet.
+unmet() {
+    "$PYTHON" - "$@" <<'END'
+import sys
+from importlib import metadata
+
+for requirement in sys.argv[1:]:
+    name, _, version = requirement.partition("==")
+    try:
+        if metadata.version(name) != version and name in ("mypy", "ruff"):
+            print(requirement)
+    except metadata.PackageNotFoundError:
+        print(requirement)
+END
+}
+
+find_torch() {
+    local python
+    local probe='import importlib.util as u, sys
+sys.exit(sys.version_info < (3, 10) or not u.find_spec("torch"))'
+    for python in ${PYTHON:+"$PYTHON"} python3 python "$CACHE/env/bin/python"; do
+        if "$python" -c "$probe" 2>/dev/null; then
+            PYTHON=$(command -v "$python")
+            return
+        fi
+    done
+    return 1
+}
+
+make_venv() {
+    rm -rf "$2"
+    "$1" -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    "$1" -m venv "$2" || die "$1 could not make an environment in $2"
+}
+
+# Makes an environment from nothing. With conda, torch comes without gigabytes of GPU libraries.
+make_environment() {
+    local conda torch
+    torch=$(pinned torch)
+    PYTHON=$CACHE/env/bin/python
+    say "Making a Python environment in $CACHE/env"
+    for conda in micromamba mamba conda; do
+        have "$conda" || continue
+        rm -rf "$CACHE/env"
+        "$conda" create -q -y -p "$CACHE/env" --override-channels -c conda-forge python=3.13 \
+            "pytorch-cpu=${torch#*==}" "$(pinned numpy)" pip >/dev/null && return
+    done
+    install_packages python3
+    make_venv python3 "$CACHE/env"
+}
+
+# Makes an environment that sees the packages of $PYTHON, which may be an environment itself.
+make_overlay() {
+    local overlay sites
+    overlay=$CACHE/overlay-$("$PYTHON" -c 'import sys; print(sys.prefix, sys.version)' | cksum)
+    overlay=${overlay%% *}
+    if [[ ! -e $overlay/ready ]]; then
+        say "Adding to $PYTHON in $overlay"
+        make_venv "$PYTHON" "$overlay"
+        sites=$("$overlay/bin/python" -c 'import site; print(site.getsitepackages()[0])')
+        "$PYTHON" -c 'import sys; print(*filter(None, sys.path), sep="\n")' >"$sites/parent.pth"
+        touch "$overlay/ready"
+    fi
+    PYTHON=$overlay/bin/python
+}
+
+pip_install() {
+    local pip=("$PYTHON" -m pip install --quiet --disable-pip-version-check)
+    say "Installing $*"
+    PIP_ROOT_USER_ACTION=ignore "${pip[@]}" "$@" && return
+    say "Those versions do not install with $("$PYTHON" -V); trying the newest that do"
+    "${pip[@]}" "${@%%==*}" || die "pip could not install $*"
+}
+
+need_torch() {
+    local wanted missing lock
+    mapfile -t wanted < <(pinned torch numpy)
+    mkdir -p "$CACHE"
+    exec {lock}>"$CACHE/lock"
+    flock "$lock"
+    find_torch || make_environment
+    mapfile -t missing < <(unmet "${wanted[@]}" "$@")
+    if ((${#missing[@]})) && [[ $PYTHON != "$CACHE"/* ]]; then
+        make_overlay
+        mapfile -t missing < <(unmet "${missing[@]}")
+    fi
+    if ((${#missing[@]})); then
+        pip_install "${missing[@]}"
+    fi
+    exec {lock}>&-
+    export PYTHON
+}
+
+# shellcheck disable=SC2120
+need_python() {
+    local all
+    mapfile -t all < <(pinned '[^#]+')
+    need_torch "${all[@]}" "$@"
+}
+
+# ---- Building ----
+
+need_configure() {
+    [[ -x $ROOT/configure ]] || (cd "$ROOT" && autoreconf --install 2>&1) >/dev/null ||
+        die "autoreconf failed; run 'autoreconf --install' in $ROOT to see why"
+}
+
+build() {
+    BUILD=$ROOT/.build/$1
+    export EPOCHFS=$BUILD/epochfs
+    shift
+    need_configure
+    mkdir -p "$BUILD"
+    if [[ ! -e $BUILD/Makefile || $(cat "$BUILD/arguments" 2>/dev/null) != "$*" ]]; then
+        rm -rf "$BUILD"
+        mkdir "$BUILD"
+        (cd "$BUILD" && ../../configure --quiet "$@") || die "configure failed in $BUILD"
+        printf '%s\n' "$*" >"$BUILD/arguments"
+    fi
+    make -s -C "$BUILD" -j "$JOBS" V=0 LIBTOOLFLAGS=--silent >/dev/null ||
+        die "the build failed in $BUILD"
+}
