@@ -10,7 +10,7 @@ pkgconfig_DATA = epochfs.pc
 bin_PROGRAMS =
 check_PROGRAMS =
 TESTS =
-EXTRA_DIST = .ci .clang-format .clang-tidy .gitignore .mypy.ini .ruff.toml
+EXTRA_DIST = README.md .ci .clang-format .clang-tidy .gitignore .mypy.ini .ruff.toml
 
 # Every layer, with its symbols visible: the program and the C tests link this.
 noinst_LTLIBRARIES = libcore.la
@@ -43,4 +43,3 @@ dist-hook:
 		! -name '*.o' ! -name '*.lo' ! -name '*.log' ! -name '*.trs' -print | \
 		tar -cf - -T - | tar -xf - --skip-old-files -C '$(abs_builddir)/$(distdir)'
 	cd $(distdir) && rm -f $(check_PROGRAMS)
-	cp $(srcdir)/README.md $(distdir)/
