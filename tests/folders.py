@@ -17,6 +17,19 @@ def rename(old, new, flags):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), old)
 
 
+def copy_range(source, target, size, source_offset, target_offset):
+    """Calls copy_file_range() until `size` bytes are copied or the source ends."""
+    offsets = [ctypes.byref(ctypes.c_int64(at)) for at in (source_offset, target_offset)]
+    done = 0
+    while count := libc.copy_file_range(
+        source, offsets[0], target, offsets[1], ctypes.c_size_t(size - done), 0
+    ):
+        if count < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        done += count
+    return done
+
+
 def snapshot(root, times=False):
     """Describes every name under `root`: mode, owner, content, hard links and perhaps mtime."""
     found, first_names = {}, {}

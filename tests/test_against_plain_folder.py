@@ -17,7 +17,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from folders import EXCHANGE, NOREPLACE, rename, snapshot
+from folders import EXCHANGE, NOREPLACE, copy_range, rename, snapshot
 from harness import Mount, epochfs
 from workload import safetensors_file, torch_file
 
@@ -194,15 +194,10 @@ class Machine(RuleBasedStateMachine):
 
     @with_handles
     @rule(source=files, index=handles, size=sizes, start=sizes, offset=sizes)
-    def copy_range(self, source, index, size, start, offset):
+    def copy(self, source, index, size, start, offset):
         def action(side):
             with open(side.root / source, "rb") as file:
-                done = 0
-                while count := os.copy_file_range(
-                    file.fileno(), side.handle(index), size - done, start + done, offset + done
-                ):
-                    done += count
-                return done
+                return copy_range(file.fileno(), side.handle(index), size, start, offset)
 
         self.both(action)
 

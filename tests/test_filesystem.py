@@ -11,7 +11,15 @@ import subprocess
 
 import pytest
 
-from folders import EXCHANGE, NOREPLACE, WHITEOUT, assert_survives_remount, rename, snapshot
+from folders import (
+    EXCHANGE,
+    NOREPLACE,
+    WHITEOUT,
+    assert_survives_remount,
+    copy_range,
+    rename,
+    snapshot,
+)
 from harness import epochfs
 from workload import opened
 
@@ -319,7 +327,7 @@ def test_copy_file_range_shares_chunks(mount):
     mount.remount()
     before = mount.archive.stat().st_size
     with open(mount.path / "x", "rb") as source, open(mount.path / "y", "wb") as copy:
-        assert os.copy_file_range(source.fileno(), copy.fileno(), 9 * MIB, 7, 3) == len(data) - 7
+        assert copy_range(source.fileno(), copy.fileno(), 9 * MIB, 7, 3) == len(data) - 7
     (mount.path / "x").unlink()
     mount.remount()
     assert (mount.path / "y").read_bytes() == bytes(3) + data[7:]
