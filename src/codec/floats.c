@@ -2,19 +2,6 @@
 
 enum { HEADER_SIZE = 10 };
 
-struct mapping mapping_of(enum element element)
-{
-    static const struct {
-        uint8_t width, mantissa;
-    } kinds[ELEMENT_COUNT] = {
-        [ELEMENT_F8_E4M3] = {1, 3}, [ELEMENT_F8_E5M2] = {1, 2}, [ELEMENT_F16] = {2, 10},
-        [ELEMENT_BF16] = {2, 7},    [ELEMENT_F32] = {4, 23},    [ELEMENT_F64] = {8, 52},
-    };
-
-    return (struct mapping){
-        .width = kinds[element].width, .mantissa = kinds[element].mantissa, .contexts = 1};
-}
-
 /* More lanes hide more latency, and each costs about three bytes. */
 static unsigned lanes_for(size_t coded_size)
 {
@@ -30,7 +17,8 @@ static unsigned precision_for(const struct mapping *mapping, size_t count)
 {
     unsigned bits = bit_length(count / mapping->contexts / 4);
 
-    return (unsigned)min_u64(max_u64(bits, 10), mapping->contexts > 1 ? 11 : PRECISION_MAX);
+    return (unsigned)min_u64(max_u64(bits, PRECISION_MIN),
+                             mapping->contexts > 1 ? 11 : PRECISION_MAX);
 }
 
 /* Leaves the sums in counts[0]. Several counters keep runs of one key from waiting on each other.

@@ -31,7 +31,23 @@ static inline bool base_pays(const struct codec_input *input, uint64_t size, uin
 }
 
 /* The width and mantissa of an element other than ELEMENT_BYTES. */
-struct mapping mapping_of(enum element element);
+static inline struct mapping mapping_of(enum element element)
+{
+    switch (element) {
+    case ELEMENT_F8_E4M3:
+        return (struct mapping){.width = 1, .mantissa = 3, .contexts = 1};
+    case ELEMENT_F8_E5M2:
+        return (struct mapping){.width = 1, .mantissa = 2, .contexts = 1};
+    case ELEMENT_F16:
+        return (struct mapping){.width = 2, .mantissa = 10, .contexts = 1};
+    case ELEMENT_BF16:
+        return (struct mapping){.width = 2, .mantissa = 7, .contexts = 1};
+    case ELEMENT_F32:
+        return (struct mapping){.width = 4, .mantissa = 23, .contexts = 1};
+    default:
+        return (struct mapping){.width = 8, .mantissa = 52, .contexts = 1};
+    }
+}
 
 /* The input holds at least one element. */
 void floats_plan(struct floats *floats, const struct codec_input *input, struct plan *plan);

@@ -8,6 +8,7 @@ enum {
     SAMPLES = 16,
     SAMPLE_SIGN = 0x8000,
     SAMPLE_MANTISSA = 7,
+    CLOSE_COST = 6, /* Unrelated samples hardly ever average so few bits. */
     FLIP_COST = 11, /* About what a sample costs with no base at all. */
 };
 
@@ -80,6 +81,11 @@ static int sample_at(const struct sketch *sketch, size_t index)
     return load_le16(sketch->bytes + 2 * (index % SAMPLES));
 }
 
+static unsigned change_cost(int change)
+{
+    return change ? 1 + bit_length((uint64_t)(change < 0 ? -change : change)) : 0;
+}
+
 /* The bits to code each sample of `a` from the one `turn` places on in `b`, grown by `growth`. */
 static unsigned samples_cost(const struct sketch *a, const struct sketch *b, size_t turn,
                              int growth)
@@ -87,23 +93,39 @@ static unsigned samples_cost(const struct sketch *a, const struct sketch *b, siz
     unsigned cost = 0;
 
     for (size_t i = 0; i < SAMPLES; i++) {
-        int ours = sample_at(a, i), theirs = sample_at(b, i + turn),
-            change = ours - theirs - growth;
+        int ours = sample_at(a, i), theirs = sample_at(b, i + turn);
 
-        if ((ours ^ theirs) & SAMPLE_SIGN)
-            cost += FLIP_COST;
-        else if (change)
-            cost += 1 + bit_length((uint64_t)(change < 0 ? -change : change));
+        cost += (ours ^ theirs) & SAMPLE_SIGN ? FLIP_COST : change_cost(ours - theirs - growth);
     }
     return cost;
+}
+
+/* The median change in magnitude: Adam's second moment grows as a whole. */
+static int samples_growth(const struct sketch *a, const struct sketch *b)
+{
+    int sorted[SAMPLES];
+
+    for (size_t i = 0; i < SAMPLES; i++) {
+        int change = sample_at(a, i) % SAMPLE_SIGN - sample_at(b, i) % SAMPLE_SIGN;
+        size_t at = i;
+
+        for (; at && sorted[at - 1] > change; at--)
+            sorted[at] = sorted[at - 1];
+        sorted[at] = change;
+    }
+    return sorted[SAMPLES / 2];
 }
 
 unsigned sketch_distance(enum element element, const struct sketch *a, const struct sketch *b)
 {
     unsigned distance = 0;
 
-    if (element != ELEMENT_BYTES)
-        return samples_cost(a, b, 0, 0);
+    if (element != ELEMENT_BYTES) {
+        int growth = samples_growth(a, b);
+
+        return (unsigned)min_u64(samples_cost(a, b, 0, 0),
+                                 samples_cost(a, b, 0, growth) + 2 * change_cost(growth));
+    }
     for (size_t i = 0; i < HASHES; i++)
         if (load_le32(a->bytes + 4 * i) != load_le32(b->bytes + 4 * i))
             distance += 256 / HASHES;
@@ -112,9 +134,16 @@ unsigned sketch_distance(enum element element, const struct sketch *a, const str
 
 bool sketch_promising(enum element element, const struct sketch *a, const struct sketch *b)
 {
-    unsigned distance = sketch_distance(element, a, b);
-
     if (element == ELEMENT_BYTES)
-        return distance <= 256 - 2 * 256 / HASHES;
-    return distance <= 9 * SAMPLES;
+        return sketch_distance(element, a, b) <= 256 - 2 * 256 / HASHES;
+    if (samples_cost(a, b, 0, 0) <= CLOSE_COST * SAMPLES)
+        return true;
+
+    /* A sample's own partner must tell it better, by a bit and a half, than the others do. */
+    int growth = samples_growth(a, b);
+    unsigned others = 0;
+
+    for (size_t turn = 1; turn < SAMPLES; turn++)
+        others += samples_cost(a, b, turn, growth);
+    return samples_cost(a, b, 0, growth) + 3 * SAMPLES / 2 <= others / (SAMPLES - 1);
 }

@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "codec/kernels.h"
 
-enum { PRECISION_MIN = 8, TABLE_SIZE_MAX = 2 * SYMBOLS };
+enum { PRECISION_MIN = 10, TABLE_SIZE_MAX = 2 * SYMBOLS };
 
 /* Gives every counted symbol a range, as struct encoder wants them. */
 void table_make(const uint32_t counts[SYMBOLS], unsigned precision, uint32_t ranges[SYMBOLS]);

@@ -1,0 +1,100 @@
+/* Decodes the input as coded bytes, then encodes it as content and damages the result. The kernel
+ * sets must agree throughout. The first bytes choose the element, the base and the sizes. */
+#include "codec/kernels.h"
+
+#include <stdlib.h>
+
+enum { OPTIONS_SIZE = 6 };
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void require(bool condition)
+{
+    if (!condition)
+        abort();
+}
+
+/* Exactly the promised slack, so that the sanitizer sees any access beyond it. */
+static uint8_t *padded(const uint8_t *data, size_t size)
+{
+    uint8_t *copy = calloc(1, size + CODEC_SLACK);
+
+    require(copy);
+    return data ? memcpy(copy, data, size) : copy;
+}
+
+/* `expected` is NULL where the bytes may be damaged. */
+static void decode_both(struct codec *codecs[2], struct codec_coded coded, size_t size,
+                        const uint8_t *expected)
+{
+    uint8_t *copy = padded(coded.data, coded.size);
+    uint8_t *first = padded(NULL, size), *second = padded(NULL, size);
+
+    coded.data = copy;
+    int error = codec_decode(codecs[0], &coded, first, size);
+    require(codec_decode(codecs[1], &coded, second, size) == error);
+    require(error || memcmp(first, second, size) == 0);
+    require(!expected || (!error && memcmp(first, expected, size) == 0));
+    free(copy);
+    free(first);
+    free(second);
+}
+
+static void round_trip(struct codec *codecs[2], const struct codec_input *input, size_t place,
+                       uint8_t damage)
+{
+    uint8_t *first = padded(NULL, input->size), *second = padded(NULL, input->size);
+    struct codec_output output, other;
+    struct sketch sketch;
+
+    sketch_make(input->element, input->data, input->size, &sketch);
+    require(!codec_encode(codecs[0], input, first, &output));
+    require(!codec_encode(codecs[1], input, second, &other));
+    require(output.size <= input->size && output.size == other.size);
+    if (output.method != METHOD_RAW) {
+        struct codec_coded coded = {output.method,
+                                    input->element,
+                                    first,
+                                    output.size,
+                                    output.used_base ? input->base : NULL,
+                                    input->base_size};
+
+        require(memcmp(first, second, output.size) == 0);
+        decode_both(codecs, coded, input->size, input->data);
+        first[place % output.size] ^= damage;
+        decode_both(codecs, coded, input->size, NULL);
+    }
+    free(first);
+    free(second);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static struct codec *codecs[2];
+
+    if (size < OPTIONS_SIZE + 2 || size > CODEC_INPUT_MAX)
+        return 0;
+    if (!codecs[0]) {
+        codecs[0] = codec_new();
+        codecs[1] = codec_new();
+        require(codecs[0] && codecs[1]);
+        codec_use_kernels(codecs[1], &kernels_portable);
+    }
+    enum element element = data[0] % ELEMENT_COUNT;
+    bool based = data[1] & 1;
+    size_t number = 1 + (size_t)load_le16(data + 3), rest = size - OPTIONS_SIZE, half = rest / 2;
+    const uint8_t *bytes = data + OPTIONS_SIZE;
+    uint8_t *zeros = padded(NULL, number), *content = padded(bytes, half);
+    uint8_t *base = padded(bytes + half, half);
+
+    decode_both(codecs,
+                (struct codec_coded){data[2] % METHOD_COUNT, element, bytes, rest,
+                                     based ? zeros : NULL, number},
+                number, NULL);
+    round_trip(codecs, &(struct codec_input){element, content, half, based ? base : NULL, half, 0},
+               number, data[5]);
+    free(zeros);
+    free(content);
+    free(base);
+    return 0;
+}
