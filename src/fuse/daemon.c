@@ -1,0 +1,244 @@
+/* The life of a mount: open, mount, serve, close, unmount. */
+#include "fuse/daemon.h"
+
+#include "fuse/loop.h"
+#include "fuse/mounts.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#define WITHOUT_FUSE "ls, cat, add and get work without it"
+
+/* How long a save that outlives the lifeline may pause, and how long it may go on. */
+enum { LINGER_PAUSE_MS = 2000, LINGER_MAX_MS = 60000, LINGER_STEP_MS = 10 };
+
+int daemon_check_device(void)
+{
+    int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+
+    if (fd >= 0) {
+        close(fd);
+        return 0;
+    }
+    if (errno == ENOENT || errno == ENODEV || errno == ENXIO)
+        return fail(-ENODEV, "/dev/fuse is missing; run 'modprobe fuse', or start the container "
+                             "with '--device /dev/fuse --cap-add SYS_ADMIN' (" WITHOUT_FUSE ")");
+    return fail(-EACCES,
+                "cannot open /dev/fuse: %s; ask the administrator for access (" WITHOUT_FUSE ")",
+                error_name(errno));
+}
+
+static void on_warning(void *context, const char *message)
+{
+    struct adapter *adapter = context;
+
+    journal_say(&adapter->journal, "%s", message);
+}
+
+static void on_change(void *context, epochfs_node node)
+{
+    struct adapter *adapter = context;
+
+    page_cache_changed(&adapter->cache, node);
+}
+
+static int archive_open(struct adapter *adapter)
+{
+    const struct daemon_config *config = adapter->config;
+    struct epochfs_options options = config->options;
+
+    options.warn = on_warning;
+    options.changed = on_change;
+    options.context = adapter;
+    if (config->archive_count > 1)
+        return epochfs_open_merged(config->archives, config->archive_count, &options, &adapter->fs);
+    return epochfs_open(config->archives[0], &options, &adapter->fs);
+}
+
+static int session_new(struct adapter *adapter)
+{
+    const struct daemon_config *config = adapter->config;
+    struct fuse_args arguments = FUSE_ARGS_INIT(0, NULL);
+    char source[PATH_MAX + sizeof "fsname="], *options = NULL;
+
+    snprintf(source, sizeof source, "fsname=%s", config->archives[0]);
+    /* Later options win, so the user's come first. */
+    bool failed = (config->fuse_options && fuse_opt_add_opt(&options, config->fuse_options)) ||
+                  fuse_opt_add_opt(&options, "nosuid,nodev,default_permissions,subtype=epochfs") ||
+                  fuse_opt_add_opt(&options, epochfs_writable(adapter->fs) ? "rw" : "ro") ||
+                  fuse_opt_add_opt_escaped(&options, source) ||
+                  fuse_opt_add_arg(&arguments, "epochfs") || fuse_opt_add_arg(&arguments, "-o") ||
+                  fuse_opt_add_arg(&arguments, options);
+    if (!failed)
+        adapter->session =
+            fuse_session_new(&arguments, &adapter_operations, sizeof adapter_operations, adapter);
+    fuse_opt_free_args(&arguments);
+    free(options);
+    return adapter->session ? 0 : -EINVAL;
+}
+
+static const char *mount_advice(const char *cause)
+{
+    if (strstr(cause, "user_allow_other"))
+        return "drop that option, or ask the administrator to allow it";
+    if (strstr(cause, "exec"))
+        return "install fusermount3, from the package fuse3";
+    if (strstr(cause, "not permitted"))
+        return "a container needs '--cap-add SYS_ADMIN', and a user a setuid fusermount3 "
+               "(" WITHOUT_FUSE ")";
+    return "check the options, and that the folder is yours to write to";
+}
+
+/* libfuse and fusermount3 print why they fail, so that is caught and made part of one message. */
+static int session_mount(struct adapter *adapter)
+{
+    int caught = memfd_create("messages", MFD_CLOEXEC);
+    int saved = caught < 0 ? -1 : fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3);
+    char cause[512] = "";
+
+    if (saved >= 0)
+        dup2(caught, STDERR_FILENO);
+    bool failed =
+        session_new(adapter) || fuse_session_mount(adapter->session, adapter->config->folder);
+    if (saved >= 0) {
+        dup2(saved, STDERR_FILENO);
+        close(saved);
+    }
+    if (caught >= 0) {
+        if (pread(caught, cause, sizeof cause - 1, 0) > 0)
+            cause[strcspn(cause, "\n")] = '\0';
+        close(caught);
+    }
+    if (!failed)
+        return 0;
+    return fail(-EIO, "cannot mount at %s: %s; %s", adapter->config->folder,
+                cause[0] ? cause : "libfuse gave no reason", mount_advice(cause));
+}
+
+/* The kernel reads ahead 128 KiB, and only root can raise that. */
+static void raise_readahead(const char *folder)
+{
+    struct mount_entry mount;
+    char path[96];
+
+    if (!mounts_find_folder(folder, &mount) || !mount.is_epochfs)
+        return;
+    snprintf(path, sizeof path, "/sys/class/bdi/%s/read_ahead_kb", mount.device);
+    int fd = open(path, O_WRONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        dprintf(fd, "%zu\n", REQUEST_DATA_MAX / KIB);
+        close(fd);
+    }
+}
+
+/* Returns a descriptor for the signals that end the daemon, which from now on only queue up. */
+static int signals_take(void)
+{
+    struct sigaction hangup;
+    sigset_t set;
+
+    sigemptyset(&set);
+    sigaddset(&set, SIGTERM);
+    sigaddset(&set, SIGINT);
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(&set, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    int fd = signalfd(-1, &set, SFD_CLOEXEC);
+    return fd < 0 ? fail(-EMFILE, "cannot watch for signals: %s", error_name(errno)) : fd;
+}
+
+/* Waits while some process is still busy writing. */
+static void linger(struct adapter *adapter)
+{
+    unsigned seen = adapter->activity;
+
+    for (int waited = 0, quiet = 0;
+         adapter->writers && quiet < LINGER_PAUSE_MS && waited < LINGER_MAX_MS;
+         waited += LINGER_STEP_MS) {
+        poll(NULL, 0, LINGER_STEP_MS);
+        unsigned now = adapter->activity;
+        quiet = now == seen ? quiet + LINGER_STEP_MS : 0;
+        seen = now;
+    }
+}
+
+static void wait_for_end(struct adapter *adapter, const struct loop *loop, int signals)
+{
+    int lifeline = adapter->config->lifeline;
+    struct pollfd watched[] = {
+        {.fd = loop_ended(loop), .events = POLLIN},
+        {.fd = lifeline >= 0 ? lifeline : signals, .events = POLLIN},
+    };
+
+    while (poll(watched, COUNT_OF(watched), -1) < 0 && errno == EINTR)
+        continue;
+    if (lifeline >= 0 && !watched[0].revents)
+        linger(adapter);
+}
+
+static int serve_mounted(struct adapter *adapter, int signals, bool *was_ready)
+{
+    const struct daemon_config *config = adapter->config;
+    struct loop *loop;
+    int error = loop_start(adapter, &loop);
+
+    if (error)
+        return error;
+    error = page_cache_start(&adapter->cache, adapter->session);
+    if (!error) {
+        raise_readahead(config->folder);
+        if (config->ready)
+            config->ready(config->context);
+        *was_ready = true;
+        wait_for_end(adapter, loop, signals);
+        page_cache_stop(&adapter->cache);
+    }
+    int stopped = loop_stop(loop);
+    return stopped ? stopped : error;
+}
+
+int daemon_serve(const struct daemon_config *config)
+{
+    struct adapter adapter = {.config = config, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct failure failure = {0};
+    bool was_ready = false;
+
+    /* Each would end the daemon for what is only a failed write. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    list_init(&adapter.handles);
+    journal_init(&adapter.journal, config->log);
+    page_cache_init(&adapter.cache);
+
+    int signals = signals_take();
+    int error = signals < 0 ? signals : archive_open(&adapter);
+    if (!error && config->prepare)
+        error = config->prepare(config->context, adapter.fs);
+    if (!error)
+        error = session_mount(&adapter);
+    bool mounted = !error;
+    if (!error)
+        error = serve_mounted(&adapter, signals, &was_ready);
+    failure_keep(&failure, error);
+
+    while (!list_empty(&adapter.handles))
+        handle_release(&adapter, CONTAINER_OF(adapter.handles.next, struct handle, link));
+    /* Before unmounting, so that whoever sees the mount go finds the archive complete. */
+    if (adapter.fs)
+        failure_keep(&failure, epochfs_close(adapter.fs));
+    if (mounted)
+        fuse_session_unmount(adapter.session);
+    if (adapter.session)
+        fuse_session_destroy(adapter.session);
+    if (signals >= 0)
+        close(signals);
+    page_cache_free(&adapter.cache);
+    journal_end(&adapter.journal, failure.code && was_ready ? failure.text : NULL);
+    return failure_raise(&failure);
+}

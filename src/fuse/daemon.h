@@ -1,0 +1,33 @@
+/* Serving an archive at a mount point: what the command line sees of the FUSE adapter. */
+#ifndef FUSE_DAEMON_H
+#define FUSE_DAEMON_H
+
+#include <epochfs.h>
+
+struct daemon_config {
+    const char *const *archives; /* Absolute paths. */
+    size_t archive_count;
+    const char *folder; /* Absolute. */
+    struct epochfs_options options;
+    const char *fuse_options; /* For libfuse, joined by commas; or NULL. */
+    unsigned max_read;        /* The value of that option among them, or 0. */
+
+    int log; /* A descriptor for messages, or -1 for syslog. */
+
+    /* If not -1, signals are ignored, and the daemon ends when this descriptor reaches its end. */
+    int lifeline;
+
+    /* Both optional. `prepare` runs before mounting, and `ready` once the folder is usable. */
+    int (*prepare)(void *context, struct epochfs *fs);
+    void (*ready)(void *context);
+    void *context;
+};
+
+/* Fails with the next step if this process has no way to mount. */
+int daemon_check_device(void);
+
+/* Opens, mounts and serves until it is unmounted or told to end, then syncs and closes. It takes
+ * over the signals of the process. A failure after `ready` is also written to the log. */
+int daemon_serve(const struct daemon_config *config);
+
+#endif

@@ -1,0 +1,288 @@
+/* Requests about open files. */
+#include "fuse/adapter.h"
+#include "fuse/loop.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct open_file {
+    struct handle handle;
+    struct epochfs_file *file;
+    struct cache_use use;
+    atomic_int writer;   /* The thread that last changed the file, or else opened it. */
+    atomic_bool written; /* Whether any did change it. */
+};
+
+static void open_file_free(struct adapter *adapter, struct handle *handle)
+{
+    struct open_file *open = CONTAINER_OF(handle, struct open_file, handle);
+
+    /* First, since closing can take long and the next open of the file need not wait to cache. */
+    page_cache_leave(&adapter->cache, &open->use);
+    if (open->file && epochfs_file_close(open->file))
+        journal_say(&adapter->journal, "close: %s", epochfs_error());
+    adapter->writers -= open->use.writes;
+    free(open);
+}
+
+static int open_file_new(fuse_req_t request, struct fuse_file_info *info, struct open_file **result)
+{
+    struct open_file *open = calloc(1, sizeof *open);
+
+    if (!open)
+        return fail_memory();
+    open->handle.free = open_file_free;
+    open->writer = fuse_req_ctx(request)->pid;
+    open->use.reads = (info->flags & O_ACCMODE) != O_WRONLY;
+    open->use.writes = (info->flags & O_ACCMODE) != O_RDONLY;
+    adapter_of(request)->writers += open->use.writes;
+    handle_add(adapter_of(request), &open->handle, info);
+    *result = open;
+    return 0;
+}
+
+/* O_APPEND is left to op_write(): fcntl() can change it, and mapped pages must ignore it. */
+static int library_flags(const struct fuse_file_info *info)
+{
+    return info->flags & (O_ACCMODE | O_TRUNC);
+}
+
+static int choose_caching(struct adapter *adapter, struct open_file *open,
+                          const struct epochfs_stat *stat, struct fuse_file_info *info)
+{
+    int error = page_cache_enter(&adapter->cache, stat, &open->use);
+
+    info->direct_io = open->use.direct;
+    info->keep_cache = open->use.keep;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
+    info->noflush = !open->use.writes && !(info->flags & O_TRUNC);
+#endif
+    return error;
+}
+
+/* The kernel does this itself, except for O_TRUNC and for writes that pass by its cache. */
+static int clear_setuid(fuse_req_t request, fuse_ino_t node)
+{
+    struct epochfs *fs = adapter_of(request)->fs;
+    struct epochfs_stat stat;
+
+    if (fuse_req_ctx(request)->uid == 0)
+        return 0;
+    int error = epochfs_getattr(fs, node, &stat);
+    if (error)
+        return error;
+    uint32_t bits = stat.mode & (stat.mode & S_IXGRP ? S_ISUID | S_ISGID : S_ISUID);
+    stat.mode &= ~bits;
+    return bits ? epochfs_setattr(fs, node, &stat, EPOCHFS_SET_MODE) : 0;
+}
+
+void op_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+{
+    struct adapter *adapter = adapter_of(request);
+    struct open_file *open = NULL;
+    struct epochfs_stat stat;
+    int error = open_file_new(request, info, &open);
+
+    if (!error)
+        error = epochfs_file_open(adapter->fs, node, library_flags(info), &open->file);
+    if (!error && info->flags & O_TRUNC)
+        error = clear_setuid(request, node);
+    if (!error)
+        error = epochfs_getattr(adapter->fs, node, &stat);
+    if (!error)
+        error = choose_caching(adapter, open, &stat, info);
+    if (error)
+        reply_status(request, "open", error);
+    else if (fuse_reply_open(request, info) == 0)
+        return;
+    if (!open)
+        return;
+    /* An open that failed must not truncate. */
+    if (open->file)
+        epochfs_file_abandon(open->file);
+    open->file = NULL;
+    handle_release(adapter, &open->handle);
+}
+
+void op_create(fuse_req_t request, fuse_ino_t folder, const char *name, mode_t mode,
+               struct fuse_file_info *info)
+{
+    struct adapter *adapter = adapter_of(request);
+    struct open_file *open = NULL;
+    struct epochfs_new what;
+    struct epochfs_stat stat;
+    int error = new_from(request, folder, mode, &what);
+
+    if (!error)
+        error = open_file_new(request, info, &open);
+    if (!error)
+        error = epochfs_file_create(adapter->fs, folder, name, &what, library_flags(info), &stat,
+                                    &open->file);
+    bool held = !error;
+    if (!error)
+        error = choose_caching(adapter, open, &stat, info);
+    if (error) {
+        reply_status(request, "create", error);
+    } else {
+        struct fuse_entry_param entry = entry_from(&stat);
+        if (fuse_reply_create(request, &entry, info) == 0)
+            return;
+    }
+    if (open)
+        handle_release(adapter, &open->handle);
+    if (held)
+        epochfs_forget(adapter->fs, stat.node, 1);
+}
+
+void op_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
+             struct fuse_file_info *info)
+{
+    struct open_file *open = handle_of(info);
+    char *data = loop_reply_space();
+    ssize_t count = size <= REQUEST_DATA_MAX
+                        ? epochfs_file_read(open->file, data, size, (uint64_t)offset)
+                        : fail(-EIO, "the kernel asked for more than was agreed");
+
+    (void)node;
+    if (count < 0)
+        reply_status(request, "read", (int)count);
+    else
+        fuse_reply_buf(request, data, (size_t)count);
+}
+
+/* What comes before any change that a process makes through a handle. */
+static int begin_change(fuse_req_t request, fuse_ino_t node, struct open_file *open)
+{
+    open->writer = fuse_req_ctx(request)->pid;
+    open->written = true;
+    adapter_of(request)->activity++;
+    return open->use.direct ? clear_setuid(request, node) : 0;
+}
+
+void op_write(fuse_req_t request, fuse_ino_t node, const char *data, size_t size, off_t offset,
+              struct fuse_file_info *info)
+{
+    struct adapter *adapter = adapter_of(request);
+    struct open_file *open = handle_of(info);
+    struct epochfs_stat end = {.size = (uint64_t)offset};
+    bool mapped = info->writepage;
+    int error = mapped ? 0 : begin_change(request, node, open);
+
+    /* The kernel lets one append at a time through, but its idea of the size may be old. */
+    if (!error && !mapped && info->flags & O_APPEND)
+        error = epochfs_getattr(adapter->fs, node, &end);
+    if (!error)
+        error = epochfs_file_write(open->file, data, size, end.size);
+    if (error)
+        reply_status(request, "write", error);
+    else if (mapped)
+        fuse_reply_write(request, size);
+    else
+        page_cache_reply_write(&adapter->cache, &open->use, request, end.size, size);
+}
+
+int resize_node(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info, uint64_t size)
+{
+    struct epochfs_file *file;
+
+    if (info) {
+        struct open_file *open = handle_of(info);
+        int error = begin_change(request, node, open);
+        return error ? error : epochfs_file_truncate(open->file, size);
+    }
+    int error = epochfs_file_open(adapter_of(request)->fs, node, O_WRONLY, &file);
+    if (error)
+        return error;
+    error = epochfs_file_truncate(file, size);
+    if (!error)
+        return epochfs_file_close(file);
+    epochfs_file_abandon(file);
+    return error;
+}
+
+/* Requests name threads, not processes. When in doubt, as with a thread that ended, say no. */
+static bool lives_in_other_process(pid_t thread, pid_t caller)
+{
+    char path[64];
+
+    if (thread == caller || thread <= 0 || caller <= 0)
+        return false;
+    snprintf(path, sizeof path, "/proc/%d/task/%d", thread, caller);
+    if (access(path, F_OK) == 0)
+        return false;
+    snprintf(path, sizeof path, "/proc/%d", thread);
+    return access(path, F_OK) == 0;
+}
+
+/* A forked child that closes an inherited descriptor must not commit half of its parent's save.
+ * The parent's own close is still to come. */
+static bool is_bystander(fuse_req_t request, struct open_file *open)
+{
+    return lives_in_other_process(open->writer, fuse_req_ctx(request)->pid) &&
+           (!open->written || epochfs_file_unfinished(open->file));
+}
+
+void op_flush(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+{
+    struct open_file *open = handle_of(info);
+
+    (void)node;
+    reply_status(request, "close",
+                 is_bystander(request, open) ? 0 : epochfs_file_commit(open->file));
+}
+
+void op_fsync(fuse_req_t request, fuse_ino_t node, int data_only, struct fuse_file_info *info)
+{
+    struct open_file *open = handle_of(info);
+    int error = epochfs_file_commit(open->file);
+
+    (void)node, (void)data_only;
+    reply_status(request, "fsync", error ? error : epochfs_sync(adapter_of(request)->fs));
+}
+
+/* No room can be set aside for bytes whose coded size is unknown, so this only extends. */
+void op_fallocate(fuse_req_t request, fuse_ino_t node, int mode, off_t offset, off_t size,
+                  struct fuse_file_info *info)
+{
+    uint64_t end = (uint64_t)offset + (uint64_t)size;
+    struct epochfs_stat stat;
+    int error = mode ? -EOPNOTSUPP : epochfs_getattr(adapter_of(request)->fs, node, &stat);
+
+    if (!error && end > stat.size)
+        error = resize_node(request, node, info, end);
+    reply_status(request, "fallocate", error);
+}
+
+void op_copy_file_range(fuse_req_t request, fuse_ino_t from_node, off_t from_offset,
+                        struct fuse_file_info *from, fuse_ino_t to_node, off_t to_offset,
+                        struct fuse_file_info *to, size_t size, int flags)
+{
+    const size_t most = 1024 * MIB; /* The reply counts in 32 bits. */
+    struct open_file *source = handle_of(from), *target = handle_of(to);
+    ssize_t count = begin_change(request, to_node, target);
+
+    (void)from_node, (void)flags;
+    if (!count)
+        count = epochfs_file_copy(source->file, (uint64_t)from_offset, target->file,
+                                  (uint64_t)to_offset, min_u64(size, most));
+    if (count < 0)
+        reply_status(request, "copy_file_range", (int)count);
+    else
+        fuse_reply_write(request, (size_t)count);
+}
+
+void op_lseek(fuse_req_t request, fuse_ino_t node, off_t offset, int whence,
+              struct fuse_file_info *info)
+{
+    struct open_file *open = handle_of(info);
+    int64_t found = epochfs_file_seek(open->file, (uint64_t)offset, whence == SEEK_HOLE);
+
+    (void)node;
+    if (found < 0)
+        reply_status(request, "lseek", (int)found);
+    else
+        fuse_reply_lseek(request, found);
+}

@@ -1,0 +1,26 @@
+/* The threads that take requests from the kernel.
+ *
+ * One more starts whenever all are busy, so writers that wait for room do not hold readers up.
+ * Unlike libfuse's loop, this one bounds its memory with every version of the library: each thread
+ * has one buffer, for the request and for the reply. */
+#ifndef FUSE_LOOP_H
+#define FUSE_LOOP_H
+
+#include "fuse/adapter.h"
+
+struct loop;
+
+/* Agrees on terms with the kernel, and starts serving a mounted session. */
+int loop_start(struct adapter *adapter, struct loop **loop);
+/* A descriptor that turns readable when the kernel has ended the session. */
+int loop_ended(const struct loop *loop);
+/* Finishes the requests in hand and frees. Fails if the connection did. */
+int loop_stop(struct loop *loop);
+
+/* REQUEST_DATA_MAX bytes for the reply to this thread's request, which must carry no data. */
+char *loop_reply_space(void);
+
+/* handshake.c: answers the session's first request. */
+int handshake_answer(struct adapter *adapter, const struct fuse_buf *request);
+
+#endif

@@ -1,0 +1,121 @@
+/* The table of operations, and what their replies have in common. */
+#include "fuse/adapter.h"
+
+#include <sys/stat.h>
+
+/* How long the kernel may keep what changes only through this mount. */
+static const double STABLE_SECONDS = 24 * 60 * 60;
+
+void handle_add(struct adapter *adapter, struct handle *handle, struct fuse_file_info *info)
+{
+    pthread_mutex_lock(&adapter->lock);
+    list_append(&adapter->handles, &handle->link);
+    pthread_mutex_unlock(&adapter->lock);
+    info->fh = (uintptr_t)handle;
+}
+
+void handle_release(struct adapter *adapter, struct handle *handle)
+{
+    pthread_mutex_lock(&adapter->lock);
+    list_remove(&handle->link);
+    pthread_mutex_unlock(&adapter->lock);
+    handle->free(adapter, handle);
+}
+
+/* Whether an error says all there is to say: it is about the request, not about the archive. */
+static bool is_everyday(int number)
+{
+    switch (number) {
+    case ENOENT:
+    case EEXIST:
+    case ENOTEMPTY:
+    case ENOTDIR:
+    case EISDIR:
+    case ENAMETOOLONG:
+    case ENXIO:
+    case ENOTTY:
+    case EXDEV:
+    case EOPNOTSUPP:
+        return true;
+    default:
+        return false;
+    }
+}
+
+void reply_status(fuse_req_t request, const char *operation, int result)
+{
+    if (result < 0 && !is_everyday(-result))
+        journal_say(&adapter_of(request)->journal, "%s: %s", operation, epochfs_error());
+    fuse_reply_err(request, result == -EBADMSG ? EIO : -result);
+}
+
+struct fuse_entry_param entry_from(const struct epochfs_stat *stat)
+{
+    return (struct fuse_entry_param){
+        .ino = stat->node,
+        .entry_timeout = stat->flags & EPOCHFS_STABLE_NAME ? STABLE_SECONDS : 0,
+        .attr_timeout = stat->flags & EPOCHFS_STABLE_NODE ? STABLE_SECONDS : 0,
+        .attr.st_ino = stat->node,
+        .attr.st_mode = stat->mode,
+        .attr.st_nlink = stat->links,
+        .attr.st_uid = stat->uid,
+        .attr.st_gid = stat->gid,
+        .attr.st_size = (off_t)stat->size,
+        .attr.st_blocks = (blkcnt_t)(round_up(stat->allocated, 512) / 512),
+        /* Clients size their buffers by this, and each buffer costs a request. */
+        .attr.st_blksize = S_ISREG(stat->mode) ? 64 * KIB : 4 * KIB,
+        .attr.st_atim = stat->atime,
+        .attr.st_mtim = stat->mtime,
+        .attr.st_ctim = stat->ctime,
+    };
+}
+
+/* The kernel has its answer from handshake.c. This only keeps libfuse in step with it. */
+static void op_init(void *context, struct fuse_conn_info *connection)
+{
+    const struct adapter *adapter = context;
+
+    connection->max_write = REQUEST_DATA_MAX;
+    connection->max_read = adapter->config->max_read;
+}
+
+static void op_release(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+{
+    (void)node;
+    handle_release(adapter_of(request), handle_of(info));
+    fuse_reply_err(request, 0);
+}
+
+/* Extended attributes are left out, since they would add a request to each cached write. So are
+ * locks, which the kernel then keeps by itself. */
+const struct fuse_lowlevel_ops adapter_operations = {
+    .init = op_init,
+    .lookup = op_lookup,
+    .forget = op_forget,
+    .getattr = op_getattr,
+    .setattr = op_setattr,
+    .readlink = op_readlink,
+    .mknod = op_mknod,
+    .mkdir = op_mkdir,
+    .symlink = op_symlink,
+    .link = op_link,
+    .unlink = op_unlink,
+    .rmdir = op_rmdir,
+    .rename = op_rename,
+    .statfs = op_statfs,
+    .open = op_open,
+    .create = op_create,
+    .read = op_read,
+    .write = op_write,
+    .flush = op_flush,
+    .fsync = op_fsync,
+    .fallocate = op_fallocate,
+    .copy_file_range = op_copy_file_range,
+    .lseek = op_lseek,
+    .release = op_release,
+    .opendir = op_opendir,
+    .readdir = op_readdir,
+    .readdirplus = op_readdirplus,
+    .fsyncdir = op_fsyncdir,
+    .releasedir = op_release,
+};
