@@ -1,0 +1,145 @@
+#include "cli/cli.h"
+
+#include <inttypes.h>
+
+static const char *const change_names[] = {
+    [EPOCHFS_IDENTICAL] = "identical", [EPOCHFS_ADDED] = "added",     [EPOCHFS_REMOVED] = "removed",
+    [EPOCHFS_RESHAPED] = "reshaped",   [EPOCHFS_CHANGED] = "changed",
+};
+
+struct comparison {
+    struct json_list items;
+    uint64_t tensors[COUNT_OF(change_names)], values;
+};
+
+static json_t *side_json(const struct epochfs_difference *difference, int side)
+{
+    const char *value = difference->side[side].value, *dtype = difference->side[side].dtype;
+
+    if (!difference->tensor && value) {
+        /* Jansson holds no integer beyond 64 bits, so such a value stays text. */
+        json_t *parsed = json_loads(value, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        return json_pack("{so}", "value", parsed ? parsed : json_name(value));
+    }
+    if (!difference->tensor || !dtype)
+        return json_null();
+    json_t *shape = json_array();
+    for (size_t i = 0; shape && i < difference->side[side].rank; i++) {
+        json_int_t length = (json_int_t)difference->side[side].shape[i];
+        if (json_array_append_new(shape, json_integer(length))) {
+            json_decref(shape);
+            shape = NULL;
+        }
+    }
+    if (difference->change != EPOCHFS_CHANGED)
+        return json_pack("{so so}", "dtype", json_name(dtype), "shape", shape);
+    return json_pack("{so so sI sI}", "dtype", json_name(dtype), "shape", shape, "nans",
+                     (json_int_t)difference->side[side].nans, "infinities",
+                     (json_int_t)difference->side[side].infinities);
+}
+
+static int show_json(void *context, const struct epochfs_difference *difference)
+{
+    struct comparison *comparison = context;
+    bool measured = difference->tensor && difference->change == EPOCHFS_CHANGED;
+
+    return json_list_add(
+        &comparison->items,
+        json_pack("{so ss ss so so so so}", "name", json_name(difference->name), "kind",
+                  difference->tensor ? "tensor" : "value", "change",
+                  change_names[difference->change], "first", side_json(difference, 0), "second",
+                  side_json(difference, 1), "max_difference",
+                  measured ? json_measure(difference->max_difference) : json_null(), "relative_l2",
+                  measured ? json_measure(difference->relative_l2) : json_null()));
+}
+
+static void show_side(const struct epochfs_difference *difference, int side)
+{
+    if (!difference->tensor) {
+        print_name(difference->side[side].value);
+        return;
+    }
+    print_name(difference->side[side].dtype);
+    putchar('[');
+    for (size_t i = 0; i < difference->side[side].rank; i++)
+        printf("%s%" PRIu64, i ? ", " : "", difference->side[side].shape[i]);
+    putchar(']');
+}
+
+static void show_counts(const char *what, uint64_t first, uint64_t second)
+{
+    if (first || second)
+        printf(", %s %" PRIu64 " -> %" PRIu64, what, first, second);
+}
+
+static int show_text(void *context, const struct epochfs_difference *difference)
+{
+    struct comparison *comparison = context;
+    const char *first = difference->tensor ? difference->side[0].dtype : difference->side[0].value;
+    const char *second = difference->tensor ? difference->side[1].dtype : difference->side[1].value;
+    bool measured = difference->tensor && difference->change == EPOCHFS_CHANGED;
+
+    comparison->tensors[difference->change] += difference->tensor;
+    comparison->values += !difference->tensor;
+    if (difference->change == EPOCHFS_IDENTICAL)
+        return 0;
+    printf("%-9s ", change_names[difference->change]);
+    print_name(difference->name);
+    fputs("  ", stdout);
+    if (first)
+        show_side(difference, 0);
+    if (second && !(first && measured && strcmp(first, second) == 0)) {
+        fputs(first ? " -> " : "", stdout);
+        show_side(difference, 1);
+    }
+    if (measured) {
+        printf("  max %.3g, relative L2 %.3g", difference->max_difference, difference->relative_l2);
+        show_counts("NaN", difference->side[0].nans, difference->side[1].nans);
+        show_counts("infinite", difference->side[0].infinities, difference->side[1].infinities);
+    }
+    putchar('\n');
+    return 0;
+}
+
+static void show_summary(const struct comparison *comparison)
+{
+    fputs("Tensors:", stdout);
+    for (size_t i = 0; i < COUNT_OF(change_names); i++)
+        if (i == EPOCHFS_IDENTICAL || comparison->tensors[i])
+            printf("%s %" PRIu64 " %s", i ? "," : "", comparison->tensors[i], change_names[i]);
+    printf(". Other values that differ: %" PRIu64 ".\n", comparison->values);
+}
+
+static int diff_run(const struct call *call)
+{
+    bool json = call_flag(call, "json");
+    struct comparison comparison = {0};
+    struct epochfs *fs;
+
+    if (archive_open_to_read(call, &fs))
+        return report(NULL);
+    if (epochfs_diff(fs, call->operands[1], call->operands[2], json ? show_json : show_text,
+                     &comparison))
+        return archive_close(fs, report(NULL));
+    if (json)
+        json_list_end(&comparison.items);
+    else
+        show_summary(&comparison);
+    return archive_close(fs, STATUS_OK);
+}
+
+const struct command command_diff = {
+    .name = "diff",
+    .usage = "[--json] [-o OPTS] ARCHIVE PATH PATH",
+    .summary = "compare two checkpoints, tensor by tensor",
+    .description =
+        "Shows which tensors were added, removed, reshaped or changed, and by how much,\n"
+        "then the plain values that differ. The two may be of different formats. The\n"
+        "exit status is 0 whenever the comparison ran.\n",
+    .example = "  epochfs diff run.epochs epoch3.pt epoch4.pt\n",
+    .flags = {FLAG_JSON, FLAG_OPTIONS},
+    .settings = FOR_READING,
+    .least = 3,
+    .most = 3,
+    .run = diff_run,
+};

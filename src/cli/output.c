@@ -1,0 +1,164 @@
+#include "cli/output.h"
+
+#include "cli/cli.h"
+#include "cli/words.h"
+#include "fuse/escape.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define ERASE_TO_END "\033[K"
+
+enum { JSON_STYLE = JSON_ENSURE_ASCII | JSON_ENCODE_ANY };
+
+static bool can_draw(void)
+{
+    const char *terminal = getenv("TERM");
+
+    return isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+void say(const char *format, ...)
+{
+    char text[PATH_MAX + ERROR_TEXT_MAX], line[2 * sizeof text];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    escape_text(line, sizeof line, text, ESCAPE_CONTROLS);
+    /* A line of progress may be there, with the cursor at its start. */
+    fprintf(stderr, "%sepochfs: %s\n", can_draw() ? ERASE_TO_END : "", line);
+}
+
+int report(const char *subject)
+{
+    const char *text = error_text();
+    size_t size = subject ? strlen(subject) : 0;
+
+    if (!subject || (strncmp(text, subject, size) == 0 && (text[size] == ':' || text[size] == ' ')))
+        say("%s", text);
+    else
+        say("%s: %s", subject, text);
+    return STATUS_FAILED;
+}
+
+void print_name(const char *name)
+{
+    char piece[256];
+
+    if (!isatty(STDOUT_FILENO)) {
+        fputs(name, stdout);
+        return;
+    }
+    while (*name) {
+        name = escape_text(piece, sizeof piece, name, ESCAPE_CONTROLS);
+        fputs(piece, stdout);
+    }
+}
+
+json_t *json_name(const char *name)
+{
+    if (!name)
+        return json_null();
+    size_t capacity = ESCAPE_GROWTH * strlen(name) + 1;
+    char *text = malloc(capacity);
+    if (!text)
+        return NULL;
+    escape_text(text, capacity, name, ESCAPE_INVALID);
+    json_t *string = json_string(text);
+    free(text);
+    return string;
+}
+
+json_t *json_measure(double number)
+{
+    return isfinite(number) ? json_real(number) : json_null();
+}
+
+static int json_put(const char *before, json_t *value, size_t style, const char *after)
+{
+    char *text = value ? json_dumps(value, JSON_STYLE | style) : NULL;
+
+    json_decref(value);
+    if (!text)
+        return fail_memory();
+    printf("%s%s%s", before, text, after);
+    free(text);
+    return 0;
+}
+
+int json_print(json_t *document)
+{
+    return json_put("", document, JSON_INDENT(2), "\n");
+}
+
+int json_list_add(struct json_list *list, json_t *item)
+{
+    int error = json_put(list->count ? ",\n  " : "[\n  ", item, 0, "");
+
+    list->count += !error;
+    return error;
+}
+
+void json_list_end(const struct json_list *list)
+{
+    puts(list->count ? "\n]" : "[]");
+}
+
+void progress_begin(struct progress *progress, const char *verb, uint64_t total)
+{
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+
+    *progress = (struct progress){
+        .verb = verb,
+        .total = total,
+        .start = now,
+        .next = now + NANOSECONDS / 2,
+        .enabled = can_draw(),
+    };
+}
+
+static void progress_draw(const struct progress *progress, int64_t now)
+{
+    double done = (double)progress->done, total = (double)progress->total;
+    double rate = done * NANOSECONDS / (double)(now - progress->start);
+    char rest[128] = "";
+
+    if (progress->done && total >= done)
+        snprintf(rest, sizeof rest, " of %s (%d%%), %s left", size_words(progress->total).text,
+                 (int)(100 * done / total), age_words((int64_t)((total - done) / rate)).text);
+    fprintf(stderr, "%s %s%s, %s/s" ERASE_TO_END "\r", progress->verb,
+            size_words(progress->done).text, rest, size_words((uint64_t)rate).text);
+}
+
+void progress_add(struct progress *progress, uint64_t bytes)
+{
+    progress->done += bytes;
+    if (!progress->enabled)
+        return;
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    if (now < progress->next)
+        return;
+    progress->next = now + NANOSECONDS / 10;
+    progress->shown = true;
+    progress_draw(progress, now);
+}
+
+void progress_set(void *context, uint64_t done, uint64_t total)
+{
+    struct progress *progress = context;
+
+    progress->done = done;
+    progress->total = total;
+    progress_add(progress, 0);
+}
+
+void progress_end(struct progress *progress)
+{
+    if (progress->shown)
+        fputs(ERASE_TO_END, stderr);
+    progress->shown = false;
+}
