@@ -1,0 +1,125 @@
+/* An npy file: a magic, a version, the size of the header, a Python dict, then the array. An array
+ * of objects is a pickle. */
+#include "formats/tensor.h"
+#include "formats/text.h"
+#include "formats/walk.h"
+
+enum { NPY_MAGIC_SIZE = 8, NPY_HEADER_MAX = 1 << 20 };
+
+static size_t npy_prefix_size(const struct walk *walk)
+{
+    return NPY_MAGIC_SIZE + (walk->held.data[6] == 1 ? 2 : 4);
+}
+
+/* The size of a record whose fields are (name, type) or (name, type, shape). 0 if it has none. */
+static uint64_t npy_record_size(struct graph *graph, const struct value *fields)
+{
+    uint64_t total = 0;
+
+    if (!value_has(fields, VALUE_LIST)) {
+        const struct dtype *dtype = numpy_dtype(graph, value_text(fields));
+        return dtype ? dtype->size : 0;
+    }
+    for (size_t i = 0; i < fields->count; i++) {
+        const struct value *shape = value_at(fields->items[i], 2);
+        uint64_t size = npy_record_size(graph, value_at(fields->items[i], 1)), length;
+
+        for (size_t axis = 0; value_size(value_at(shape, axis), &length); axis++)
+            size = min_u64(size * min_u64(length, UINT32_MAX), UINT32_MAX);
+        total += size;
+        if (!size || total >= UINT32_MAX)
+            return 0;
+    }
+    return total;
+}
+
+/* Its name for numpy is the header's own list of fields. */
+static const struct dtype *npy_record_dtype(struct walk *walk, const struct value *fields)
+{
+    const char *header = (const char *)walk->held.data + npy_prefix_size(walk);
+    const char *first = strchr(header, '['), *last = strrchr(header, ']');
+    uint64_t size = npy_record_size(walk->graph, fields);
+    struct dtype *dtype = graph_alloc(walk->graph, sizeof *dtype);
+
+    if (!dtype || !size || !first || last < first)
+        return NULL;
+    *dtype = (struct dtype){.name = "record", .size = (uint32_t)size, .numpy_only = true};
+    dtype->numpy = graph_copy(walk->graph, first, (size_t)(last - first) + 1);
+    return dtype;
+}
+
+static void npy_objects_end(struct walk *walk)
+{
+    walk->result = walk->pickle.result;
+    walk->after_npy(walk);
+}
+
+static void npy_header(struct walk *walk)
+{
+    struct graph *graph = walk->graph;
+    const struct value *header = walk_literal(walk, npy_prefix_size(walk));
+    const struct value *type = value_get(header, "descr");
+    const struct value *fortran = value_get(header, "fortran_order");
+    const char *code = value_text(type);
+
+    if (!type || !value_has(fortran, VALUE_BOOL)) {
+        walk_break(walk, "the npy header is malformed");
+        return;
+    }
+    walk->trusted = walk->at;
+    const struct dtype *dtype = code ? numpy_dtype(graph, code) : npy_record_dtype(walk, type);
+    if (!dtype) {
+        walk->trusted++;
+        walk_pickle(walk, walk->purpose == WALK_TO_OPEN, npy_objects_end);
+        return;
+    }
+    struct tensor *tensor = tensor_new(graph, dtype, value_get(header, "shape"));
+    struct storage *storage = tensor_add_storage(graph, tensor);
+    if (!storage || (fortran->integer && !tensor_set_order(graph, tensor, NULL))) {
+        walk_break(walk, "the npy header is malformed");
+        return;
+    }
+    storage->name = walk->name;
+    if (code && code[0] == '>' && dtype_unit(dtype) > 1) {
+        storage->swap_unit = (uint8_t)dtype_unit(dtype);
+        storage->element = ELEMENT_BYTES;
+    }
+    walk->result = value_new_tensor(graph, tensor);
+    walk_storage(walk, storage, walk->after_npy);
+}
+
+static void npy_header_size(struct walk *walk)
+{
+    const uint8_t *field = walk->held.data + NPY_MAGIC_SIZE;
+    uint32_t size = walk->held.data[6] == 1 ? load_le16(field) : load_le32(field);
+
+    if (size > NPY_HEADER_MAX)
+        walk_break(walk, "the npy header exceeds the limit of 1 MiB");
+    else
+        walk_hold_more(walk, size, npy_header);
+}
+
+static void npy_version(struct walk *walk)
+{
+    if (walk->held.data[6] < 1 || walk->held.data[6] > 3)
+        walk_break(walk, "the npy version is unknown");
+    else
+        walk_hold_more(walk, npy_prefix_size(walk) - NPY_MAGIC_SIZE, npy_header_size);
+}
+
+static void npy_magic(struct walk *walk)
+{
+    if (memcmp(walk->held.data, "\x93NUMPY", 6) != 0) {
+        walk_break(walk, "an array lacks the npy magic");
+        return;
+    }
+    walk->sure = true;
+    walk_hold_more(walk, 2, npy_version);
+}
+
+void npy_begin(struct walk *walk)
+{
+    if (!walk->format)
+        walk->format = FORMAT_NPY;
+    walk_hold_more(walk, 6 - walk->held.size, npy_magic);
+}

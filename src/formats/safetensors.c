@@ -1,0 +1,124 @@
+/* A safetensors file: the size of the header, JSON that places each tensor, then their data. */
+#include "base/hash.h"
+#include "formats/tensor.h"
+#include "formats/walk.h"
+
+#include <stdlib.h>
+
+static void safetensors_next(struct walk *walk)
+{
+    if (walk->index == walk->count) {
+        walk_finish(walk);
+        return;
+    }
+    struct storage *storage = walk->storages[walk->index];
+    if (storage->range.offset == walk->at || !storage->range.size) {
+        walk->index++;
+        walk_storage(walk, storage, safetensors_next);
+    } else {
+        walk_break(walk, "its tensors overlap or leave a gap");
+    }
+}
+
+static int storage_compare(const void *a, const void *b)
+{
+    const struct storage *first = *(struct storage *const *)a;
+    const struct storage *second = *(struct storage *const *)b;
+
+    return compare_u64(first->range.offset, second->range.offset);
+}
+
+/* The header counts four-bit floats singly, and torch in pairs. */
+static bool tensor_pair_up(struct graph *graph, struct value *shape)
+{
+    uint64_t last;
+
+    if (!shape || !value_size(value_at(shape, shape->count - 1), &last) || last % 2)
+        return false;
+    shape->items[shape->count - 1] = value_new_int(graph, VALUE_INT, (int64_t)last / 2);
+    return !graph->full;
+}
+
+/* A type that is not known here still has its bytes. */
+static struct tensor *tensor_of_unknown_type(struct graph *graph, const char *code, uint64_t size)
+{
+    struct dtype *dtype = graph_alloc(graph, sizeof *dtype);
+
+    if (!dtype)
+        return NULL;
+    *dtype = (struct dtype){.name = code, .size = 1, .numpy_only = true};
+    struct storage *storage = storage_new(graph, dtype, size);
+    return storage ? tensor_of_storage(graph, storage) : NULL;
+}
+
+static struct tensor *safetensors_entry(struct walk *walk, const struct value *name,
+                                        const struct value *entry)
+{
+    struct graph *graph = walk->graph;
+    const char *code = value_text(value_get(entry, "dtype"));
+    const struct dtype *dtype = dtype_of_safetensors(code);
+    const struct value *offsets = value_get(entry, "data_offsets");
+    struct value *shape = value_get(entry, "shape");
+    uint64_t begin, end;
+
+    if (name->kind != VALUE_TEXT || !code || !value_size(value_at(offsets, 0), &begin) ||
+        !value_size(value_at(offsets, 1), &end) || begin > end || end > TENSOR_BYTES_MAX)
+        return NULL;
+    if (!strcmp(code, "F4") && !tensor_pair_up(graph, shape))
+        dtype = NULL;
+    struct tensor *tensor =
+        dtype ? tensor_new(graph, dtype, shape) : tensor_of_unknown_type(graph, code, end - begin);
+    struct storage *storage = tensor_add_storage(graph, tensor);
+    if (!storage || storage->range.size != end - begin)
+        return NULL;
+    storage->range.offset = walk->at + begin;
+    storage->name = hash_64(name->text, name->count, 0);
+    walk->storages[walk->count++] = storage;
+    return tensor;
+}
+
+static void safetensors_header(struct walk *walk)
+{
+    struct graph *graph = walk->graph;
+    const struct value *header = walk_literal(walk, 8);
+
+    buffer_free(&walk->held);
+    if (!value_has(header, VALUE_DICT)) {
+        walk_break(walk, "its header is not valid JSON");
+        return;
+    }
+    walk->trusted = walk->at;
+    walk->result = value_new(graph, VALUE_DICT);
+    walk->storages = graph_alloc(graph, header->count / 2 * sizeof(struct storage *));
+    for (size_t i = 0; i < header->count && !graph->full; i += 2) {
+        struct value *pair[] = {header->items[i], header->items[i + 1]};
+
+        if (value_is_text(pair[0], "__metadata__")) {
+            graph->notes = pair[1];
+            continue;
+        }
+        pair[1] = value_new_tensor(graph, safetensors_entry(walk, pair[0], pair[1]));
+        if (pair[1])
+            value_extend(graph, walk->result, pair, 2);
+        else
+            graph_flaw(graph, "a tensor's type, shape and offsets do not agree");
+    }
+    if (graph->full) {
+        walk->state = WALK_BROKEN;
+        return;
+    }
+    qsort(walk->storages, walk->count, sizeof(struct storage *), storage_compare);
+    safetensors_next(walk);
+}
+
+void safetensors_begin(struct walk *walk)
+{
+    uint64_t size = load_le64(walk->held.data);
+
+    walk->format = FORMAT_SAFETENSORS;
+    walk->sure = true;
+    if (size < 2 || size > HEADER_SIZE_MAX)
+        walk_reject(walk);
+    else
+        walk_hold_more(walk, size - 2, safetensors_header);
+}

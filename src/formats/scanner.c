@@ -1,0 +1,133 @@
+/* Pushes written bytes through one walk after another, until one of them breaks. */
+#include "base/hash.h"
+#include "formats/tensor.h"
+#include "formats/walk.h"
+
+#include <stdlib.h>
+
+struct scanner {
+    struct graph graph;
+    struct walk walk;
+    uint64_t records; /* Finished so far. */
+
+    /* A pickle may have tensor data in its bytes objects. */
+    uint64_t blobs; /* How many did so far. */
+    bool blob_is_array;
+    enum element array_element;
+    struct scanner *inner; /* Over a bytes object that is a legacy torch file. */
+    bool nested;           /* This is such a one, and has none of its own. */
+};
+
+static void scanner_begin(struct scanner *scanner)
+{
+    graph_init(&scanner->graph);
+    walk_start(&scanner->walk, &scanner->graph, WALK_TO_SCAN, NULL, 0);
+    scanner->blobs = 0;
+}
+
+static void scanner_end(struct scanner *scanner)
+{
+    scanner_free(scanner->inner);
+    scanner->inner = NULL;
+    walk_free(&scanner->walk);
+    graph_free(&scanner->graph);
+}
+
+struct scanner *scanner_new(void)
+{
+    struct scanner *scanner = calloc(1, sizeof *scanner);
+
+    if (scanner)
+        scanner_begin(scanner);
+    return scanner;
+}
+
+void scanner_free(struct scanner *scanner)
+{
+    if (scanner)
+        scanner_end(scanner);
+    free(scanner);
+}
+
+/* Looks at what a payload that starts now is for. */
+static void scanner_meet_blob(struct scanner *scanner)
+{
+    const struct pickle *pickle = &scanner->walk.pickle;
+    const struct value *top = unpickle_peek(pickle, 0), *below = unpickle_peek(pickle, 1);
+
+    scanner_free(scanner->inner);
+    scanner->inner = NULL;
+    scanner->blob_is_array = false;
+    if (opcode_is_text(pickle->opcode))
+        return;
+    if (!strcmp(value_name_in(top, "torch"), "_load_from_bytes")) {
+        scanner->inner = scanner_new();
+    } else if (!strcmp(value_name_in(top, "numpy"), "_frombuffer")) {
+        /* The type comes only after the data. */
+        scanner->blob_is_array = true;
+        scanner->array_element = pickle->number % 4 ? ELEMENT_BYTES : ELEMENT_F32;
+    } else if (value_has(top, VALUE_BOOL) && value_calls(below, "numpy", "dtype")) {
+        const char *code = value_text(value_at(value_slot(below, SLOT_ARGUMENTS), 0));
+        const struct dtype *dtype = dtype_of_numpy(code);
+
+        scanner->blob_is_array = true;
+        scanner->array_element = dtype ? dtype_element(dtype) : ELEMENT_BYTES;
+    }
+    scanner->blobs += scanner->inner || scanner->blob_is_array;
+}
+
+/* Describes the payload bytes that come next, and how many of them are alike. */
+static void scanner_describe_blob(struct scanner *scanner, const uint8_t *data,
+                                  struct scan_run *run)
+{
+    const struct pickle *pickle = &scanner->walk.pickle;
+    const uint64_t done = pickle->number - pickle->left;
+
+    if (!done)
+        scanner_meet_blob(scanner);
+    run->size = min_u64(run->size, pickle->left);
+    if (scanner->inner) {
+        scanner->inner->nested = true;
+        scanner_feed(scanner->inner, data, run->size, run);
+    } else if (scanner->blob_is_array) {
+        *run = (struct scan_run){run->size, true, scanner->array_element, done, pickle->number, 0};
+    }
+    if (run->tensor)
+        run->name = scanner->blobs;
+}
+
+static void scanner_describe_storage(const struct scanner *scanner, struct scan_run *run)
+{
+    const struct storage *storage = scanner->walk.storage;
+
+    *run = (struct scan_run){run->size,           true,         storage->element, storage->present,
+                             storage->range.size, storage->name};
+    /* A lone tensor has no keys. Distributed checkpoints are rows of them, in a fixed order. */
+    if (!run->name)
+        run->name = hash_64(&scanner->records, sizeof scanner->records, 0);
+}
+
+void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, struct scan_run *run)
+{
+    struct walk *walk = &scanner->walk;
+
+    *run = (struct scan_run){.size = size};
+    if (walk->state == WALK_BROKEN)
+        return;
+    if (walk->state == WALK_PASSING && walk->storage)
+        scanner_describe_storage(scanner, run);
+    else if (walk->state == WALK_PICKLE && walk->pickle.phase == PICKLE_PAYLOAD && !scanner->nested)
+        scanner_describe_blob(scanner, data, run);
+    run->size = walk_feed(walk, data, run->size);
+    if (walk->state >= WALK_DONE)
+        scanner_end(scanner);
+    if (walk->state == WALK_DONE) {
+        scanner->records++;
+        scanner_begin(scanner);
+    }
+}
+
+bool scanner_unfinished(const struct scanner *scanner)
+{
+    return scanner->walk.state < WALK_DONE && walk_recognised(&scanner->walk);
+}

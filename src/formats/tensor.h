@@ -1,0 +1,29 @@
+/* The geometry of tensors. One that these functions make stays within its storage's declared size,
+ * and none of its sizes or offsets overflows. */
+#ifndef FORMATS_TENSOR_H
+#define FORMATS_TENSOR_H
+
+#include "formats/graph.h"
+
+/* A row-major tensor with no storage yet, or NULL and a flaw. */
+struct tensor *tensor_new(struct graph *graph, const struct dtype *dtype,
+                          const struct value *shape);
+/* Gives a new tensor other strides, or returns false and notes a flaw. */
+bool tensor_set_strides(struct graph *graph, struct tensor *tensor, const struct value *offset,
+                        const struct value *strides);
+/* Lays a new tensor out with its axes in that order, slowest first. NULL means reversed. */
+bool tensor_set_order(struct graph *graph, struct tensor *tensor, const struct value *axes);
+/* Gives a tensor a storage of its own, of which nothing is present yet. */
+struct storage *tensor_add_storage(struct graph *graph, struct tensor *tensor);
+/* All of a storage as one dimension. */
+struct tensor *tensor_of_storage(struct graph *graph, const struct storage *storage);
+
+/* How many elements of the storage lie from its first element to its last. */
+uint64_t tensor_reach(const struct tensor *tensor);
+bool tensor_is_row_major(const struct tensor *tensor);
+
+/* From a code such as "<f4", or without the byte order. Types that hold no plain numbers are made
+ * in the graph. NULL for objects and what is unknown. */
+const struct dtype *numpy_dtype(struct graph *graph, const char *code);
+
+#endif
