@@ -1,0 +1,48 @@
+/* References to records, and tagged fields: the parts of the format that can grow. */
+#ifndef LOG_FIELDS_H
+#define LOG_FIELDS_H
+
+#include "base/buffer.h"
+
+/* A crash can make an offset be used twice, so a reference also has the low bits of the target's
+ * payload checksum. Offset 0 refers to nothing. */
+struct ref {
+    uint64_t offset;
+    uint32_t tag;
+};
+
+static inline bool ref_equal(struct ref a, struct ref b)
+{
+    return a.offset == b.offset && a.tag == b.tag;
+}
+
+void ref_put(struct buffer *out, struct ref ref);
+struct ref ref_take(struct cursor *in);
+
+enum { FIELD_TAGS = 24 }; /* Tags from here on belong to later versions, and are passed over. */
+
+struct fields {
+    uint32_t present;
+    uint64_t number[FIELD_TAGS]; /* The value, or the size of the bytes. */
+    const uint8_t *bytes[FIELD_TAGS];
+};
+
+void field_put(struct buffer *out, unsigned tag, uint64_t value);
+void field_put_bytes(struct buffer *out, unsigned tag, const void *data, size_t size);
+/* Puts nothing for a reference to nothing. */
+void field_put_ref(struct buffer *out, unsigned tag, struct ref ref);
+
+/* Returns false if the bytes are not a run of fields. */
+bool fields_parse(struct cursor in, struct fields *fields);
+
+static inline bool field_has(const struct fields *fields, unsigned tag)
+{
+    return fields->present >> tag & 1;
+}
+
+/* A field that is missing, or of the other kind, reads as 0, no bytes, or no reference. */
+uint64_t field_number(const struct fields *fields, unsigned tag);
+struct cursor field_bytes(const struct fields *fields, unsigned tag);
+struct ref field_ref(const struct fields *fields, unsigned tag);
+
+#endif

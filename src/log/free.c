@@ -1,0 +1,161 @@
+/* Freed ranges: listing them, and punching them out of the file. */
+#include "log/private.h"
+
+enum {
+    BLOCK_SIZE = 4096,
+    INDEXES_KEPT = 2, /* So that the loss of one index loses nothing. */
+};
+
+/* Takes over `ranges`, and leaves the old set there. */
+static void freed_replace(struct log *log, struct ranges *ranges, struct ref ref)
+{
+    pthread_mutex_lock(&log->freed_lock);
+    struct ranges old = log->freed;
+    log->freed = *ranges;
+    log->freed_ref = ref;
+    pthread_mutex_unlock(&log->freed_lock);
+    *ranges = old;
+}
+
+int freed_load(struct log *log, struct ref ref)
+{
+    struct buffer blob = {0};
+    struct ranges ranges = {0};
+
+    if (!ref.offset || ref_equal(ref, log->freed_ref))
+        return 0;
+    int error = log_read_blob(log, ref, RECORD_FREED, &blob, NULL);
+    if (!error)
+        error = ranges_take(cursor_over(blob.data, blob.size), ref.offset, &ranges);
+    if (error == -EDAMAGED) {
+        warner_say(&log->options.warner,
+                   "%s: the list of pruned ranges is damaged, so they look like damage too; "
+                   "`epochfs prune` writes a new one",
+                   log->path);
+        ranges.count = 0;
+        error = 0;
+    }
+    if (!error)
+        freed_replace(log, &ranges, ref);
+    buffer_free(&blob);
+    ranges_free(&ranges);
+    return error;
+}
+
+bool log_is_freed(struct log *log, uint64_t offset)
+{
+    pthread_mutex_lock(&log->freed_lock);
+    bool freed = ranges_find(&log->freed, offset);
+    pthread_mutex_unlock(&log->freed_lock);
+    return freed;
+}
+
+int log_freed(struct log *log, struct ranges *ranges)
+{
+    int error = 0;
+
+    pthread_mutex_lock(&log->freed_lock);
+    for (size_t i = 0; i < log->freed.count && !error; i++)
+        error = ranges_add(ranges, log->freed.items[i].start, log->freed.items[i].end);
+    pthread_mutex_unlock(&log->freed_lock);
+    return error;
+}
+
+int log_check_punch(struct log *log)
+{
+    int error = log_check_writable(log);
+    if (error)
+        return error;
+    /* Far past the end there is nothing to lose. The lock keeps it that far. */
+    pthread_mutex_lock(&log->lock);
+    error = log->io->punch(log->file, round_up(log->size, BLOCK_SIZE) + 1024 * MIB, BLOCK_SIZE);
+    pthread_mutex_unlock(&log->lock);
+    if (error == -EOPNOTSUPP || error == -EPERM)
+        return fail(error,
+                    "cannot free space inside %s, because %s; `epochfs compact` copies what is "
+                    "kept to a new file instead",
+                    log->path,
+                    error == -EPERM ? "it is append-only" : "its filesystem cannot punch holes");
+    return 0;
+}
+
+/* Returns 1 if the blob is whole. What is damaged or gone need not be kept. */
+static int blob_mark(struct log *log, struct ref ref, enum record_type type, struct buffer *scratch,
+                     struct ranges *live)
+{
+    int error = ref.offset ? log_read_blob(log, ref, type, scratch, live) : -ESTALE;
+
+    return error == -EDAMAGED || error == -ESTALE ? 0 : error ? error : 1;
+}
+
+int log_mark(struct log *log, uint64_t commits, struct ranges *live)
+{
+    struct buffer scratch = {0};
+    struct commit commit = log_head(log);
+    uint64_t indexes = 0, count = 0;
+
+    int result = blob_mark(log, commit.freed, RECORD_FREED, &scratch, live);
+    for (struct ref next = commit.ref; next.offset && result >= 0; next = commit.parent) {
+        result = log_read_commit(log, next, &scratch, &commit, live);
+        if ((result == -EDAMAGED || result == -ESTALE) && indexes) {
+            result = 0;
+            break;
+        }
+        if (!result)
+            result = blob_mark(log, commit.index, RECORD_INDEX, &scratch, live);
+        indexes += result > 0;
+        if (++count >= commits && commits && result > 0 && indexes >= INDEXES_KEPT)
+            break;
+    }
+    buffer_free(&scratch);
+    return result < 0 ? result : 0;
+}
+
+int log_commit_freed(struct log *log, struct ranges *live, uint64_t horizon)
+{
+    struct ranges freed = {0};
+    struct buffer blob = {0};
+    struct commit commit = {0};
+
+    ranges_sort(live);
+    int error = ranges_gaps(live, FIRST_RECORD_AT, min_u64(horizon, log->synced), &freed);
+    if (error || ranges_equal(&freed, &log->freed))
+        goto out;
+    ranges_put(&blob, &freed);
+    error = log_append_blob(log, RECORD_FREED, &blob, &commit.freed);
+    if (error)
+        goto out;
+    pthread_mutex_lock(&log->lock);
+    error = append_commit(log, commit);
+    pthread_mutex_unlock(&log->lock);
+    if (!error)
+        freed_replace(log, &freed, commit.freed);
+out:
+    buffer_free(&blob);
+    ranges_free(&freed);
+    return error;
+}
+
+int log_punch(struct log *log)
+{
+    int error = log_sync(log);
+
+    if (!error)
+        error = append_sync(log, log_end(log));
+    for (size_t i = 0; i < log->freed.count && !error; i++) {
+        struct range range = log->freed.items[i];
+        const struct range *done = ranges_find(&log->punched, range.start);
+        uint64_t start = round_up(range.start, BLOCK_SIZE);
+        uint64_t end = range.end / BLOCK_SIZE * BLOCK_SIZE;
+        if (start < end && (!done || done->end < range.end))
+            error = log->io->punch(log->file, start, end - start);
+        if (error)
+            error_set("cannot free space in %s: %s; run `epochfs prune` again", log->path,
+                      error_name(-error));
+    }
+    log->punched.count = 0;
+    if (!error)
+        error = log_freed(log, &log->punched);
+    space_trim(log);
+    return error;
+}

@@ -1,0 +1,144 @@
+/* The header and its copy. */
+#include "base/hash.h"
+#include "log/private.h"
+
+#include <sys/random.h>
+
+static uint64_t header_checksum(const struct disk_header *header)
+{
+    return hash_64(header, offsetof(struct disk_header, checksum), 0);
+}
+
+static bool header_valid(const struct disk_header *header)
+{
+    return !memcmp(header->magic, ARCHIVE_MAGIC, sizeof header->magic) &&
+           le64toh(header->checksum) == header_checksum(header);
+}
+
+static int header_accept(struct log *log, const struct disk_header *header)
+{
+    uint64_t unknown = le64toh(header->incompatible);
+
+    if (le32toh(header->version) != ARCHIVE_VERSION)
+        return fail(-EPROTONOSUPPORT,
+                    "%s has format version %u, and this epochfs reads version %d; "
+                    "install a newer epochfs",
+                    log->path, le32toh(header->version), ARCHIVE_VERSION);
+    if (unknown)
+        return fail(-EPROTONOSUPPORT,
+                    "%s uses feature bit %d, which this epochfs does not know; "
+                    "install a newer epochfs",
+                    log->path, __builtin_ctzll(unknown));
+    unknown = le64toh(header->compatible);
+    if (unknown && log->options.mode != IO_READ)
+        return fail(-EPROTONOSUPPORT,
+                    "%s uses feature bit %d, which this epochfs can only read; "
+                    "install a newer epochfs, or use -o ro",
+                    log->path, __builtin_ctzll(unknown));
+    log->salt = le64toh(header->salt);
+    log->whole_header = true;
+    return 0;
+}
+
+static int not_an_archive(const struct log *log)
+{
+    return fail(-EINVAL,
+                "%s is not an epochfs archive; name another file, or put this one into an "
+                "archive with `epochfs add`",
+                log->path);
+}
+
+/* A file shorter than the header is a new archive, or an empty one that was cut short. */
+static int header_complete(struct log *log, const uint8_t *start)
+{
+    struct disk_header header = {
+        .version = htole32(ARCHIVE_VERSION),
+        .created = htole64((uint64_t)clock_ns(CLOCK_REALTIME)),
+    };
+    uint8_t whole[FIRST_RECORD_AT] = {0};
+
+    memcpy(header.magic, ARCHIVE_MAGIC, sizeof header.magic);
+    if (getrandom(&header.salt, sizeof header.salt, 0) != sizeof header.salt)
+        return fail(-errno, "cannot get random bytes: %s", error_name(errno));
+    memcpy(&header, start, min_u64(log->size, sizeof header));
+    header.checksum = htole64(header_checksum(&header));
+    memcpy(whole, &header, sizeof header);
+    memcpy(whole + HEADER_COPY_AT, &header, sizeof header);
+    if (!header_valid(&header) || memcmp(whole, start, log->size) != 0 ||
+        (!log->size && log->options.mode != IO_CREATE))
+        return not_an_archive(log);
+
+    int error = header_accept(log, &header);
+    if (error || log->options.mode == IO_READ) {
+        log->whole_header = false;
+        return error;
+    }
+    struct iovec rest = {whole + log->size, sizeof whole - log->size};
+    error = append_bytes(log, &rest, 1);
+    return error ? error : append_sync(log, log->size);
+}
+
+/* The salt that makes the bytes at `offset` a record header, if they start like one. */
+static bool salt_at(struct log *log, uint64_t offset, uint64_t *salt, uint64_t *next)
+{
+    struct disk_record header;
+
+    if (log_read_bytes(log, &header, sizeof header, offset) ||
+        le32toh(header.magic) != RECORD_MAGIC)
+        return false;
+    *salt = le64toh(header.checksum) ^ record_checksum(&header, offset);
+    *next = offset + record_length(le32toh(header.type_and_size) >> 8);
+    return true;
+}
+
+static int salt_recover(struct log *log)
+{
+    uint8_t block[4096];
+
+    for (uint64_t at = FIRST_RECORD_AT; at < log->size; at += sizeof block) {
+        size_t size = min_u64(sizeof block, log->size - at);
+        if (log_read_bytes(log, block, size, at))
+            continue;
+        for (size_t i = 0; i + 4 <= size; i += RECORD_ALIGN) {
+            uint64_t next, again;
+            if (load_le32(block + i) == RECORD_MAGIC && salt_at(log, at + i, &log->salt, &next) &&
+                salt_at(log, next, &again, &next) && again == log->salt) {
+                warner_say(&log->options.warner, "%s: both headers are lost", log->path);
+                log->whole_header = true;
+                return 0;
+            }
+        }
+    }
+    return not_an_archive(log);
+}
+
+int header_load(struct log *log)
+{
+    uint8_t start[FIRST_RECORD_AT] = {0};
+    struct disk_header first, copy;
+
+    int error = log_read_bytes(log, start, min_u64(log->size, sizeof start), 0);
+    if (error && !log->options.salvage)
+        return error;
+    if (log->size < sizeof start)
+        return header_complete(log, start);
+    memcpy(&first, start, sizeof first);
+    memcpy(&copy, start + HEADER_COPY_AT, sizeof copy);
+    if (header_valid(&first))
+        return header_accept(log, &first);
+    if (header_valid(&copy)) {
+        warner_say(&log->options.warner,
+                   "%s: the header is damaged, so its copy is used; `epochfs compact` makes a "
+                   "sound archive",
+                   log->path);
+        return header_accept(log, &copy);
+    }
+    if (log->options.salvage)
+        return salt_recover(log);
+    if (memcmp(first.magic, ARCHIVE_MAGIC, sizeof first.magic) != 0)
+        return not_an_archive(log);
+    if (le32toh(first.version) != ARCHIVE_VERSION && first.version == copy.version)
+        return header_accept(log, &first); /* A later version may checksum otherwise. */
+    return fail(-EDAMAGED, "%s: both headers are damaged; try `epochfs compact --salvage`",
+                log->path);
+}

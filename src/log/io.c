@@ -1,0 +1,241 @@
+#include "log/io.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+struct system_file {
+    int fd;
+    char path[PATH_MAX]; /* Absolute: a daemon leaves its working folder. */
+};
+
+static int fd_of(const void *file)
+{
+    return ((const struct system_file *)file)->fd;
+}
+
+static int status_of(int result)
+{
+    return result < 0 ? -errno : 0;
+}
+
+static int sync_folder_of(const char *path)
+{
+    char copy[PATH_MAX];
+
+    snprintf(copy, sizeof copy, "%s", path);
+    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return errno == EACCES ? 0 : -errno;
+    int error = status_of(fsync(fd));
+    close(fd);
+    return error == -EINVAL ? 0 : error; /* Some filesystems have nothing to sync. */
+}
+
+static void system_close(void *file)
+{
+    close(fd_of(file));
+    free(file);
+}
+
+static bool system_replaced(void *context)
+{
+    struct system_file *file = context;
+    struct stat ours, named;
+
+    /* Opening, unlike stat(), makes NFS ask the server, which also refreshes the size. */
+    int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    bool replaced = !fstat(fd, &named) && (fstat(file->fd, &ours) || ours.st_ino != named.st_ino ||
+                                           ours.st_dev != named.st_dev);
+    close(fd);
+    return replaced;
+}
+
+static int system_prepare(struct system_file *file, const char *path, enum io_mode mode)
+{
+    struct stat status;
+
+    if (fstat(file->fd, &status) || !realpath(path, file->path))
+        return -errno;
+    if (!S_ISREG(status.st_mode))
+        return S_ISDIR(status.st_mode) ? -EISDIR : -ESPIPE;
+    if (mode == IO_READ)
+        return 0;
+    if (flock(file->fd, LOCK_EX | LOCK_NB)) {
+        if (errno == EWOULDBLOCK)
+            return -EBUSY;
+        if (!io_system.local_lock(path)) /* If it is known to be missing, the user chose so. */
+            return -ENOLCK;
+    }
+    if (system_replaced(file)) /* Compacted between the open and the lock. */
+        return -EBUSY;
+    return mode == IO_CREATE && !status.st_size ? sync_folder_of(file->path) : 0;
+}
+
+static int system_open(const struct io *io, const char *path, enum io_mode mode, void **result)
+{
+    static const int flags[] = {
+        [IO_READ] = O_RDONLY,
+        [IO_WRITE] = O_RDWR | O_APPEND,
+        [IO_CREATE] = O_RDWR | O_APPEND | O_CREAT,
+    };
+    struct system_file *file = malloc(sizeof *file);
+
+    (void)io;
+    if (!file)
+        return -ENOMEM;
+    file->fd = open(path, flags[mode] | O_CLOEXEC | O_NONBLOCK, 0666);
+    if (file->fd < 0) {
+        int error = -errno;
+        free(file);
+        return error;
+    }
+    int error = system_prepare(file, path, mode);
+    if (error) {
+        system_close(file);
+        return error;
+    }
+    /* The store knows what it will read next; the kernel's guess would read much besides. */
+    posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
+    *result = file;
+    return 0;
+}
+
+static ssize_t system_read(void *file, void *data, size_t size, uint64_t offset)
+{
+    ssize_t count = TEMP_FAILURE_RETRY(pread(fd_of(file), data, size, (off_t)offset));
+    return count < 0 ? -errno : count;
+}
+
+static ssize_t system_append(void *file, const struct iovec *parts, int part_count)
+{
+    ssize_t count = TEMP_FAILURE_RETRY(writev(fd_of(file), parts, part_count));
+    return count < 0 ? -errno : count;
+}
+
+static int64_t system_size(void *file)
+{
+    struct stat status;
+    return fstat(fd_of(file), &status) ? -errno : status.st_size;
+}
+
+static int system_sync(void *file)
+{
+    return status_of(fdatasync(fd_of(file)));
+}
+
+static int allocate(void *file, int mode, uint64_t offset, uint64_t size)
+{
+    return status_of((int)TEMP_FAILURE_RETRY(
+        fallocate(fd_of(file), mode | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size)));
+}
+
+static int system_reserve(void *file, uint64_t offset, uint64_t size)
+{
+    return allocate(file, 0, offset, size);
+}
+
+static int system_unreserve(void *file, uint64_t size)
+{
+    return status_of(ftruncate(fd_of(file), (off_t)size));
+}
+
+static int system_punch(void *file, uint64_t offset, uint64_t size)
+{
+    return allocate(file, FALLOC_FL_PUNCH_HOLE, offset, size);
+}
+
+static void system_advise(void *file, enum io_advice advice, uint64_t offset, uint64_t size)
+{
+    if (advice == IO_WILL_READ)
+        posix_fadvise(fd_of(file), (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
+    else
+        sync_file_range(fd_of(file), (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
+}
+
+static int system_space(void *file, struct io_space *space)
+{
+    struct statvfs status;
+
+    if (fstatvfs(fd_of(file), &status))
+        return -errno;
+    uint64_t unit = status.f_frsize;
+    *space =
+        (struct io_space){unit * status.f_blocks, unit * status.f_bfree, unit * status.f_bavail};
+    return 0;
+}
+
+static bool has_option(const char *options, const char *option)
+{
+    size_t size = strlen(option);
+
+    for (const char *at = options; (at = strstr(at, option)); at += size)
+        if ((at == options || at[-1] == ',') && (!at[size] || at[size] == ','))
+            return true;
+    return false;
+}
+
+const char *io_local_lock_option(const char *type, const char *options)
+{
+    static const char *const known[][2] = {
+        {"nfs", "nolock"},        {"nfs", "local_lock=all"}, {"nfs", "local_lock=flock"},
+        {"lustre", "localflock"}, {"lustre", "noflock"},     {"cifs", "nobrl"},
+        {"smb3", "nobrl"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (!strncmp(type, known[i][0], strlen(known[i][0])) && has_option(options, known[i][1]))
+            return known[i][1];
+    return NULL;
+}
+
+static const char *system_local_lock(const char *path)
+{
+    char real[PATH_MAX], line[3 * PATH_MAX];
+    struct mntent mount;
+    const char *option = NULL;
+    size_t longest = 0;
+
+    snprintf(line, sizeof line, "%s", path);
+    if (!realpath(path, real) && !realpath(dirname(line), real))
+        return NULL;
+    FILE *mounts = setmntent("/proc/self/mounts", "re");
+    if (!mounts)
+        return NULL;
+    while (getmntent_r(mounts, &mount, line, sizeof line)) {
+        size_t size = strlen(mount.mnt_dir);
+        if (size >= longest && !strncmp(real, mount.mnt_dir, size) &&
+            (size == 1 || real[size] == '/' || !real[size])) {
+            longest = size;
+            option = io_local_lock_option(mount.mnt_type, mount.mnt_opts);
+        }
+    }
+    endmntent(mounts);
+    return option;
+}
+
+const struct io io_system = {
+    .open = system_open,
+    .close = system_close,
+    .read = system_read,
+    .append = system_append,
+    .size = system_size,
+    .sync = system_sync,
+    .reserve = system_reserve,
+    .unreserve = system_unreserve,
+    .punch = system_punch,
+    .advise = system_advise,
+    .space = system_space,
+    .replaced = system_replaced,
+    .local_lock = system_local_lock,
+};

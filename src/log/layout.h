@@ -1,0 +1,65 @@
+/* The fixed parts of an archive, as epochfs(5) specifies them. All numbers are little-endian. */
+#ifndef LOG_LAYOUT_H
+#define LOG_LAYOUT_H
+
+#include <assert.h>
+#include <stdint.h>
+
+#define ARCHIVE_MAGIC "\211epochfs"
+#define RECORD_MAGIC UINT32_C(0xe9f5c0d3)
+
+enum {
+    ARCHIVE_VERSION = 1,
+    HEADER_COPY_AT = 4096,
+    FIRST_RECORD_AT = 4160,
+    RECORD_ALIGN = 8,
+    PAYLOAD_MAX = 2 << 20,
+    PART_SIZE = 1 << 20,
+};
+
+struct disk_header {
+    char magic[8];
+    uint32_t version;
+    uint32_t reserved;
+    uint64_t compatible;   /* An unknown bit here forbids writing. */
+    uint64_t incompatible; /* An unknown bit here forbids reading too. */
+    uint64_t salt;
+    uint64_t created; /* Nanoseconds since 1970. */
+    uint64_t unused;
+    uint64_t checksum; /* XXH3-64 of the bytes before. */
+};
+static_assert(sizeof(struct disk_header) == FIRST_RECORD_AT - HEADER_COPY_AT, "header size");
+
+enum record_type {
+    RECORD_CHUNK = 1,
+    RECORD_MANIFEST = 2,
+    RECORD_COMMIT = 3,
+    RECORD_INDEX = 4,
+    RECORD_PART = 5, /* The front of a manifest, commit, index or freed list that is too long. */
+    RECORD_FREED = 6,
+    RECORD_MAY_SKIP = 0x80,
+};
+
+struct disk_record {
+    uint32_t magic;
+    uint32_t type_and_size; /* The type in the low byte, the payload's size above. */
+    uint64_t last_commit;   /* Offset of the last commit before this record, or 0. */
+    uint64_t payload_sum;   /* XXH3-64 of the payload. */
+    /* XXH3-64 of the bytes before, seeded with this record's offset, XOR the salt. Stored content
+     * cannot pass for a record, and any two records give the salt back if both headers are lost. */
+    uint64_t checksum;
+};
+static_assert(sizeof(struct disk_record) == 32, "record header size");
+
+enum commit_field {
+    COMMIT_SEQUENCE = 1,
+    COMMIT_TIME = 2,
+    COMMIT_PARENT = 3,
+    COMMIT_SYNCED = 4,
+    COMMIT_CHANGES = 5,
+    COMMIT_INDEX = 6,
+    COMMIT_FREED = 7,
+    COMMIT_ABANDONED = 8,
+};
+
+#endif

@@ -1,0 +1,171 @@
+/* The archive file: records, commits, recovery and the writer's lock.
+ *
+ * A record is valid if its header and payload checksums hold and its padding is zero. A record
+ * refers only to records before it. Each commit carries a synced mark: all bytes before the mark
+ * were on disk before the commit was written. So a bad record before the last mark is damage, and
+ * one after it is the end of the archive.
+ *
+ * The order of syncs:
+ *   after a tear   sync, a commit that abandons the torn range, sync, and only then other appends
+ *   log_sync()     sync, then a seal: an empty commit with the new mark, itself synced at close
+ *   freeing        sync, a commit that lists ranges below that mark, sync, seal, sync, punch
+ *
+ * Every function may be called from any thread, but log_find_head() from one at a time. */
+#ifndef LOG_LOG_H
+#define LOG_LOG_H
+
+#include "base/error.h"
+#include "log/fields.h"
+#include "log/io.h"
+#include "log/layout.h"
+#include "log/ranges.h"
+
+#include <inttypes.h>
+
+struct log;
+
+struct log_options {
+    const struct io *io; /* NULL for real files. */
+    enum io_mode mode;
+    bool local_lock;
+    /* For IO_READ: do without the header, take the last commit even after a bad record, and treat
+     * what the disk cannot read as damage. */
+    bool salvage;
+    uint64_t sequence; /* In a new archive, the first commit's number comes after this one. */
+    struct warner warner;
+};
+
+/* Opens the file and finds its last whole commit. */
+int log_open(const char *path, const struct log_options *options, struct log **log);
+/* Seals and syncs what was written, then unlocks and frees, also when that fails. */
+int log_close(struct log *log);
+const char *log_path(const struct log *log);
+int log_space(struct log *log, struct io_space *space);
+
+/* ---- Reading ---- */
+
+struct record {
+    uint64_t offset, end; /* `end` is past the padding. */
+    unsigned type;
+    size_t size; /* Of the payload. */
+    uint64_t last_commit, payload_sum;
+};
+
+static inline uint64_t record_length(size_t payload_size)
+{
+    return sizeof(struct disk_record) + round_up(payload_size, RECORD_ALIGN);
+}
+
+/* Reads exactly `size` bytes; the end of the file is -EDAMAGED. */
+int log_read_bytes(struct log *log, void *data, size_t size, uint64_t offset);
+/* Reads and checks the record at `offset`, and points `payload` into `scratch`, where RECORD_SLACK
+ * more bytes may be read. `guess` is the payload's likely size, which saves a second read. */
+#define RECORD_SLACK ((size_t)256)
+int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *scratch,
+                struct record *record, struct cursor *payload);
+/* The same for the target of a reference. A freed one gives -ESTALE. */
+int log_read(struct log *log, struct ref ref, enum record_type type, size_t guess,
+             struct buffer *scratch, struct cursor *payload);
+/* Checks only the header of a reference's target, and copies up to `size` unchecked bytes. */
+int log_peek(struct log *log, struct ref ref, enum record_type type, struct record *record,
+             void *data, size_t size);
+/* Finds the first valid record header in [from, to), or the last; -ENOENT if there is none. */
+int log_scan_forward(struct log *log, uint64_t from, uint64_t to, struct record *record);
+int log_scan_back(struct log *log, uint64_t from, uint64_t to, struct record *record);
+/* Starts reading a range from disk, and does not wait. */
+void log_will_read(struct log *log, uint64_t offset, uint64_t size);
+
+/* Replaces the bytes of `out` with a blob: a record of any length, its parts joined. If `used` is
+ * given, it gains the ranges that were read. */
+int log_read_blob(struct log *log, struct ref ref, enum record_type type, struct buffer *out,
+                  struct ranges *used);
+
+/* ---- Commits ---- */
+
+struct commit {
+    struct ref ref; /* Refers to nothing in an archive without commits. */
+    uint64_t sequence;
+    int64_t time;
+    uint64_t synced;
+    uint64_t abandoned; /* If not 0, the bytes from there to this commit are no part of the log. */
+    struct ref parent;
+    struct ref index; /* The whole tree after this commit, if one was just written. */
+    struct ref freed;
+    struct cursor changes;
+};
+
+/* `commit->changes` points into `scratch`. */
+int log_read_commit(struct log *log, struct ref ref, struct buffer *scratch, struct commit *commit,
+                    struct ranges *used);
+/* The last readable commit before `offset`, for going on past a lost one; -ENOENT if none. */
+int log_commit_before(struct log *log, uint64_t offset, struct buffer *scratch,
+                      struct commit *commit);
+/* The last commit, without its changes. */
+struct commit log_head(struct log *log);
+/* Where the last whole record ends: for a reader, the last commit. */
+uint64_t log_end(struct log *log);
+/* The size of the file when it was last written or looked at. */
+uint64_t log_size(struct log *log);
+/* Looks for commits that another process has added. -ESTALE means: open the path anew. */
+int log_find_head(struct log *log);
+
+struct replay {
+    /* Apply only the commits after this one; -ESTALE if the head does not descend from it. */
+    struct ref since;
+    uint64_t until_sequence; /* If not 0, leave out later commits. */
+    int64_t until_time;
+    /* Takes an index or the changes of a commit, oldest first. */
+    int (*apply)(void *context, struct cursor changes, bool after_loss);
+    void *context;
+
+    struct ref reached; /* Result: the last commit applied. */
+    bool lost;          /* Result: commits are missing, and a warning has said which. */
+};
+
+int log_replay(struct log *log, struct replay *replay);
+
+/* ---- Writing ---- */
+
+/* 0, or the reason why nothing can be appended. */
+int log_check_writable(struct log *log);
+/* Makes every later append fail with -EROFS and this thread's error text. */
+void log_stop(struct log *log);
+
+/* Turns a writer that has appended nothing into a reader. */
+void log_demote(struct log *log);
+
+/* Makes sure that the disk has room for `size` more bytes until they are unclaimed, and that a
+ * spare is left. Appends made without a claim, such as those that free space, live on the spare. */
+int log_claim(struct log *log, uint64_t size);
+void log_unclaim(struct log *log, uint64_t size);
+
+int log_append(struct log *log, enum record_type type, const void *payload, size_t size,
+               struct ref *ref);
+int log_append_blob(struct log *log, enum record_type type, const struct buffer *blob,
+                    struct ref *ref);
+int log_commit(struct log *log, const struct buffer *changes);
+
+/* Whether replaying has come to cost more than an index would. `closing` asks for less. */
+bool log_wants_index(struct log *log, bool closing);
+/* Appends the whole tree, as of the last commit, and a commit that names it. */
+int log_commit_index(struct log *log, const struct buffer *index);
+
+int log_sync(struct log *log);
+/* For how many nanoseconds something has waited for a sync. */
+int64_t log_unsynced_for(struct log *log);
+
+/* ---- Freeing ---- */
+
+/* -EOPNOTSUPP or -EPERM if holes cannot be punched. */
+int log_check_punch(struct log *log);
+bool log_is_freed(struct log *log, uint64_t offset);
+/* Adds the freed ranges to `ranges`. */
+int log_freed(struct log *log, struct ranges *ranges);
+/* Adds the commits and indexes to keep: at least the last `commits`, or all of them for 0. */
+int log_mark(struct log *log, uint64_t commits, struct ranges *live);
+/* Commits that everything before `horizon`, a synced offset, is free except for `live`. */
+int log_commit_freed(struct log *log, struct ranges *live, uint64_t horizon);
+/* Makes that durable, and gives the blocks back. */
+int log_punch(struct log *log);
+
+#endif

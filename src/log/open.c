@@ -1,0 +1,149 @@
+/* The life of a log. */
+#include "log/private.h"
+
+#include <stdlib.h>
+
+static int open_failed(const char *path, enum io_mode mode, int error)
+{
+    switch (error) {
+    case -EBUSY:
+        return fail(error, "%s is in use by another writer; unmount it there, or use -o ro", path);
+    case -ENOLCK:
+        return fail(error, "%s is on a filesystem without locks; keep it on another one", path);
+    case -EISDIR:
+    case -ESPIPE:
+        return fail(error, "%s is not a regular file; name an archive, such as run.epochs", path);
+    case -EACCES:
+    case -EPERM:
+    case -EROFS:
+        return fail(error, "cannot open %s: %s; check its permissions%s", path, error_name(-error),
+                    mode == IO_READ ? "" : ", or use -o ro");
+    default:
+        return fail(error, "cannot open %s: %s; check the path", path, error_name(-error));
+    }
+}
+
+static int log_start(struct log *log)
+{
+    const struct log_options *options = &log->options;
+    const char *local = NULL;
+
+    if (options->mode != IO_READ && !options->local_lock)
+        local = log->io->local_lock(log->path);
+    if (local)
+        return fail(-ENOLCK,
+                    "%s is on a filesystem mounted with %s, so its lock would not stop a writer "
+                    "on another machine; if there is none, use -o local_lock",
+                    log->path, local);
+    int error = log->io->open(log->io, log->path, options->mode, &log->file);
+    if (error)
+        return open_failed(log->path, options->mode, error);
+    int64_t size = log->io->size(log->file);
+    if (size < 0)
+        return open_failed(log->path, options->mode, (int)size);
+    log->size = (uint64_t)size;
+    log->head.sequence = options->sequence;
+    log->end = FIRST_RECORD_AT;
+    error = header_load(log);
+    return error || !log->whole_header ? error : log_find_head(log);
+}
+
+static void log_free(struct log *log)
+{
+    if (log->file)
+        log->io->close(log->file);
+    ranges_free(&log->freed);
+    ranges_free(&log->punched);
+    pthread_mutex_destroy(&log->lock);
+    pthread_mutex_destroy(&log->sync_lock);
+    pthread_mutex_destroy(&log->freed_lock);
+    free(log->path);
+    free(log);
+}
+
+int log_open(const char *path, const struct log_options *options, struct log **result)
+{
+    struct log *log = calloc(1, sizeof *log);
+
+    if (!log)
+        return fail_memory();
+    log->options = *options;
+    log->io = options->io ? options->io : &io_system;
+    pthread_mutex_init(&log->lock, NULL);
+    pthread_mutex_init(&log->sync_lock, NULL);
+    pthread_mutex_init(&log->freed_lock, NULL);
+    log->path = strdup(path);
+    int error = log->path ? log_start(log) : fail_memory();
+    if (error) {
+        log_free(log);
+        return error;
+    }
+    *result = log;
+    return 0;
+}
+
+int log_close(struct log *log)
+{
+    int error = 0;
+
+    if (log->options.mode != IO_READ) {
+        error = log_sync(log);
+        if (!error && log->written_back)
+            error = append_sync(log, log->end);
+        space_trim(log);
+    }
+    log_free(log);
+    return error;
+}
+
+const char *log_path(const struct log *log)
+{
+    return log->path;
+}
+
+struct commit log_head(struct log *log)
+{
+    pthread_mutex_lock(&log->lock);
+    struct commit head = log->head;
+    pthread_mutex_unlock(&log->lock);
+    return head;
+}
+
+uint64_t log_end(struct log *log)
+{
+    pthread_mutex_lock(&log->lock);
+    uint64_t end = log->end;
+    pthread_mutex_unlock(&log->lock);
+    return end;
+}
+
+uint64_t log_size(struct log *log)
+{
+    pthread_mutex_lock(&log->lock);
+    uint64_t size = log->size;
+    pthread_mutex_unlock(&log->lock);
+    return size;
+}
+
+int log_check_writable(struct log *log)
+{
+    if (log->options.mode == IO_READ)
+        return fail(-EROFS, "%s is open read-only", log->path);
+    return log->is_stopped ? failure_raise(&log->stopped) : 0;
+}
+
+void log_stop(struct log *log)
+{
+    pthread_mutex_lock(&log->freed_lock);
+    bool first = !log->is_stopped;
+    failure_keep(&log->stopped, -EROFS);
+    log->is_stopped = true;
+    pthread_mutex_unlock(&log->freed_lock);
+    if (first)
+        warner_say(&log->options.warner, "%s", log->stopped.text);
+}
+
+void log_demote(struct log *log)
+{
+    log->options.mode = IO_READ;
+}

@@ -1,0 +1,64 @@
+/* The state that the files of this layer share. Lock order: `lock`, then `sync_lock` or
+ * `freed_lock`. */
+#ifndef LOG_PRIVATE_H
+#define LOG_PRIVATE_H
+
+#include "log/log.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct log {
+    char *path;
+    struct log_options options;
+    const struct io *io;
+    void *file;
+    uint64_t salt;
+    bool whole_header;
+
+    pthread_mutex_t lock;   /* Guards this group. Held across an append. */
+    struct commit head;     /* Its changes are left empty. */
+    uint64_t size;          /* Of the file. */
+    uint64_t end;           /* Of the last whole record; less than `size` after a tear. */
+    uint64_t data_end;      /* Of the last record that a seal should cover. */
+    int64_t unsynced_since; /* Monotonic time of the first append since the last sync began. */
+    uint64_t written_back;  /* How far the kernel was told to start writing. */
+    uint64_t claimed, reserved_end;
+    uint64_t index_size, replay_cost;
+
+    pthread_mutex_t sync_lock; /* Held across a sync, so that its failure is seen by all. */
+    _Atomic uint64_t synced;   /* Written under sync_lock. */
+
+    pthread_mutex_t freed_lock; /* Guards this group. */
+    struct ranges freed;
+    struct ref freed_ref;
+    struct failure stopped;
+    atomic_bool is_stopped; /* Read without the lock. */
+
+    struct ranges punched; /* Belongs to the one caller of log_punch(). */
+};
+
+/* header.c: checks the header, or writes what is missing of it. */
+int header_load(struct log *log);
+
+/* record.c */
+uint64_t record_checksum(const struct disk_record *header, uint64_t offset);
+
+/* append.c, with `lock` held. */
+int append_bytes(struct log *log, struct iovec *parts, int count);
+int append_commit(struct log *log, struct commit commit);
+/* Syncs at least the first `size` bytes; `lock` may be held. */
+int append_sync(struct log *log, uint64_t size);
+
+/* commit.c */
+void commit_put(struct buffer *out, const struct commit *commit);
+/* What reading this commit adds to a replay, in bytes of an index read in the same time. */
+uint64_t commit_cost(const struct commit *commit);
+
+/* space.c: gives back what is reserved beyond the spare. */
+void space_trim(struct log *log);
+
+/* free.c */
+int freed_load(struct log *log, struct ref ref);
+
+#endif

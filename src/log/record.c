@@ -1,0 +1,235 @@
+/* Reading records and finding them. */
+#include "base/hash.h"
+#include "log/private.h"
+
+enum { HEADER_SIZE = sizeof(struct disk_record), SCAN_BLOCK = 16 << 10, PEEK_MAX = 256 };
+
+uint64_t record_checksum(const struct disk_record *header, uint64_t offset)
+{
+    return hash_64(header, offsetof(struct disk_record, checksum), offset);
+}
+
+static bool record_parse(const struct log *log, const uint8_t *bytes, uint64_t offset,
+                         struct record *record)
+{
+    struct disk_record header;
+
+    if (load_le32(bytes) != RECORD_MAGIC)
+        return false;
+    memcpy(&header, bytes, sizeof header);
+    size_t size = le32toh(header.type_and_size) >> 8;
+    *record = (struct record){
+        .offset = offset,
+        .end = offset + record_length(size),
+        .type = le32toh(header.type_and_size) & 0xff,
+        .size = size,
+        .last_commit = le64toh(header.last_commit),
+        .payload_sum = le64toh(header.payload_sum),
+    };
+    return (le64toh(header.checksum) ^ log->salt) == record_checksum(&header, offset) &&
+           size <= PAYLOAD_MAX && record->last_commit < offset;
+}
+
+static int damaged(const struct log *log, uint64_t offset, const char *what)
+{
+    return fail(-EDAMAGED, "%s: the record at offset %" PRIu64 " %s; run `epochfs verify`",
+                log->path, offset, what);
+}
+
+/* Reads until `size` or the end of the file. */
+static ssize_t read_most(struct log *log, uint8_t *data, size_t size, uint64_t offset)
+{
+    size_t done = 0;
+
+    while (done < size && offset < INT64_MAX - size) {
+        ssize_t count = log->io->read(log->file, data + done, size - done, offset + done);
+        if (count < 0)
+            return fail(log->options.salvage ? -EDAMAGED : count,
+                        "cannot read %s at offset %" PRIu64 ": %s", log->path, offset + done,
+                        error_name((int)-count));
+        if (!count)
+            break;
+        done += (size_t)count;
+    }
+    return (ssize_t)done;
+}
+
+int log_read_bytes(struct log *log, void *data, size_t size, uint64_t offset)
+{
+    ssize_t count = read_most(log, data, size, offset);
+
+    if (count < 0)
+        return (int)count;
+    if ((size_t)count < size)
+        return fail(-EDAMAGED, "%s ends before offset %" PRIu64 "; run `epochfs verify`", log->path,
+                    offset + size);
+    return 0;
+}
+
+/* Reads the header and what follows, up to `size` bytes in all, and returns how many. */
+static ssize_t read_front(struct log *log, uint8_t *data, size_t size, uint64_t offset,
+                          struct record *record)
+{
+    ssize_t count = read_most(log, data, size, offset);
+
+    if (count >= 0 && (count < HEADER_SIZE || !record_parse(log, data, offset, record)))
+        return damaged(log, offset, "has a damaged header");
+    return count;
+}
+
+static int scratch_reserve(struct buffer *scratch, size_t size)
+{
+    return array_reserve(&scratch->data, &scratch->capacity, size + RECORD_SLACK, 1);
+}
+
+int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *scratch,
+                struct record *record, struct cursor *payload)
+{
+    size_t length = record_length(min_u64(guess, PAYLOAD_MAX));
+
+    int error = scratch_reserve(scratch, length);
+    if (error)
+        return error;
+    ssize_t count = read_front(log, scratch->data, length, offset, record);
+    if (count < 0)
+        return (int)count;
+    length = record_length(record->size);
+    if ((size_t)count < length) {
+        error = scratch_reserve(scratch, length);
+        if (!error)
+            error = log_read_bytes(log, scratch->data + count, length - (size_t)count,
+                                   offset + (size_t)count);
+        if (error)
+            return error;
+    }
+    *payload = cursor_over(scratch->data + HEADER_SIZE, record->size);
+    for (size_t i = HEADER_SIZE + record->size; i < length; i++)
+        if (scratch->data[i])
+            return damaged(log, offset, "has damaged padding");
+    if (hash_64(payload->data, payload->left, 0) != record->payload_sum)
+        return damaged(log, offset, "fails its checksum");
+    return 0;
+}
+
+/* Freed ranges are looked up after the read, so that one freed meanwhile is not taken for damage.
+ */
+static int target_check(struct log *log, struct ref ref, enum record_type type,
+                        const struct record *record, int error)
+{
+    if (log_is_freed(log, ref.offset))
+        return fail(-ESTALE, "%s: this content was pruned", log->path);
+    if (!error && (record->type != type || (uint32_t)record->payload_sum != ref.tag))
+        return damaged(log, ref.offset, "is not the one referred to");
+    return error;
+}
+
+int log_read(struct log *log, struct ref ref, enum record_type type, size_t guess,
+             struct buffer *scratch, struct cursor *payload)
+{
+    struct record record;
+    int error = log_read_at(log, ref.offset, guess, scratch, &record, payload);
+
+    return target_check(log, ref, type, &record, error);
+}
+
+int log_peek(struct log *log, struct ref ref, enum record_type type, struct record *record,
+             void *data, size_t size)
+{
+    uint8_t front[HEADER_SIZE + PEEK_MAX] = {0};
+
+    size = min_u64(size, PEEK_MAX);
+    ssize_t count = read_front(log, front, HEADER_SIZE + size, ref.offset, record);
+    memcpy(data, front + HEADER_SIZE, size);
+    return target_check(log, ref, type, record, count < 0 ? (int)count : 0);
+}
+
+/* Looks for a header that starts in the `size` bytes at `offset`. */
+static int scan_block(struct log *log, uint64_t offset, size_t size, bool last,
+                      struct record *record)
+{
+    uint8_t block[SCAN_BLOCK + HEADER_SIZE];
+    struct record found;
+    int result = -ENOENT;
+
+    ssize_t count = read_most(log, block, size + HEADER_SIZE, offset);
+    if (count < 0)
+        return count == -EDAMAGED ? -ENOENT : (int)count;
+    for (size_t i = 0; i < size && i + HEADER_SIZE <= (size_t)count; i += RECORD_ALIGN) {
+        if ((last || result) && record_parse(log, block + i, offset + i, &found)) {
+            *record = found;
+            result = 0;
+        }
+    }
+    return result;
+}
+
+int log_scan_forward(struct log *log, uint64_t from, uint64_t to, struct record *record)
+{
+    int error = -ENOENT;
+
+    for (from = round_up(from, RECORD_ALIGN); from < to && error == -ENOENT; from += SCAN_BLOCK)
+        error = scan_block(log, from, min_u64(SCAN_BLOCK, to - from), false, record);
+    return error;
+}
+
+int log_scan_back(struct log *log, uint64_t from, uint64_t to, struct record *record)
+{
+    int error = -ENOENT;
+
+    from = round_up(from, RECORD_ALIGN);
+    while (to > from && error == -ENOENT) {
+        uint64_t start = round_up(to - min_u64(SCAN_BLOCK, to - from), RECORD_ALIGN);
+        error = scan_block(log, start, to - start, true, record);
+        to = start;
+    }
+    return error;
+}
+
+void log_will_read(struct log *log, uint64_t offset, uint64_t size)
+{
+    log->io->advise(log->file, IO_WILL_READ, offset, size);
+}
+
+/* Adds the part at `ref`, which must lie in [*from, before): a blob cannot outgrow the file. */
+static int blob_add_part(struct log *log, struct ref ref, uint64_t *from, uint64_t before,
+                         struct buffer *scratch, struct buffer *out)
+{
+    struct cursor part;
+
+    if (ref.offset < *from || ref.offset >= before)
+        return damaged(log, before, "lists its parts wrongly");
+    int error = log_read(log, ref, RECORD_PART, PART_SIZE, scratch, &part);
+    if (!error) {
+        buffer_put(out, part.data, part.left);
+        *from = ref.offset + record_length(part.left);
+    }
+    return error;
+}
+
+int log_read_blob(struct log *log, struct ref ref, enum record_type type, struct buffer *out,
+                  struct ranges *used)
+{
+    struct buffer last = {0}, scratch = {0};
+    struct cursor in = {0};
+    uint64_t from = FIRST_RECORD_AT;
+
+    out->size = 0;
+    int error = log_read(log, ref, type, 480, &last, &in);
+    if (!error && used)
+        error = ranges_add(used, ref.offset, ref.offset + record_length(in.left));
+    for (uint64_t parts = error ? 0 : cursor_varint(&in); parts && !error; parts--) {
+        struct ref part = ref_take(&in);
+        error = blob_add_part(log, part, &from, ref.offset, &scratch, out);
+        if (!error && used)
+            error = ranges_add(used, part.offset, from);
+    }
+    if (!error && in.failed)
+        error = damaged(log, ref.offset, "is malformed");
+    if (!error) {
+        buffer_put(out, in.data, in.left);
+        error = buffer_status(out);
+    }
+    buffer_free(&last);
+    buffer_free(&scratch);
+    return error;
+}

@@ -1,0 +1,86 @@
+/* Room on the disk. Chunks are coded and appended after write() has returned, so their room is set
+ * aside before, while a full disk can still be reported to the caller. */
+#include "log/private.h"
+
+static uint64_t clamp(uint64_t value, uint64_t low, uint64_t high)
+{
+    return min_u64(max_u64(value, low), high);
+}
+
+/* Kept past the end for manifests, removals and prune, also while nobody has the archive open. */
+static uint64_t spare_size(const struct log *log)
+{
+    return clamp(log->size / 64, 256 * KIB, 16 * MIB);
+}
+
+static int space_reserve(struct log *log, uint64_t end)
+{
+    uint64_t from = max_u64(log->size, log->reserved_end);
+    struct io_space space;
+
+    int error = log->io->reserve(log->file, from, end - from);
+    if (!error)
+        log->reserved_end = end;
+    if (!error || error == -ENOSPC || error == -EDQUOT || error == -EFBIG)
+        return error;
+    /* This filesystem sets nothing aside, so the best is to look at what is free. */
+    if (!log->io->space(log->file, &space) && space.total && space.available < end - log->size)
+        return -ENOSPC;
+    return 0;
+}
+
+int log_claim(struct log *log, uint64_t size)
+{
+    int error = log_check_writable(log);
+    if (error)
+        return error;
+    pthread_mutex_lock(&log->lock);
+    uint64_t needed = log->size + log->claimed + size + spare_size(log);
+    if (needed > log->reserved_end &&
+        space_reserve(log, needed + clamp(log->size / 16, MIB, 32 * MIB)))
+        error = space_reserve(log, needed);
+    if (!error)
+        log->claimed += size;
+    pthread_mutex_unlock(&log->lock);
+    if (error)
+        return fail(error,
+                    "cannot extend %s: %s; make room on its disk, or delete old files and run "
+                    "`epochfs prune`",
+                    log->path, error_name(-error));
+    return 0;
+}
+
+void log_unclaim(struct log *log, uint64_t size)
+{
+    pthread_mutex_lock(&log->lock);
+    log->claimed -= size;
+    pthread_mutex_unlock(&log->lock);
+}
+
+void space_trim(struct log *log)
+{
+    pthread_mutex_lock(&log->lock);
+    uint64_t keep = log->size + spare_size(log);
+    if (log->written_back && !log->claimed && !log->is_stopped) {
+        if (log->reserved_end > keep && log->io->size(log->file) == (int64_t)log->size &&
+            !log->io->unreserve(log->file, log->size))
+            log->reserved_end = 0;
+        if (log->reserved_end < keep)
+            space_reserve(log, keep);
+    }
+    pthread_mutex_unlock(&log->lock);
+}
+
+int log_space(struct log *log, struct io_space *space)
+{
+    int error = log->io->space(log->file, space);
+    if (error)
+        return fail(error, "cannot see the disk of %s: %s", log->path, error_name(-error));
+    pthread_mutex_lock(&log->lock);
+    uint64_t taken = log->size + log->claimed + spare_size(log);
+    uint64_t ours = log->reserved_end > taken ? log->reserved_end - taken : 0;
+    pthread_mutex_unlock(&log->lock);
+    space->free += ours;
+    space->available += ours;
+    return 0;
+}

@@ -1,0 +1,178 @@
+/* Decoded chunks. Each is decoded once, however many threads want it; failures are not kept. */
+#include "store/private.h"
+
+#include <stdlib.h>
+
+enum { ENTRY_OVERHEAD = 512 };
+
+struct entry {
+    struct store *store;
+    struct chunk_info info;
+    enum { ENTRY_EMPTY, ENTRY_DECODING, ENTRY_READY } state;
+    unsigned users;
+    bool unread;
+    size_t ahead, capacity;
+    struct list link; /* In `idle` while it has no users. */
+    struct job job;
+    uint8_t data[];
+};
+
+static void entry_read(struct cache *cache, struct entry *entry)
+{
+    if (entry->unread)
+        cache->unread -= entry->capacity;
+    entry->unread = false;
+}
+
+static void entry_remove(struct cache *cache, struct entry *entry)
+{
+    entry_read(cache, entry);
+    map_remove(&cache->entries, entry->info.ref.offset, entry);
+    cache->bytes -= entry->capacity + ENTRY_OVERHEAD;
+}
+
+/* Evicts until `size` more fits, and returns an evicted entry that can hold it, if any. */
+static struct entry *cache_make_room(struct cache *cache, uint64_t limit, size_t size)
+{
+    struct entry *kept = NULL;
+
+    while (cache->bytes + size > limit && !list_empty(&cache->idle)) {
+        struct entry *entry = CONTAINER_OF(list_pop(&cache->idle), struct entry, link);
+        entry_remove(cache, entry);
+        if (!kept && entry->capacity >= size && entry->capacity / 2 <= size)
+            kept = entry;
+        else
+            free(entry);
+    }
+    return kept;
+}
+
+static struct entry *entry_find(struct cache *cache, const struct chunk_info *info)
+{
+    struct entry *entry;
+
+    for (size_t step = 0; (entry = map_find(&cache->entries, info->ref.offset, &step));)
+        if (entry->info.hash == info->hash && entry->info.size == info->size)
+            break;
+    return entry;
+}
+
+/* Adds an empty entry with one user. */
+static struct entry *entry_new(struct store *store, const struct chunk_info *info)
+{
+    struct cache *cache = &store->cache;
+    struct entry *entry = cache_make_room(cache, store->options.cache, info->size);
+    size_t capacity = entry ? entry->capacity : info->size;
+
+    if (!entry)
+        entry = malloc(sizeof *entry + capacity + CODEC_SLACK);
+    if (!entry || map_add(&cache->entries, info->ref.offset, entry)) {
+        free(entry);
+        return NULL;
+    }
+    *entry = (struct entry){.store = store, .info = *info, .users = 1, .capacity = capacity};
+    list_init(&entry->link);
+    cache->bytes += capacity + ENTRY_OVERHEAD;
+    return entry;
+}
+
+static void entry_leave(struct cache *cache, struct entry *entry)
+{
+    if (--entry->users)
+        return;
+    if (entry->state == ENTRY_READY) {
+        list_append(&cache->idle, &entry->link);
+    } else {
+        entry_remove(cache, entry);
+        free(entry);
+    }
+}
+
+/* Decodes an empty entry, letting go of the lock meanwhile. */
+static int entry_decode(struct cache *cache, struct entry *entry)
+{
+    entry->state = ENTRY_DECODING;
+    pthread_mutex_unlock(&cache->lock);
+    int error = chunk_decode(entry->store, &entry->info, entry->ahead, entry->data);
+    pthread_mutex_lock(&cache->lock);
+    entry->state = error ? ENTRY_EMPTY : ENTRY_READY;
+    pthread_cond_broadcast(&cache->changed);
+    return error;
+}
+
+int cache_read(struct store *store, const struct chunk_info *info, void *data, size_t size,
+               size_t offset)
+{
+    struct cache *cache = &store->cache;
+    int error = 0;
+
+    pthread_mutex_lock(&cache->lock);
+    struct entry *entry = entry_find(cache, info);
+    if (entry) {
+        entry->users++;
+        list_remove(&entry->link);
+        entry_read(cache, entry);
+    } else if (!(entry = entry_new(store, info))) {
+        pthread_mutex_unlock(&cache->lock);
+        return fail_memory();
+    }
+    while (entry->state == ENTRY_DECODING)
+        pthread_cond_wait(&cache->changed, &cache->lock);
+    if (entry->state == ENTRY_EMPTY)
+        error = entry_decode(cache, entry);
+    pthread_mutex_unlock(&cache->lock);
+
+    if (!error)
+        memcpy(data, entry->data + offset, size);
+    pthread_mutex_lock(&cache->lock);
+    entry_leave(cache, entry);
+    pthread_mutex_unlock(&cache->lock);
+    return error;
+}
+
+static void entry_prefetch(struct job *job)
+{
+    struct entry *entry = CONTAINER_OF(job, struct entry, job);
+    struct cache *cache = &entry->store->cache;
+
+    pthread_mutex_lock(&cache->lock);
+    if (entry->state == ENTRY_EMPTY)
+        entry_decode(cache, entry); /* The read that needs it will meet the error again. */
+    entry_leave(cache, entry);
+    if (!--cache->jobs)
+        pthread_cond_broadcast(&cache->changed);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+void chunk_prefetch(struct chunk *chunk, size_t ahead)
+{
+    struct store *store = chunk->store;
+    struct cache *cache = &store->cache;
+    struct entry *entry = NULL;
+
+    if (chunk->state != CHUNK_STORED)
+        return;
+    pthread_mutex_lock(&cache->lock);
+    /* Past half of the cache, prefetches would only push each other out. */
+    if (cache->unread + chunk->info.size <= store->options.cache / 2 &&
+        !entry_find(cache, &chunk->info) && (entry = entry_new(store, &chunk->info))) {
+        entry->ahead = ahead;
+        entry->unread = true;
+        entry->job.run = entry_prefetch;
+        cache->unread += entry->capacity;
+        cache->jobs++;
+    }
+    pthread_mutex_unlock(&cache->lock);
+    if (entry)
+        pool_submit(store->options.pool, &entry->job);
+}
+
+void cache_drain(struct cache *cache)
+{
+    pthread_mutex_lock(&cache->lock);
+    while (cache->jobs)
+        pthread_cond_wait(&cache->changed, &cache->lock);
+    free(cache_make_room(cache, 0, 0));
+    map_free(&cache->entries);
+    pthread_mutex_unlock(&cache->lock);
+}

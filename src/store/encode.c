@@ -1,0 +1,114 @@
+/* From bytes to a record: reuse an equal chunk, or code against the right base.
+ *
+ * Saves of one tensor form a series. The chunk at place n is based on the one at n & (n - 1), which
+ * is an ancestor of its predecessor. That keeps most bases near and every chain within four hops.
+ * After SERIES_PERIOD places the count starts again, on the old root while that still pays. */
+#include "store/private.h"
+
+enum {
+    /* Percent. A hop slows every read, and a period's first chunk adds one to all the others. */
+    HOP_GAIN_MIN = 2,
+    PERIOD_GAIN_MIN = 25,
+};
+
+static bool encode_reuse(struct store *store, struct workspace *workspace, struct digest digest,
+                         struct chunk_info *info)
+{
+    struct chunk_info equal;
+    struct chain chain;
+
+    if (!recent_equal(&store->recent, digest.low, &equal) ||
+        chain_read(store, workspace, equal.ref, equal.stored, 0, &chain))
+        return false;
+    const struct chunk_header *header = &chain.headers[0];
+    if (header->size != info->size || memcmp(&header->digest, &digest, sizeof digest) != 0 ||
+        header->depth > store->options.delta)
+        return false;
+    info->ref = equal.ref;
+    info->stored = equal.stored;
+    info->depth = (uint8_t)header->depth;
+    return true;
+}
+
+static bool base_suits(const struct chunk_header *base, unsigned place, unsigned hops)
+{
+    if (!base->depth)
+        return true;
+    if (!place || base->depth >= hops)
+        return false;
+    /* Where the rest of the period fits in the hops that are left, the nearest base is best. */
+    return base->depth + SERIES_PERIOD - place <= hops || base->place <= (place & (place - 1));
+}
+
+/* Decodes a base into planes[0], and notes it in `header`. Returns its size, or 0 for none. */
+static size_t base_load(struct store *store, struct workspace *workspace,
+                        const struct chunk_info *info, struct chunk_header *header)
+{
+    struct chunk_info previous;
+    struct chunk_header base;
+    struct chain chain;
+
+    if (!store->options.delta || !recent_similar(&store->recent, info, &previous) ||
+        store_peek(store, previous.ref, &base, &header->base_stored))
+        return 0;
+    header->base = previous.ref;
+    header->place = (base.place + 1) % SERIES_PERIOD;
+    while (!base_suits(&base, header->place, store->options.delta)) {
+        header->base = base.base;
+        if (store_peek(store, header->base, &base, &header->base_stored))
+            return 0;
+    }
+    size_t ahead = info->element == ELEMENT_BYTES ? 0 : 2 * CHUNK_MAX;
+    if (chain_read(store, workspace, header->base, header->base_stored, ahead, &chain) ||
+        chain.count > store->options.delta ||
+        chain_decode(store, workspace, &chain, workspace->planes[0]))
+        return 0;
+    header->depth = (unsigned)chain.count;
+    return chain.headers[0].size;
+}
+
+static int encode_append(struct store *store, struct workspace *workspace, uint8_t *data,
+                         struct digest digest, struct chunk_info *info)
+{
+    struct chunk_header header = {.element = info->element, .size = info->size, .digest = digest};
+    struct codec_input input = {.element = info->element, .data = data, .size = info->size};
+    struct codec_output output = {.method = METHOD_RAW, .size = info->size};
+
+    if (store->options.compress) {
+        input.base_size = base_load(store, workspace, info, &header);
+        input.base = input.base_size ? workspace->planes[0] : NULL;
+        input.min_gain = header.place ? HOP_GAIN_MIN : PERIOD_GAIN_MIN;
+        int error = codec_encode(workspace->codec, &input, workspace->planes[1], &output);
+        if (error)
+            return error;
+    }
+    header.method = output.method;
+    header.size_alone = output.size_alone;
+    if (!output.used_base)
+        header.depth = header.place = 0;
+
+    uint8_t *coded = output.method == METHOD_RAW ? data : workspace->planes[1];
+    const uint8_t *payload = chunk_header_put(&header, coded);
+    info->stored = (uint32_t)(coded + output.size - payload);
+    info->depth = (uint8_t)header.depth;
+    return log_append(store->log, RECORD_CHUNK, payload, info->stored, &info->ref);
+}
+
+int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info)
+{
+    struct workspace *workspace;
+
+    int error = workspace_take(store, &workspace);
+    if (error)
+        return error;
+    struct digest digest = hash_128(data, info->size);
+    info->hash = digest.low;
+    info->crc = hash_crc(0, data, info->size);
+    sketch_make(info->element, data, info->size, &info->sketch);
+    if (!encode_reuse(store, workspace, digest, info))
+        error = encode_append(store, workspace, data, digest, info);
+    workspace_give(store, workspace);
+    if (!error)
+        store_remember(store, info);
+    return error;
+}

@@ -1,0 +1,94 @@
+/* What is stored about a chunk: the header in its record, and its entry in a manifest. */
+#include "store/private.h"
+
+enum { HEADER_SIZE = 24, BASE_SIZE = 20 };
+
+uint8_t *chunk_header_put(const struct chunk_header *header, uint8_t *end)
+{
+    uint8_t *start = end - HEADER_SIZE - (header->depth ? BASE_SIZE : 0);
+
+    start[0] = (uint8_t)header->method;
+    start[1] = (uint8_t)header->element;
+    start[2] = (uint8_t)header->depth;
+    start[3] = (uint8_t)header->place;
+    store_le32(start + 4, (uint32_t)header->size);
+    store_le64(start + 8, header->digest.low);
+    store_le64(start + 16, header->digest.high);
+    if (header->depth) {
+        store_le64(start + 24, header->base.offset);
+        store_le32(start + 32, header->base.tag);
+        store_le32(start + 36, (uint32_t)header->base_stored);
+        store_le32(start + 40, (uint32_t)header->size_alone);
+    }
+    return start;
+}
+
+int chunk_header_take(struct store *store, struct ref ref, struct cursor *in,
+                      struct chunk_header *header)
+{
+    *header = (struct chunk_header){0};
+    header->method = cursor_u8(in);
+    header->element = cursor_u8(in);
+    header->depth = cursor_u8(in);
+    header->place = cursor_u8(in);
+    header->size = cursor_u32(in);
+    header->digest.low = cursor_u64(in);
+    header->digest.high = cursor_u64(in);
+    header->size_alone = in->left;
+    if (header->depth) {
+        header->base.offset = cursor_u64(in);
+        header->base.tag = cursor_u32(in);
+        header->base_stored = cursor_u32(in);
+        header->size_alone = cursor_u32(in);
+    }
+    if (in->failed || header->method >= METHOD_COUNT || header->element >= ELEMENT_COUNT ||
+        header->depth > DEPTH_MAX || !header->size || header->size > CHUNK_MAX ||
+        header->base.offset >= ref.offset || header->base_stored > PAYLOAD_MAX)
+        return fail(-EDAMAGED, "%s: the chunk at offset %" PRIu64 " is malformed",
+                    log_path(store->log), ref.offset);
+    return 0;
+}
+
+int store_peek(struct store *store, struct ref ref, struct chunk_header *header, size_t *stored)
+{
+    uint8_t front[HEADER_SIZE + BASE_SIZE];
+    struct record record;
+
+    int error = log_peek(store->log, ref, RECORD_CHUNK, &record, front, sizeof front);
+    if (error)
+        return error;
+    struct cursor in = cursor_over(front, record.size); /* Only the front is looked at. */
+    *stored = record.size;
+    return chunk_header_take(store, ref, &in, header);
+}
+
+void chunk_info_put(struct buffer *out, const struct chunk_info *info)
+{
+    ref_put(out, info->ref);
+    buffer_varint(out, info->stored);
+    buffer_varint(out, info->size);
+    buffer_u32(out, info->crc);
+    buffer_u64(out, info->hash);
+    buffer_u8(out, info->element);
+    buffer_u8(out, info->depth);
+    buffer_u32(out, info->key);
+    buffer_put(out, info->sketch.bytes, sizeof info->sketch.bytes);
+}
+
+bool chunk_info_take(struct cursor *in, struct chunk_info *info)
+{
+    info->ref = ref_take(in);
+    uint64_t stored = cursor_varint(in), size = cursor_varint(in);
+    info->stored = (uint32_t)stored;
+    info->size = (uint32_t)size;
+    info->crc = cursor_u32(in);
+    info->hash = cursor_u64(in);
+    info->element = cursor_u8(in);
+    info->depth = cursor_u8(in);
+    info->key = cursor_u32(in);
+    const uint8_t *sketch = cursor_take(in, sizeof info->sketch.bytes);
+    if (sketch)
+        memcpy(info->sketch.bytes, sketch, sizeof info->sketch.bytes);
+    return sketch && stored <= PAYLOAD_MAX && size && size <= CHUNK_MAX &&
+           info->element < ELEMENT_COUNT;
+}

@@ -1,0 +1,99 @@
+/* What the files of this layer share. Lock order: `reuse`, then any one of the others. */
+#ifndef STORE_PRIVATE_H
+#define STORE_PRIVATE_H
+
+#include "store/store.h"
+
+enum {
+    SERIES_PERIOD = 16,
+    CHUNK_HEADROOM = 64, /* Before the bytes of a chunk, so that its header needs no copy. */
+    SPARE_BLOCKS_MAX = 24,
+};
+
+/* The newest chunks, by content and by likeness. The oldest drop out. */
+struct recent {
+    pthread_mutex_t lock;
+    struct recent_entry *ring;
+    size_t capacity;
+    uint32_t newest;
+    uint32_t *buckets;
+};
+
+/* Decoded chunks. */
+struct cache {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct map entries; /* By offset. */
+    struct list idle;   /* Entries that nobody uses, oldest first. */
+    uint64_t bytes;
+    uint64_t unread; /* Prefetched, and not yet asked for. */
+    unsigned jobs;
+};
+
+/* The memory to code or decode one chunk. */
+struct workspace {
+    struct workspace *next;
+    struct codec *codec;
+    struct buffer records[DEPTH_MAX + 1];
+    uint8_t *planes[2]; /* Each has CHUNK_HEADROOM before, and CODEC_SLACK after, CHUNK_MAX bytes. */
+};
+
+struct store {
+    atomic_uint refs;
+    struct log *log;
+    struct store_options options;
+    pthread_rwlock_t reuse;
+    struct recent recent;
+    struct cache cache;
+
+    pthread_mutex_t lock; /* Guards this group, and the `data` of chunks. */
+    pthread_cond_t chunk_done, workspace_free;
+    uint64_t filling, submitted; /* Bytes of room in chunks in those states. */
+    struct failure failure;      /* Of the last chunk that failed. */
+    uint8_t *spare_blocks[SPARE_BLOCKS_MAX];
+    size_t spare_count;
+    struct workspace *idle_workspaces;
+    unsigned workspaces;
+};
+
+/* store.c. Waits for a workspace if all are in use. */
+int workspace_take(struct store *store, struct workspace **workspace);
+void workspace_give(struct store *store, struct workspace *workspace);
+/* Memory for `size` bytes with headroom and slack. */
+uint8_t *block_new(size_t size);
+void block_free(uint8_t *block);
+
+/* header.c. Writes the header so that it ends at `end`, and returns its start. */
+uint8_t *chunk_header_put(const struct chunk_header *header, uint8_t *end);
+int chunk_header_take(struct store *store, struct ref ref, struct cursor *in,
+                      struct chunk_header *header);
+
+/* decode.c: a chunk's record and those of its bases, read and checked. */
+struct chain {
+    size_t count;
+    struct chunk_header headers[DEPTH_MAX + 1];
+    struct cursor coded[DEPTH_MAX + 1];
+};
+
+int chain_read(struct store *store, struct workspace *workspace, struct ref ref, size_t stored,
+               size_t ahead, struct chain *chain);
+/* `out` may be planes[0]. */
+int chain_decode(struct store *store, struct workspace *workspace, const struct chain *chain,
+                 uint8_t *out);
+/* Both of them, in a workspace of its own. With no `out` the bytes are dropped. */
+int chunk_decode(struct store *store, const struct chunk_info *info, size_t ahead, uint8_t *out);
+
+/* encode.c: puts `data` into the log or finds it there, and completes `info`. */
+int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info);
+
+/* recent.c */
+bool recent_equal(struct recent *recent, uint64_t hash, struct chunk_info *found);
+bool recent_similar(struct recent *recent, const struct chunk_info *info, struct chunk_info *found);
+
+/* cache.c */
+int cache_read(struct store *store, const struct chunk_info *info, void *data, size_t size,
+               size_t offset);
+/* Waits for the prefetches, and frees the entries. */
+void cache_drain(struct cache *cache);
+
+#endif

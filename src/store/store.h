@@ -1,0 +1,120 @@
+/* Chunks: coding them on workers, reusing equal ones, choosing bases, and reading them back.
+ *
+ * A chunk is filled by one thread, submitted, and from then on never changes. It can be read at
+ * every stage. A stored chunk is reused, whole or as a base, only after it was read back and
+ * checked. Bytes in memory have one budget for all writers and one for the cache. */
+#ifndef STORE_STORE_H
+#define STORE_STORE_H
+
+#include "base/hash.h"
+#include "base/map.h"
+#include "base/pool.h"
+#include "codec/codec.h"
+#include "log/log.h"
+
+#include <stdatomic.h>
+
+#define CHUNK_MAX CODEC_INPUT_MAX
+#define DEPTH_MAX 16
+
+struct store;
+
+struct store_options {
+    struct pool *pool;
+    bool compress;
+    unsigned delta;
+    uint64_t cache;
+};
+
+/* Takes over `log`, also when it fails. */
+int store_new(struct log *log, const struct store_options *options, struct store **store);
+struct store *store_ref(struct store *store);
+/* The last call closes the log, and returns what that did. */
+int store_unref(struct store *store);
+struct log *store_log(struct store *store);
+
+/* What a manifest says of a stored chunk. */
+struct chunk_info {
+    struct ref ref;
+    uint64_t hash;   /* The low half of the content's digest. */
+    uint32_t stored; /* The size of the record's payload. */
+    uint32_t size;
+    uint32_t crc;
+    uint32_t key; /* Equal for the same place in a tensor of the same name, type and size. */
+    uint8_t element, depth;
+    struct sketch sketch;
+};
+
+void chunk_info_put(struct buffer *out, const struct chunk_info *info);
+/* Returns false if it is malformed. */
+bool chunk_info_take(struct cursor *in, struct chunk_info *info);
+
+enum chunk_state { CHUNK_FILLING, CHUNK_SUBMITTED, CHUNK_STORED, CHUNK_FAILED, CHUNK_INLINE };
+
+struct chunk {
+    struct store *store; /* Whoever holds a chunk holds its store. */
+    atomic_uint refs;
+    _Atomic enum chunk_state state;
+    struct chunk_info info; /* Until it is stored, only the filler may look, at `size`. */
+
+    /* The store's own. */
+    uint8_t *data;
+    uint32_t capacity;
+    struct job job;
+};
+
+/* A chunk to fill. `expected` is its final size, or 0 if that is not known. */
+int chunk_new(struct store *store, enum element element, uint32_t key, size_t expected,
+              struct chunk **chunk);
+/* Adds bytes, or zeros for NULL, up to CHUNK_MAX in all. A full disk shows here. */
+int chunk_fill(struct chunk *chunk, const void *data, size_t size);
+/* Hands a chunk that is not empty to the workers, waiting while they are behind. */
+void chunk_submit(struct chunk *chunk);
+/* Waits until a submitted chunk is in the log, or has failed. */
+int chunk_wait(struct chunk *chunk);
+/* Whether so many chunks are half filled that a writer should submit its own. */
+bool store_crowded(struct store *store);
+
+/* These two return NULL for lack of memory. An inline chunk holds bytes that a commit carries. */
+struct chunk *chunk_stored(struct store *store, const struct chunk_info *info);
+struct chunk *chunk_inline(struct store *store, const void *data, size_t size);
+struct chunk *chunk_ref(struct chunk *chunk);
+void chunk_unref(struct chunk *chunk);
+
+int chunk_read(struct chunk *chunk, void *data, size_t size, size_t offset);
+/* Starts decoding. The disk is asked for `ahead` more bytes after each record that it takes. */
+void chunk_prefetch(struct chunk *chunk, size_t ahead);
+
+/* Makes a chunk known for dedup and as a base, as the newest. */
+void store_remember(struct store *store, const struct chunk_info *info);
+
+/* ---- For looking after an archive ---- */
+
+/* The front of a chunk record's payload. */
+struct chunk_header {
+    enum method method;
+    enum element element;
+    unsigned depth; /* How many bases lie below. */
+    unsigned place; /* In its series, counted round SERIES_PERIOD. */
+    size_t size;
+    size_t size_alone; /* What the coded bytes would take without the base. */
+    struct digest digest;
+    struct ref base;
+    size_t base_stored;
+};
+
+/* Reads it without checking the payload. `stored` gets the payload's size. */
+int store_peek(struct store *store, struct ref ref, struct chunk_header *header, size_t *stored);
+/* Reads and decodes a chunk from the disk, past the cache, only to see that it can be done. */
+int store_verify(struct store *store, const struct chunk_info *info);
+/* Adds a chunk and its bases to `live`, unless `seen`, which is keyed by offset, has them. */
+int store_mark(struct store *store, const struct chunk_info *info, struct map *seen,
+               struct ranges *live);
+
+/* Whoever makes a new reference to an old record holds the store meanwhile; holds do not nest.
+ * Freezing waits for all holds, so that prune sees every reference. */
+void store_hold(struct store *store);
+void store_freeze(struct store *store);
+void store_release(struct store *store);
+
+#endif
