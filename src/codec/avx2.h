@@ -1,5 +1,8 @@
-/* What the AVX2 kernels share. They take eight elements at a time, one in each 32-bit lane, and
- * leave the rest of a chunk, and 64-bit elements, to the portable kernels. */
+/* What the AVX2 kernels share. They leave the end of a chunk, and 64-bit elements, to the portable
+ * kernels.
+ *
+ * A block of elements passes through several short loops that meet in the first-level cache. One
+ * long loop is slower: its chain of results fills the processor's queues with waiting steps. */
 #ifndef CODEC_AVX2_H
 #define CODEC_AVX2_H
 
@@ -12,6 +15,9 @@
 #define VECTOR AVX2 SPECIALISED
 
 /* Operators work lane by lane, and a comparison gives all ones or zero. */
+typedef uint8_t u8x32 __attribute__((vector_size(32)));
+typedef uint16_t u16x16 __attribute__((vector_size(32)));
+typedef int16_t i16x16 __attribute__((vector_size(32)));
 typedef uint32_t u32x8 __attribute__((vector_size(32)));
 typedef int32_t i32x8 __attribute__((vector_size(32)));
 typedef uint64_t u64x4 __attribute__((vector_size(32)));
@@ -29,15 +35,28 @@ typedef uint64_t u64x4 __attribute__((vector_size(32)));
     ROWS_16(row, m), ROWS_16(row, (m) + 16), ROWS_16(row, (m) + 32), ROWS_16(row, (m) + 48)
 #define ROWS_256(row) ROWS_64(row, 0), ROWS_64(row, 64), ROWS_64(row, 128), ROWS_64(row, 192)
 
-AVX2 void avx2_decode(struct decoder *decoder, size_t from, size_t to);
+enum { BLOCK = 512, STEP = 32 }; /* Elements: the most in a block, and what they come in. */
 
-/* Shifts by a vector of counts take one step on every processor; by a number, two on some. */
+AVX2 void avx2_survey(struct survey *survey, const uint8_t *data, unsigned width, size_t from,
+                      size_t to);
+AVX2 void avx2_split(struct splitter *splitter, size_t from, size_t to);
+AVX2 void avx2_decode(struct decoder *decoder, size_t from, size_t to);
+/* A slot's low byte is the element's symbol. Returns false if the noise runs out. */
+AVX2 bool avx2_join(struct decoder *decoder, size_t from, size_t count, const uint32_t *slots);
+
+/* Whether the loops with 16-bit lanes apply. */
+static inline bool mapping_short(const struct mapping *mapping)
+{
+    return mapping->width == 2 && !mapping->shift &&
+           (mapping->delta || (mapping->signs && !mapping->zeros));
+}
+
+/* Hides the value from the compiler, which would trade vector operands for slower scalar ones. */
 VECTOR u32x8 splat(uint64_t value)
 {
     u32x8 vector = (u32x8)_mm256_set1_epi32((int)value);
 
-    if (!__builtin_constant_p(value))
-        __asm__("" : "+x"(vector));
+    __asm__("" : "+x"(vector));
     return vector;
 }
 
@@ -75,7 +94,7 @@ VECTOR u32x8 vector_below(u32x8 a, u32x8 b)
 
 VECTOR u32x8 vector_low_bits(u32x8 value, u32x8 count)
 {
-    return value & ~(splat(UINT32_MAX) << count);
+    return value & ~(UINT32_MAX << count);
 }
 
 VECTOR unsigned lanes_set(u32x8 mask)
@@ -98,6 +117,35 @@ VECTOR u32x8 elements_load(const uint8_t *data, size_t index, unsigned width)
     if (width == 1)
         return (u32x8)_mm256_cvtepu8_epi32(_mm_loadl_epi64(at));
     return width == 2 ? (u32x8)_mm256_cvtepu16_epi32(_mm_loadu_si128(at)) : vector_load(at);
+}
+
+VECTOR u32x8 bytes_shuffle(const uint8_t *sixteen, u32x8 order)
+{
+    __m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)sixteen));
+
+    return (u32x8)_mm256_shuffle_epi8(both, (__m256i)order);
+}
+
+VECTOR u16x16 short_splat(uint64_t value)
+{
+    return (u16x16)splat((value & 0xffff) * 0x10001);
+}
+
+/* Each lane's low byte, twice. */
+VECTOR u16x16 short_double(u16x16 value)
+{
+    const u64x4 order = {0x0606040402020000, 0x0e0e0c0c0a0a0808, 0x0606040402020000,
+                         0x0e0e0c0c0a0a0808};
+
+    return (u16x16)_mm256_shuffle_epi8((__m256i)value, (__m256i)order);
+}
+
+/* 1 << exponent, for exponents below 16. */
+VECTOR u16x16 short_power(u16x16 exponent)
+{
+    const u64x4 powers = {0x8040201008040201, 0, 0x8040201008040201, 0};
+
+    return (u16x16)_mm256_shuffle_epi8((__m256i)powers, (__m256i)(short_double(exponent) ^ 0x0800));
 }
 
 /* Eight loads beat the gather instruction on AMD, and on Intel with current microcode. */

@@ -107,7 +107,7 @@ struct splitter {
 
 /* Element i belongs to state i % lanes. Encoding runs from the last element to the first. */
 struct encoder {
-    uint32_t states[LANES_MAX];
+    uint32_t states[LANES_MAX] __attribute__((aligned(32)));
     unsigned lanes, precision;
     const uint16_t *keys;
     const uint32_t *ranges; /* By key: frequency << 16 | first slot. */
@@ -115,7 +115,7 @@ struct encoder {
 };
 
 struct decoder {
-    uint32_t states[LANES_MAX];
+    uint32_t states[LANES_MAX] __attribute__((aligned(32)));
     unsigned lanes, precision;
     struct mapping mapping;
     /* By context << precision | slot: frequency << 20 | place among the symbol's slots << 8 |
