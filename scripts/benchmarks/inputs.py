@@ -1,0 +1,154 @@
+"""The checkpoints that are measured. Each set is made once, and kept in the cache."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+
+import make_series
+
+from .system import Bench, say
+
+SMALL_SERIES = (
+    "pretrain-adamw-fp32",
+    "finetune-adamw-fp32",
+    "pretrain-bf16",
+    "finetune-bf16",
+    "frozen-fp32",
+)
+PRETRAINED = {"GPT-2": "openai-community/gpt2", "ResNet-50": "microsoft/resnet-50"}
+WIDE = 608  # Gives checkpoints of just over 200 MiB.
+TUNE_STEPS_APART, TUNE_BATCH, TUNE_CONTEXT = 10, 2, 64
+TUNE_CHECKPOINTS, TUNE_FULL_CHECKPOINTS = 16, 8  # A full one takes a gigabyte.
+
+
+def load(path: Path) -> Any:
+    return load_file(path) if path.suffix == ".safetensors" else torch.load(path)
+
+
+def save(state: Any, path: Path) -> None:
+    if path.suffix == ".safetensors":
+        save_file(tensors(state), path)
+    else:
+        torch.save(state, path)
+
+
+def tensors(state: Any, prefix: str = "") -> dict[str, torch.Tensor]:
+    """Every tensor in nested dictionaries, by its dotted name."""
+    if not isinstance(state, dict):
+        return {prefix[:-1]: state} if isinstance(state, torch.Tensor) else {}
+    found = {}
+    for key, value in state.items():
+        found.update(tensors(value, f"{prefix}{key}."))
+    return found
+
+
+def raw_bytes(state: Any) -> bytes:
+    parts = (tensor.flatten().view(torch.uint8) for tensor in tensors(state).values())
+    return b"".join(part.numpy().data for part in parts)
+
+
+def weights(count: int) -> torch.Tensor:
+    """Random numbers like trained weights, for the measures that need only bulk."""
+    return torch.empty(count).normal_(std=0.02)
+
+
+@contextmanager
+def all_cores() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(Bench.cores)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def cached(bench: Bench, name: str, make: Callable[[Path], None]) -> Path:
+    """The folder that `make` fills. It gets its name only when it is complete."""
+    folder, partial = bench.cache / name, bench.cache / f"{name}.partial"
+    if not folder.exists():
+        say(f"Making {folder}")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        with all_cores(), redirect_stdout(sys.stderr), torch.random.fork_rng():
+            torch.manual_seed(0)
+            make(partial)
+        partial.rename(folder)
+    return folder
+
+
+def small_series(bench: Bench, name: str) -> list[Path]:
+    def make(folder: Path) -> None:
+        command = [sys.executable, make_series.__file__, str(folder)]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+
+    return sorted((cached(bench, "series", make) / name).iterdir())
+
+
+def wide_series(bench: Bench) -> list[Path]:
+    """pretrain-adamw-fp32 of a wider model."""
+
+    def make(folder: Path) -> None:
+        model, text = make_series.Model(WIDE), make_series.read_text("*.py")
+        for step, optimizer in make_series.train(model, text, make_series.warm_cosine):
+            state = {"step": step, "model": model.state_dict(), "optimizer": optimizer}
+            torch.save(state, folder / f"step{step:04}.pt")
+
+    return sorted(cached(bench, "wide", make).iterdir())
+
+
+def pretrained(bench: Bench, name: str, dtype: str) -> Path:
+    """torch.save of a published model's weights. `dtype` is fp32 or bf16."""
+
+    def make(folder: Path) -> None:
+        from huggingface_hub import hf_hub_download
+
+        download = hf_hub_download(PRETRAINED[name], "model.safetensors")
+        # GPT-2's file holds its causal masks, which are no weights and would shrink to nothing.
+        state = {k: v for k, v in load_file(download).items() if not k.endswith(".attn.bias")}
+        torch.save({k: v.clone() for k, v in state.items()}, folder / "fp32.pt")
+        half = {k: v.bfloat16() if v.is_floating_point() else v.clone() for k, v in state.items()}
+        torch.save(half, folder / "bf16.pt")
+
+    return cached(bench, name, make) / f"{dtype}.pt"
+
+
+def fine_tune(folder: Path) -> None:
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name = "distilbert/distilgpt2"
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).train()
+    sources = sorted(Path(sysconfig.get_path("stdlib")).glob("email/*.py"))
+    text = "".join(source.read_text(encoding="utf-8") for source in sources)
+    tokens = torch.tensor(AutoTokenizer.from_pretrained(name)(text, verbose=False).input_ids)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5, fused=True)
+    (folder / "adamw-fp32").mkdir()
+    (folder / "bf16").mkdir()
+
+    for step in range(1, TUNE_CHECKPOINTS * TUNE_STEPS_APART + 1):
+        starts = torch.randint(len(tokens) - TUNE_CONTEXT, (TUNE_BATCH, 1))
+        batch = tokens[starts + torch.arange(TUNE_CONTEXT)]
+        loss = model(batch, labels=batch).loss
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if step % TUNE_STEPS_APART:
+            continue
+        print(f"step {step} loss {loss.item():.3f}", flush=True)
+        half = {key: value.detach().bfloat16() for key, value in model.named_parameters()}
+        save_file(half, folder / f"bf16/step{step:04}.safetensors")
+        if step <= TUNE_FULL_CHECKPOINTS * TUNE_STEPS_APART:
+            state = {"step": step, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
+            torch.save(state, folder / f"adamw-fp32/step{step:04}.pt")
+
+
+def tuned_series(bench: Bench, kind: str) -> list[Path]:
+    """A real fine-tune of distilgpt2. `kind` is adamw-fp32 or bf16."""
+    return sorted((cached(bench, "distilgpt2", fine_tune) / kind).iterdir())
