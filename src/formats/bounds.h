@@ -7,12 +7,15 @@
 
 /* Memory for the objects of one pickle or header. Tensor data does not count. */
 #define GRAPH_MEMORY_MAX (256 * MIB)
-/* A pickle or header that has to be inflated or held whole. */
+/* The pickles and headers of one checkpoint, once inflated. */
 #define HEADER_SIZE_MAX (100 * MIB)
 /* The plain values in meta.json, with shared ones counted each time that they appear. */
 #define VALUES_TEXT_MAX (32 * MIB)
 /* The paths of all tensors together. */
 #define NAMES_TEXT_MAX (64 * MIB)
+/* What all tensors are rebuilt from, in the measure of plain values. Listing them goes through it.
+ */
+#define RECIPES_TEXT_MAX (256 * MIB)
 /* The elements of a tensor that has more of them than its storage, when written out in full. */
 #define EXPANDED_MAX (UINT64_C(1) << 32)
 /* Keeps every sum and product of sizes far from overflow. */

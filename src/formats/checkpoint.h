@@ -10,6 +10,7 @@
 #include "formats/scan.h"
 
 struct checkpoint;
+struct tensor;
 struct value;
 
 enum item_kind {
@@ -36,7 +37,9 @@ struct item {
 
     /* For this layer only. */
     const struct value *value;
+    const struct tensor *tensor;
     const struct item **by_key;
+    const char *stand_in; /* What describes a value that cannot be written out. */
 };
 
 /* Bad bytes do not fail it: they give a checkpoint with a flaw, holding what could be read. It

@@ -60,11 +60,14 @@ struct value {
     };
     /* See measure.h. */
     uint32_t order, tensors, text_size;
+    bool loops;
 };
 
 struct blob {
     struct range range;
     const char *bytes; /* A copy with a NUL after it, if it is small. */
+    bool examined;     /* For being a legacy torch file, with this result: */
+    struct storage *storage;
 };
 
 struct storage {
@@ -90,7 +93,7 @@ struct tensor {
     const struct tensor *values; /* Of a sparse tensor, which has no storage of its own. */
     uint8_t rank, layout;
     bool conjugate, negative; /* What is stored has yet to be conjugated or negated. */
-    bool missing;             /* The file lacks some of its data. */
+    bool is_array;            /* A pickle holds it as a numpy array. */
 };
 
 struct graph {
@@ -100,6 +103,8 @@ struct graph {
     char flaw[200];       /* The first one found. */
     bool out_of_memory;   /* An error, unlike the limit, which is a flaw. */
     bool full;            /* For either reason. */
+    bool salvaged;        /* A pickle broke off, so any container may lack items. */
+    uint64_t parsed;      /* Bytes of pickles and headers. */
     size_t memory, limit; /* Counting what graph_charge() was told of. */
     struct block *blocks;
     uint8_t *spare;

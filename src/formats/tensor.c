@@ -136,6 +136,18 @@ bool tensor_is_row_major(const struct tensor *tensor)
     return true;
 }
 
+bool tensor_is_packed(const struct tensor *tensor)
+{
+    return tensor->layout == LAYOUT_QUANTISED && tensor->dtype->number == NUMBER_OPAQUE;
+}
+
+uint64_t tensor_end(const struct tensor *tensor)
+{
+    if (tensor_is_packed(tensor))
+        return tensor->storage->range.size;
+    return tensor->count ? (tensor->offset + tensor_reach(tensor)) * tensor->dtype->size : 0;
+}
+
 const struct dtype *numpy_dtype(struct graph *graph, const char *code)
 {
     if (!code || !*code || strnlen(code, 32) == 32)

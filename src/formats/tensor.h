@@ -1,5 +1,4 @@
-/* The geometry of tensors. One that these functions make stays within its storage's declared size,
- * and none of its sizes or offsets overflows. */
+/* The geometry of tensors. In one that these functions make, no size or offset overflows. */
 #ifndef FORMATS_TENSOR_H
 #define FORMATS_TENSOR_H
 
@@ -21,6 +20,10 @@ struct tensor *tensor_of_storage(struct graph *graph, const struct storage *stor
 /* How many elements of the storage lie from its first element to its last. */
 uint64_t tensor_reach(const struct tensor *tensor);
 bool tensor_is_row_major(const struct tensor *tensor);
+/* Whether several of its elements share a byte, so that strides do not say where they lie. */
+bool tensor_is_packed(const struct tensor *tensor);
+/* The bytes of its storage, from the start, that it needs. */
+uint64_t tensor_end(const struct tensor *tensor);
 
 /* From a code such as "<f4", or without the byte order. Types that hold no plain numbers are made
  * in the graph. NULL for objects and what is unknown. */

@@ -442,6 +442,7 @@ void unpickle_salvage(struct pickle *pickle)
     if (!pickle->building)
         return;
     pickle->building = false;
+    pickle->graph->salvaged = true;
     for (size_t i = pickle->mark_count; i-- && pickle->marks[i]; top = pickle->marks[i])
         unpickle_close_batch(pickle, pickle->marks[i], top);
     /* A lone key and value have no mark. */

@@ -274,6 +274,20 @@ static uint64_t walk_appetite(const struct walk *walk, uint64_t run)
     return walk->state == WALK_HOLDING ? walk->left : ZIP_SEAM;
 }
 
+/* Skipping coded bytes means decoding them, so they count too. */
+static void walk_feed_counted(struct walk *walk, const uint8_t *data, size_t size)
+{
+    struct graph *graph = walk->graph;
+    bool counts = walk->state == WALK_HOLDING || (walk->state == WALK_PICKLE && (data || walk->in));
+
+    size = walk_feed(walk, data, size);
+    if (counts && walk->purpose == WALK_TO_OPEN && (graph->parsed += size) > HEADER_SIZE_MAX) {
+        graph_flaw(graph, "its pickles and headers exceed the limit of %zu MiB",
+                   HEADER_SIZE_MAX / MIB);
+        graph->full = true;
+    }
+}
+
 int walk_pull(struct walk *walk, struct stream *stream, const struct range *range)
 {
     const uint64_t end = range->offset + range->size;
@@ -288,10 +302,10 @@ int walk_pull(struct walk *walk, struct stream *stream, const struct range *rang
         if (walk->graph->full && walk->purpose == WALK_TO_OPEN) {
             walk->state = WALK_BROKEN;
         } else if (skip) {
-            walk_feed(walk, NULL, skip);
+            walk_feed_counted(walk, NULL, skip);
             resumed = skip > PULL_SIZE ? walk->at : resumed;
         } else if (walk->at < last) {
-            walk_feed(walk, bytes + (walk->at - first), last - walk->at);
+            walk_feed_counted(walk, bytes + (walk->at - first), last - walk->at);
         } else {
             first = walk->at;
             last =
