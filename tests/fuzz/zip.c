@@ -1,0 +1,9 @@
+/* Torch zips and npz files, and whatever is appended to them. */
+#include "checkpoint.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size && data[0] == 'P')
+        try_file(data, size);
+    return 0;
+}
