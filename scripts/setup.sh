@@ -4,7 +4,7 @@
 #   need_packages [PACKAGE...]       the build's system packages, and these Debian ones
 #   need_torch [REQUIREMENT...]      sets PYTHON to one with torch, numpy and these
 #   need_python [REQUIREMENT...]     the same, with all of requirements.txt
-#   build NAME [CONFIGURE-ARG...]    builds in .build/NAME, and sets BUILD and EPOCHFS
+#   build NAME [CONFIGURE-ARG...]    builds GOAL or all in .build/NAME; sets BUILD and EPOCHFS
 #
 # Each does nothing when its work is already done. None changes a Python that it did not make.
 
@@ -200,6 +200,6 @@ build() {
         (cd "$BUILD" && ../../configure --quiet "$@") || die "configure failed in $BUILD"
         printf '%s\n' "$*" >"$BUILD/arguments"
     fi
-    make -s -C "$BUILD" -j "$JOBS" V=0 LIBTOOLFLAGS=--silent >/dev/null ||
+    make -s -C "$BUILD" -j "$JOBS" V=0 LIBTOOLFLAGS=--silent "${GOAL:-all}" >/dev/null ||
         die "the build failed in $BUILD"
 }

@@ -101,7 +101,7 @@ def views():
         "empty": torch.zeros(0, 3),
         "scalar": torch.tensor(7),
         "conjugate": pair.conj(),
-        "negative": pair.conj().imag,
+        "negative": pair.clone().conj().imag,
     }
 
 
