@@ -23,15 +23,18 @@ VECTOR size_t survey_width(struct survey *survey, const uint8_t *data, size_t co
         least = BY_WIDTH(width, _mm256_min_epu, least, lessened);
         least_of_all = BY_WIDTH(width, _mm256_min_epu, least_of_all, magnitudes);
     }
-    const __m256i found[] = {ones, most, least, least_of_all};
-    for (size_t i = 0; i < step; i++) {
-        uint64_t lessened = element_load((const uint8_t *)&found[2], i, width);
+    const __m256i vectors[] = {ones, most, least, least_of_all};
+    uint8_t found[COUNT_OF(vectors)][sizeof ones];
 
-        survey->ones |= element_load((const uint8_t *)&found[0], i, width);
-        survey->most = max_u64(survey->most, element_load((const uint8_t *)&found[1], i, width));
+    memcpy(found, vectors, sizeof found);
+    for (size_t i = 0; i < step; i++) {
+        uint64_t lessened = element_load(found[2], i, width);
+
+        survey->ones |= element_load(found[0], i, width);
+        survey->most = max_u64(survey->most, element_load(found[1], i, width));
         if (lessened != low_bits(8 * width))
             survey->least = min_u64(survey->least, lessened);
-        survey->zeros |= !element_load((const uint8_t *)&found[3], i, width);
+        survey->zeros |= !element_load(found[3], i, width);
     }
     return done;
 }

@@ -2,6 +2,8 @@
  * so that every machine makes the same choice. */
 #include "codec/floats.h"
 
+#include <assert.h>
+
 enum {
     RUN = 16, /* Neighbouring elements sampled together. */
     SAMPLE_MIN = 512,
@@ -165,6 +167,7 @@ void floats_plan(struct floats *floats, const struct codec_input *input, struct 
     struct sample sample = {.floats = floats, .total = input->size / mapping.width};
     struct survey survey = {.least = UINT64_MAX};
 
+    assert(sample.total);
     sample.count = min_u64(max_u64(sample.total / 64 / RUN * RUN, SAMPLE_MIN), SAMPLE_MAX);
     sample.count = min_u64(sample.count, sample.total);
     floats->kernels->survey(&survey, input->data, mapping.width, 0, sample.total);
