@@ -151,14 +151,17 @@ VECTOR u16x16 short_power(u16x16 exponent)
 /* Eight loads beat the gather instruction on AMD, and on Intel with current microcode. */
 VECTOR u32x8 table_gather(const uint32_t *table, const void *indexes, unsigned width)
 {
-#define ENTRY(lane) _mm256_set1_epi32((int)table[element_load(indexes, lane, width)])
-    __m256i a = _mm256_blend_epi32(ENTRY(0), ENTRY(1), 0x02);
-    __m256i b = _mm256_blend_epi32(ENTRY(2), ENTRY(3), 0x08);
-    __m256i c = _mm256_blend_epi32(ENTRY(4), ENTRY(5), 0x20);
-    __m256i d = _mm256_blend_epi32(ENTRY(6), ENTRY(7), 0x80);
+#define ENTRY(lane) (int)table[element_load(indexes, lane, width)]
+    __m128i low = _mm_cvtsi32_si128(ENTRY(0)), high = _mm_cvtsi32_si128(ENTRY(4));
+
+    low = _mm_insert_epi32(low, ENTRY(1), 1);
+    high = _mm_insert_epi32(high, ENTRY(5), 1);
+    low = _mm_insert_epi32(low, ENTRY(2), 2);
+    high = _mm_insert_epi32(high, ENTRY(6), 2);
+    low = _mm_insert_epi32(low, ENTRY(3), 3);
+    high = _mm_insert_epi32(high, ENTRY(7), 3);
 #undef ENTRY
-    return (u32x8)_mm256_blend_epi32(_mm256_blend_epi32(a, b, 0x0c), _mm256_blend_epi32(c, d, 0xc0),
-                                     0xf0);
+    return (u32x8)_mm256_set_m128i(high, low);
 }
 
 /* A mapping, in every lane. */

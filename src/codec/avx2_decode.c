@@ -3,6 +3,8 @@
 
 #ifdef __x86_64__
 
+enum { CACHE_LINE = 64, FETCH_AHEAD = 2048 };
+
 /* A row shuffles the next words into the set's lanes, and zeros into the others. */
 #define WORD(set, lane)                                                                            \
     ((set) >> (lane)&1 ? 0x80800100U + 0x0202U * __builtin_popcount((set) % (1 << (lane)))         \
@@ -66,18 +68,26 @@ VECTOR void contexts_add(const struct decoder *decoder, size_t from, size_t coun
     }
 }
 
+/* Where the bytes to fetch start: some way past `at`, unless the buffer ends before. */
+static inline size_t fetch_start(size_t at, size_t size, size_t end)
+{
+    return min_u64(at + FETCH_AHEAD + size, max_u64(end, size)) - size;
+}
+
 /* The rANS loops touch little memory, so they are the time to fetch what the next ones need. */
 VECTOR void memory_prepare(const struct decoder *decoder, size_t from, size_t count, size_t to)
 {
-    size_t width = decoder->mapping.width;
-    size_t noise = decoder->noise_at / 8 + from % BLOCK * width;
+    size_t width = decoder->mapping.width, size = count * width;
+    size_t elements = fetch_start(from * width, size, to * width);
+    size_t noise =
+        fetch_start(decoder->noise_at / 8 + from % BLOCK * width, size, decoder->noise_end / 8);
 
-    for (size_t i = 0; i < count * width; i += 64) {
-        __builtin_prefetch(decoder->out + from * width + i);
-        __builtin_prefetch(decoder->noise + min_u64(noise + i, decoder->noise_end / 8));
-        if (decoder->base && from + count + BLOCK <= to)
-            __builtin_prefetch(decoder->base + (from + BLOCK) * width + i);
-    }
+    for (size_t i = 0; i < size; i += CACHE_LINE)
+        __builtin_prefetch(decoder->out + elements + i);
+    for (size_t i = 0; i < size && size <= decoder->noise_end / 8; i += CACHE_LINE)
+        __builtin_prefetch(decoder->noise + noise + i);
+    for (size_t i = 0; i < size && decoder->base; i += CACHE_LINE)
+        __builtin_prefetch(decoder->base + elements + i);
 }
 
 /* Leaves each element's slot, whose low byte is the symbol. A round of all lanes reads at most

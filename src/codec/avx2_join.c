@@ -132,33 +132,40 @@ VECTOR void join_uneven(const struct decoder *decoder, const struct block *block
     }
 }
 
-/* With noise of one length, a group takes whole bytes. */
-VECTOR void join_even(const struct decoder *decoder, const uint8_t *bytes, const uint32_t *slots,
-                      size_t from, size_t count, unsigned width)
-{
-    const struct mapping_vectors m = mapping_splat(&decoder->mapping);
-    const u32x8 offsets = m.noise * (u32x8){0, 1, 2, 3, 4, 5, 6, 7};
-    const size_t step = decoder->mapping.noise;
-    uint8_t *out = decoder->out;
-
-    for (size_t i = 0; i < count; i += 8, bytes += step) {
-        u32x8 noise = vector_low_bits(bits_at(bytes, offsets, width), m.noise);
-
-        elements_store(out, from + i,
-                       join_alone(&m, vector_load(slots + i) & 0xff, noise, (u32x8){0}, width),
-                       width);
-    }
-}
-
-/* The common cases of 16-bit elements follow, sixteen at a time. AVX2 cannot shift such lanes by
- * different amounts, so these multiply by powers of two. */
-
 VECTOR u16x16 halves_shuffle(const uint8_t *first, const uint8_t *second, u16x16 order)
 {
     __m256i bytes = _mm256_loadu2_m128i((const void *)second, (const void *)first);
 
     return (u16x16)_mm256_shuffle_epi8(bytes, (__m256i)order);
 }
+
+/* With noise of one length, a group takes whole bytes, and each half of it fits in sixteen.
+ * A `dense` mapping has signs and no shift, which makes an element a rotation of its value. */
+VECTOR void join_even(const struct decoder *decoder, const uint8_t *bytes, const uint32_t *slots,
+                      size_t from, size_t count, bool dense, unsigned width)
+{
+    const struct mapping_vectors m = mapping_splat(&decoder->mapping);
+    const size_t step = decoder->mapping.noise;
+    const u32x8 offsets =
+        m.noise * (u32x8){0, 1, 2, 3, 0, 1, 2, 3} + (m.noise & 1) * (u32x8){0, 0, 0, 0, 4, 4, 4, 4};
+    const u16x16 order = (u16x16)((offsets >> 3) * 0x01010101 + 0x03020100);
+    uint8_t *out = decoder->out;
+
+#pragma GCC unroll 2
+    for (size_t i = 0; i < count; i += 8, bytes += step) {
+        u32x8 bits = (u32x8)halves_shuffle(bytes, bytes + step / 2, order) >> (offsets & 7);
+        u32x8 noise = vector_low_bits(bits, m.noise), symbols = vector_load(slots + i) & 0xff;
+        u32x8 values = (symbols + (m.lowest - SYMBOL_FIRST_BIN)) << m.noise | noise;
+
+        elements_store(out, from + i,
+                       dense ? values >> 1 | values << 31
+                             : join_alone(&m, symbols, noise, (u32x8){0}, width),
+                       width);
+    }
+}
+
+/* The common cases of 16-bit elements follow, sixteen at a time. AVX2 cannot shift such lanes by
+ * different amounts, so these multiply by powers of two. */
 
 /* The sixteen bits from each offset on, in the groups at `first` and `second`. */
 VECTOR u16x16 short_bits_at(const uint8_t *first, const uint8_t *second, u16x16 offsets)
@@ -195,19 +202,24 @@ VECTOR void join_short_delta(const struct decoder *decoder, const struct block *
     }
 }
 
+/* Noise of one length has at most nine bits, so two bytes hold all of an element's. */
 VECTOR void join_short_even(const struct decoder *decoder, const uint8_t *bytes,
                             const uint32_t *slots, size_t from, size_t count)
 {
     const size_t step = decoder->mapping.noise;
     const u16x16 counts = short_splat(step), scale = short_power(counts);
     const u16x16 offsets = counts * (u16x16){0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7};
+    const u16x16 order = short_double(offsets >> 3) + 0x0100;
+    const u16x16 to_top = short_power((16 - counts - (offsets & 7)) & 15);
     const u16x16 lowest = short_splat(decoder->mapping.lowest - SYMBOL_FIRST_BIN);
     uint8_t *out = decoder->out + 2 * from;
 
+#pragma GCC unroll 2
     for (size_t i = 0; i < count; i += 16, bytes += 2 * step) {
         u16x16 symbols = (u16x16)_mm256_permute4x64_epi64(symbols_pack(slots + i), 0xd8);
-        u16x16 values = (symbols + lowest) * scale |
-                        (short_bits_at(bytes, bytes + step, offsets) & (scale - 1));
+        u16x16 top = halves_shuffle(bytes, bytes + step, order) * to_top;
+        u16x16 values =
+            (symbols + lowest) * scale | (u16x16)_mm256_mulhi_epu16((__m256i)top, (__m256i)scale);
 
         vector_store(out + 2 * i, (u32x8)(values >> 1 | values << 15));
     }
@@ -226,8 +238,10 @@ AVX2 bool avx2_join(struct decoder *decoder, size_t from, size_t count, const ui
             return false;
         if (mapping_short(mapping))
             join_short_even(decoder, bytes, slots, from, count);
+        else if (mapping->width == 4 && mapping->signs && !mapping->shift)
+            join_even(decoder, bytes, slots, from, count, true, 4);
         else
-            FOR_NARROW_WIDTH(mapping->width, join_even, decoder, bytes, slots, from, count);
+            FOR_NARROW_WIDTH(mapping->width, join_even, decoder, bytes, slots, from, count, false);
         return true;
     }
     symbols_narrow(&block, slots, count, mapping);

@@ -1,6 +1,10 @@
 #include "codec/floats.h"
 
-enum { HEADER_SIZE = 10 };
+enum {
+    HEADER_SIZE = 10,
+    COUNT_STRIDE = 7,        /* Divides the rows of hardly any tensor. */
+    ESTIMATED_MIN = 1 << 17, /* Elements for each table, from which a part tells enough. */
+};
 
 /* More lanes hide more latency, and each costs about three bytes. */
 static unsigned lanes_for(size_t coded_size)
@@ -21,8 +25,29 @@ static unsigned precision_for(const struct mapping *mapping, size_t count)
                              mapping->contexts > 1 ? 11 : PRECISION_MAX);
 }
 
-/* Leaves the sums in counts[0]. Several counters keep runs of one key from waiting on each other.
- */
+/* Estimates the counts from a part of the keys. Merely noting which others occur is much faster
+ * than counting them. */
+static void keys_estimate(struct floats *floats, size_t count, size_t kinds)
+{
+    const uint16_t *keys = floats->keys;
+    uint32_t *counts = floats->counts[0], *occurs = floats->counts[1];
+    size_t i = 0;
+
+    memset(counts, 0, kinds * sizeof *counts);
+    memset(occurs, 0, kinds * sizeof *occurs);
+    for (; i + COUNT_STRIDE <= count; i += COUNT_STRIDE) {
+        counts[keys[i]]++;
+#pragma GCC unroll 8
+        for (size_t other = 1; other < COUNT_STRIDE; other++)
+            occurs[keys[i + other]] = 1;
+    }
+    for (; i < count; i++)
+        occurs[keys[i]] = 1;
+    for (size_t key = 0; key < kinds; key++)
+        counts[key] = (uint32_t)max_u64(counts[key], occurs[key]);
+}
+
+/* Several counters keep runs of one key from waiting on each other. The sums go to counts[0]. */
 static void keys_count(struct floats *floats, size_t count, size_t kinds)
 {
     const uint16_t *keys = floats->keys;
@@ -96,7 +121,10 @@ size_t floats_encode(struct floats *floats, const struct codec_input *input,
     uint8_t middle[16 + CONTEXTS_MAX * TABLE_SIZE_MAX + sizeof encoder.states];
 
     floats->kernels->split(&splitter, 0, count);
-    keys_count(floats, count, (size_t)mapping->contexts * SYMBOLS);
+    if (count / mapping->contexts >= ESTIMATED_MIN)
+        keys_estimate(floats, count, (size_t)mapping->contexts * SYMBOLS);
+    else
+        keys_count(floats, count, (size_t)mapping->contexts * SYMBOLS);
     uint8_t *next = varint_put(middle, mapping->lowest);
     next = tables_write(floats, mapping->contexts, encoder.precision, next);
 
