@@ -194,6 +194,7 @@ def zips():
         "classes.pt": torch_bytes(classes()),
         "inner_class.pt": torch_bytes(Holder.Inner(torch.randn(2)), pickle_protocol=4),
         "module.pt": torch_bytes(network()),
+        "sparse.pt": torch_bytes(layouts()["coo"]),
         "lone.pt": torch_bytes(torch.randn(3)),
         "arrays.pt": torch_bytes(arrays()),
         "gpu.pt": from_gpu(),
@@ -214,6 +215,8 @@ def pickles():
         "legacy_views.pt": legacy_bytes(views()),
         "legacy_layouts.pt": legacy_bytes(layouts()),
         "legacy_module.pt": legacy_bytes(network()),
+        "legacy_lone.pt": legacy_bytes(torch.randn(2, 2).t()),
+        "lone.pkl": pickle.dumps(torch.randn(2), 2),
         "classes.pkl": pickle.dumps(classes()),
         "plain.pkl": pickle.dumps({"step": 1, (1, "a"): [None, 2.5, frozenset([1])]}),
     }

@@ -23,7 +23,7 @@
 
 enum {
     NESTING_MAX = 500,
-    TENSORS_MAX = 250000,
+    TENSORS_MAX = 200000,
     ITEMS_MAX = 1000000, /* Tensors, folders and the values beside them. */
     RANK_MAX = 64,
 };

@@ -42,6 +42,9 @@ int survey_spans(const struct reader *reader, uint64_t from,
 /* Follows bytes as they are written, from a place where a checkpoint may start. */
 struct scanner;
 
+/* The total of a tensor whose size comes only after it. It ends where other bytes start. */
+#define SCAN_TOTAL_UNKNOWN (UINT64_C(1) << 62)
+
 struct scan_run {
     size_t size; /* How many of the bytes fed this describes: at least one. */
     bool tensor; /* Raw data of one tensor or storage. The fields below count only then. */

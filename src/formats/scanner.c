@@ -107,6 +107,23 @@ static void scanner_describe_storage(const struct scanner *scanner, struct scan_
         run->name = hash_64(&scanner->records, sizeof scanner->records, 0);
 }
 
+/* TorchScript has its storages before the pickle that says what they are. Most hold floats. */
+static void scanner_describe_member(const struct walk *walk, const uint8_t *data,
+                                    struct scan_run *run)
+{
+    const struct member *member = &walk->zip.members[walk->zip.count - 1];
+    bool raw = member->role == ROLE_STORAGE && member->method == ZIP_STORED;
+    size_t size = raw ? zip_seek_ahead(walk, data, run->size) : 0;
+
+    if (size)
+        *run = (struct scan_run){.size = size,
+                                 .tensor = true,
+                                 .element = ELEMENT_F32,
+                                 .done = walk->at - member->data,
+                                 .total = SCAN_TOTAL_UNKNOWN,
+                                 .name = hash_64(member->key, strlen(member->key), 0)};
+}
+
 void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, struct scan_run *run)
 {
     struct walk *walk = &scanner->walk;
@@ -116,6 +133,8 @@ void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, str
         return;
     if (walk->state == WALK_PASSING && walk->storage)
         scanner_describe_storage(scanner, run);
+    else if (walk->state == WALK_SEEKING)
+        scanner_describe_member(walk, data, run);
     else if (walk->state == WALK_PICKLE && walk->pickle.phase == PICKLE_PAYLOAD && !scanner->nested)
         scanner_describe_blob(scanner, data, run);
     run->size = walk_feed(walk, data, run->size);

@@ -86,5 +86,7 @@ struct value *walk_literal(struct walk *walk, size_t offset);
 /* The first steps of each format. The start of the magic is held. */
 walk_step legacy_begin, npy_begin, safetensors_begin, zip_begin;
 size_t zip_seek(struct walk *walk, const uint8_t *data, size_t size);
+/* While seeking: how many of the next bytes come before the member's end, as far as they show. */
+size_t zip_seek_ahead(const struct walk *walk, const uint8_t *data, size_t size);
 
 #endif

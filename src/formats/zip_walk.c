@@ -85,6 +85,13 @@ static const uint8_t *seek_in(const struct walk *walk, const uint8_t *bytes, siz
     return NULL;
 }
 
+size_t zip_seek_ahead(const struct walk *walk, const uint8_t *data, size_t size)
+{
+    const uint8_t *found = seek_in(walk, data, size, walk->at);
+
+    return found ? (size_t)(found - data) : size;
+}
+
 static void seek_end(struct walk *walk, const uint8_t *found)
 {
     if (walk->zip.until_header) {

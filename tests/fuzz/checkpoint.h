@@ -67,7 +67,7 @@ static inline uint64_t scan_in_steps(const uint8_t *data, size_t size, size_t st
         scanner_feed(scanner, data + at, offered, &run);
         require(run.size && run.size <= offered);
         require(!run.tensor || run.done + run.size <= run.total);
-        if (run.tensor && !run.done)
+        if (run.tensor && !run.done && run.total != SCAN_TOTAL_UNKNOWN)
             digest = hash_64((uint64_t[]){at, run.total, run.name, run.element}, 32, digest);
     }
     digest += scanner_unfinished(scanner);
