@@ -51,7 +51,7 @@ static void item_set_value(struct builder *builder, struct item *item, const str
 static void add_child(struct builder *builder, const struct value *key, const struct value *value,
                       bool descends)
 {
-    bool own = value_has(key, VALUE_TEXT);
+    bool own = key && key->kind == VALUE_TEXT;
     struct item *item = &builder->children[builder->count++];
 
     *item = (struct item){.kind = ITEM_VALUE, .value = value};

@@ -309,12 +309,22 @@ static size_t pickle_take_payload(struct pickle *pickle, const uint8_t *data, si
     return size;
 }
 
+/* A line that a tear left open runs on into the next checkpoint, and may end well there. */
+static bool line_is_odd(uint8_t opcode, const uint8_t *data, size_t size)
+{
+    for (size_t i = 0; opcode != OP_UNICODE && i < size; i++)
+        if (data[i] < ' ' && data[i] != '\n')
+            return true;
+    return false;
+}
+
 static size_t pickle_take_line(struct pickle *pickle, const uint8_t *data, size_t size)
 {
     const uint8_t *newline = memchr(data, '\n', size);
 
     size = newline ? (size_t)(newline - data) + 1 : size;
     pickle->at += size;
+    pickle->odd |= line_is_odd(pickle->opcode, data, size);
     if (pickle->building && !graph_charge(pickle->graph, size))
         unpickle_salvage(pickle);
     if (pickle->building || pickle->held.size < SHORT_PAYLOAD)

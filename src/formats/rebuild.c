@@ -45,7 +45,7 @@ static struct tensor *rebuild_array(struct graph *graph, const struct value *dat
     struct tensor *tensor = dtype ? tensor_new(graph, dtype, shape) : NULL;
     struct storage *storage = tensor_add_storage(graph, tensor);
 
-    if (!storage || (!blob && tensor->count))
+    if (!tensor || !storage || (!blob && tensor->count))
         return NULL;
     struct range content = blob ? blob_content(graph, blob, as_text) : (struct range){0};
     storage->present = min_u64(content.size, storage->range.size);

@@ -81,6 +81,11 @@ static int survey_judge(struct survey *survey, const struct probe *torn, const s
     *accepted = false;
     if (!record->ended || record->persistent)
         return 0;
+    /* A part of a pickle, or all of it but the protocol number, may parse as one too. */
+    if (record->format == FORMAT_PICKLE && torn->record.format &&
+        (record->odd ||
+         (!torn->record.odd && torn->record.end == record->end && probe->start == torn->start + 2)))
+        return 0;
     int error = survey_is_embedded(survey, probe, &embedded);
     if (error || embedded)
         return error;

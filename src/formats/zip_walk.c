@@ -151,7 +151,7 @@ static void member_skip(struct walk *walk)
 
 static void member_pickle_end(struct walk *walk)
 {
-    if (!walk->odd)
+    if (walk->pickle.persistent && !walk->odd)
         walk->trusted = walk->at;
     walk_take_pickle(walk);
     pickle_free(&walk->pickle);
