@@ -47,8 +47,7 @@ AVX2 bool avx2_join(struct decoder *decoder, size_t from, size_t count, const ui
 /* Whether the loops with 16-bit lanes apply. */
 static inline bool mapping_short(const struct mapping *mapping)
 {
-    return mapping->width == 2 && !mapping->shift &&
-           (mapping->delta || (mapping->signs && !mapping->zeros));
+    return mapping->width == 2 && mapping_dense(mapping);
 }
 
 /* Hides the value from the compiler, which would trade vector operands for slower scalar ones. */

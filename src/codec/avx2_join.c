@@ -140,7 +140,7 @@ VECTOR u16x16 halves_shuffle(const uint8_t *first, const uint8_t *second, u16x16
 }
 
 /* With noise of one length, a group takes whole bytes, and each half of it fits in sixteen.
- * A `dense` mapping has signs and no shift, which makes an element a rotation of its value. */
+ * With a dense mapping an element is its value, rotated. */
 VECTOR void join_even(const struct decoder *decoder, const uint8_t *bytes, const uint32_t *slots,
                       size_t from, size_t count, bool dense, unsigned width)
 {
@@ -238,7 +238,7 @@ AVX2 bool avx2_join(struct decoder *decoder, size_t from, size_t count, const ui
             return false;
         if (mapping_short(mapping))
             join_short_even(decoder, bytes, slots, from, count);
-        else if (mapping->width == 4 && mapping->signs && !mapping->shift)
+        else if (mapping->width == 4 && mapping_dense(mapping))
             join_even(decoder, bytes, slots, from, count, true, 4);
         else
             FOR_NARROW_WIDTH(mapping->width, join_even, decoder, bytes, slots, from, count, false);

@@ -41,6 +41,12 @@ struct mapping {
     bool zeros;     /* Whether a zero may occur: without one, all noise has the same length. */
 };
 
+/* Whether it is the usual mapping of weights, for which the loops can be shorter. */
+static inline bool mapping_dense(const struct mapping *mapping)
+{
+    return !mapping->shift && (mapping->delta || (mapping->signs && !mapping->zeros));
+}
+
 /* The bits after a difference's leading one that its class holds: as many as fit in a symbol. */
 static inline unsigned class_detail(unsigned width)
 {

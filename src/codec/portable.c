@@ -8,6 +8,21 @@
      : (width) == 4 ? body(__VA_ARGS__, 4)                                                         \
                     : body(__VA_ARGS__, 8))
 
+/* Passes whether the mapping is dense, then the width, as constants. */
+#define FOR_MAPPING(mapping, body, ...)                                                            \
+    (mapping_dense(mapping) ? FOR_WIDTH((mapping)->width, body, __VA_ARGS__, true)                 \
+                            : FOR_WIDTH((mapping)->width, body, __VA_ARGS__, false))
+
+/* Tells the compiler what the fields of a dense mapping are. */
+SPECIALISED void mapping_fix(struct mapping *mapping, bool delta, bool dense)
+{
+    if (dense) {
+        mapping->shift = 0;
+        mapping->signs = !delta;
+        mapping->zeros = false;
+    }
+}
+
 SPECIALISED void element_store(uint8_t *data, size_t index, uint64_t value, unsigned width)
 {
     value = htole64(value);
@@ -58,17 +73,19 @@ SPECIALISED void noise_put(struct bit_writer *writer, uint64_t value, unsigned c
     bits_put(writer, value & low_bits(count), count);
 }
 
-SPECIALISED void split_alone(struct splitter *splitter, size_t from, size_t to, unsigned width)
+SPECIALISED void split_alone(struct splitter *splitter, size_t from, size_t to, bool dense,
+                             unsigned width)
 {
     struct splitter s = *splitter;
 
+    mapping_fix(&s.mapping, false, dense);
     for (size_t i = from; i < to; i++) {
         uint64_t element = element_load(s.data, i, width);
         uint64_t sign = element >> (8 * width - 1);
         uint64_t magnitude = (element & magnitude_mask(width)) >> s.mapping.shift;
         uint64_t value = magnitude << s.mapping.signs | sign;
         uint64_t symbol = (value >> s.mapping.noise) - s.mapping.lowest + SYMBOL_FIRST_BIN;
-        uint64_t nonzero = -(uint64_t)(magnitude != 0);
+        uint64_t nonzero = s.mapping.zeros ? -(uint64_t)(magnitude != 0) : UINT64_MAX;
 
         s.keys[i] = (uint16_t)((symbol & nonzero) | (sign & ~nonzero));
         noise_put(&s.noise, value, s.mapping.noise & (unsigned)nonzero, width);
@@ -76,12 +93,14 @@ SPECIALISED void split_alone(struct splitter *splitter, size_t from, size_t to, 
     splitter->noise = s.noise;
 }
 
-SPECIALISED void split_delta(struct splitter *splitter, size_t from, size_t to, unsigned width)
+SPECIALISED void split_delta(struct splitter *splitter, size_t from, size_t to, bool dense,
+                             unsigned width)
 {
     const uint64_t mask = magnitude_mask(width);
     const unsigned detail = class_detail(width);
     struct splitter s = *splitter;
 
+    mapping_fix(&s.mapping, true, dense);
     for (size_t i = from; i < to; i++) {
         uint64_t element = element_load(s.data, i, width), base = element_load(s.base, i, width);
         uint64_t change =
@@ -102,9 +121,9 @@ SPECIALISED void split_delta(struct splitter *splitter, size_t from, size_t to, 
 static void portable_split(struct splitter *splitter, size_t from, size_t to)
 {
     if (splitter->mapping.delta)
-        FOR_WIDTH(splitter->mapping.width, split_delta, splitter, from, to);
+        FOR_MAPPING(&splitter->mapping, split_delta, splitter, from, to);
     else
-        FOR_WIDTH(splitter->mapping.width, split_alone, splitter, from, to);
+        FOR_MAPPING(&splitter->mapping, split_alone, splitter, from, to);
 }
 
 static void portable_encode(struct encoder *encoder, size_t from, size_t to)
@@ -128,18 +147,42 @@ static void portable_encode(struct encoder *encoder, size_t from, size_t to)
     encoder->words = words;
 }
 
-SPECIALISED unsigned symbol_take(struct decoder *d, uint32_t *lane, unsigned context)
+/* Takes the symbols of `count` elements from `from` on, whose lanes are neighbours. Refilling is a
+ * loop of its own, since only there does an element wait for the one before. */
+SPECIALISED void symbols_take(struct decoder *decoder, size_t from, size_t count, uint8_t *symbols,
+                              bool delta, unsigned width)
 {
-    uint32_t slot = d->slots[context << d->precision | (*lane & low_bits(d->precision))];
-    uint32_t state = (slot >> 20) * (*lane >> d->precision) + (slot >> 8 & 0xfff);
-    uint32_t empty = -(uint32_t)(state < STATE_MIN);
+    const struct mapping mapping = decoder->mapping;
+    const unsigned precision = decoder->precision;
+    const uint32_t *slots = decoder->slots, mask = (uint32_t)low_bits(precision);
+    const uint8_t *base = decoder->base, *words = decoder->words;
+    uint32_t *states = decoder->states + (from & (decoder->lanes - 1));
 
-    *lane = state << (empty & 16) | (load_le16(d->words) & empty);
-    d->words += empty & 2;
-    return slot & 0xff;
+    for (size_t i = 0; i < count; i++) {
+        unsigned context =
+            delta ? context_of(&mapping, element_load(base, from + i, width), width) : 0;
+        uint32_t slot = slots[context << precision | (states[i] & mask)];
+
+        states[i] = (slot >> 20) * (states[i] >> precision) + (slot >> 8 & 0xfff);
+        symbols[i] = (uint8_t)slot;
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint32_t state = states[i], empty = -(uint32_t)(state < STATE_MIN);
+
+        states[i] = state ^ ((state ^ (state << 16 | load_le16(words))) & empty);
+        words += empty & 2;
+    }
+    decoder->words = words;
 }
 
-SPECIALISED uint64_t bits_take(struct decoder *d, unsigned count)
+/* What joining needs of a decoder: little enough to stay in registers. */
+struct joiner {
+    struct mapping mapping;
+    const uint8_t *noise;
+    size_t noise_at;
+};
+
+SPECIALISED uint64_t bits_take(struct joiner *d, unsigned count)
 {
     uint64_t value = load_le64(d->noise + d->noise_at / 8) >> d->noise_at % 8;
 
@@ -147,7 +190,7 @@ SPECIALISED uint64_t bits_take(struct decoder *d, unsigned count)
     return value & low_bits(count);
 }
 
-SPECIALISED uint64_t noise_take(struct decoder *d, unsigned count, unsigned width)
+SPECIALISED uint64_t noise_take(struct joiner *d, unsigned count, unsigned width)
 {
     if (width < 8)
         return bits_take(d, count);
@@ -155,11 +198,10 @@ SPECIALISED uint64_t noise_take(struct decoder *d, unsigned count, unsigned widt
     return bits_take(d, count - count / 2) << count / 2 | low;
 }
 
-SPECIALISED uint64_t join_alone(struct decoder *d, uint32_t *lane, unsigned width)
+SPECIALISED uint64_t join_alone(struct joiner *d, uint64_t symbol, unsigned width)
 {
     const struct mapping *mapping = &d->mapping;
-    uint64_t symbol = symbol_take(d, lane, 0);
-    uint64_t nonzero = -(uint64_t)(symbol >= SYMBOL_FIRST_BIN);
+    uint64_t nonzero = mapping->zeros ? -(uint64_t)(symbol >= SYMBOL_FIRST_BIN) : UINT64_MAX;
     uint64_t value = (symbol - SYMBOL_FIRST_BIN + mapping->lowest) << mapping->noise |
                      noise_take(d, mapping->noise & (unsigned)nonzero, width);
     uint64_t sign = (value & mapping->signs & nonzero) | (symbol & ~nonzero);
@@ -168,11 +210,10 @@ SPECIALISED uint64_t join_alone(struct decoder *d, uint32_t *lane, unsigned widt
            (value >> mapping->signs << mapping->shift & magnitude_mask(width) & nonzero);
 }
 
-SPECIALISED uint64_t join_delta(struct decoder *d, uint32_t *lane, uint64_t base, unsigned width)
+SPECIALISED uint64_t join_delta(struct joiner *d, unsigned symbol, uint64_t base, unsigned width)
 {
     const uint64_t mask = magnitude_mask(width);
     const unsigned detail = class_detail(width), shift = d->mapping.shift;
-    unsigned symbol = symbol_take(d, lane, context_of(&d->mapping, base, width));
     unsigned class = symbol & SYMBOL_CLASS;
     unsigned noise = (class >> detail) - (class >> detail != 0);
     uint64_t size = (uint64_t)(class - (noise << detail)) << noise | noise_take(d, noise, width);
@@ -183,27 +224,34 @@ SPECIALISED uint64_t join_delta(struct decoder *d, uint32_t *lane, uint64_t base
 }
 
 SPECIALISED void decode_width(struct decoder *decoder, size_t from, size_t to, bool delta,
-                              unsigned width)
+                              bool dense, unsigned width)
 {
-    struct decoder d = *decoder;
+    struct joiner joiner = {decoder->mapping, decoder->noise, decoder->noise_at};
+    const size_t noise_end = decoder->noise_end;
+    const uint8_t *base = decoder->base;
+    uint8_t *out = decoder->out, symbols[LANES_MAX];
 
-    for (size_t i = from; i < to && d.words <= d.words_end && d.noise_at <= d.noise_end; i++) {
-        uint32_t *lane = &decoder->states[i & (d.lanes - 1)];
-        uint64_t element = delta ? join_delta(&d, lane, element_load(d.base, i, width), width)
-                                 : join_alone(&d, lane, width);
+    mapping_fix(&joiner.mapping, delta, dense);
+    while (from < to && decoder->words <= decoder->words_end && joiner.noise_at <= noise_end) {
+        size_t count = min_u64(to - from, decoder->lanes - (from & (decoder->lanes - 1)));
 
-        element_store(d.out, i, element, width);
+        symbols_take(decoder, from, count, symbols, delta, width);
+        for (size_t i = 0; i < count && joiner.noise_at <= noise_end; i++, from++)
+            element_store(
+                out, from,
+                delta ? join_delta(&joiner, symbols[i], element_load(base, from, width), width)
+                      : join_alone(&joiner, symbols[i], width),
+                width);
     }
-    decoder->words = d.words;
-    decoder->noise_at = d.noise_at;
+    decoder->noise_at = joiner.noise_at;
 }
 
 static void portable_decode(struct decoder *decoder, size_t from, size_t to)
 {
     if (decoder->mapping.delta)
-        FOR_WIDTH(decoder->mapping.width, decode_width, decoder, from, to, true);
+        FOR_MAPPING(&decoder->mapping, decode_width, decoder, from, to, true);
     else
-        FOR_WIDTH(decoder->mapping.width, decode_width, decoder, from, to, false);
+        FOR_MAPPING(&decoder->mapping, decode_width, decoder, from, to, false);
 }
 
 const struct kernels kernels_portable = {
