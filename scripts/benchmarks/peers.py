@@ -1,20 +1,24 @@
 """The programs that a user could pick instead: installing them, filling them, mounting them."""
 
+import math
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from .inputs import cached
-from .system import Bench, Word, evict, require, run, serving
+from .system import Bench, BenchError, Word, evict, require, run, serving
 
 SETUP = Path(__file__).parent.parent / "setup.sh"
 ZIPNN, RATARMOUNT = "zipnn==0.5.4", "ratarmount==1.3.0"
+TIME_LIMIT = 10  # Seconds. archivemount unpacks from the start for every read, and takes minutes.
 
 
 def install_debian(*packages: str) -> None:
@@ -80,12 +84,24 @@ class Mounter:
     environment: dict[str, str] | None = None
     inside: str = "."  # Where the files appear.
 
-    @contextmanager
-    def cold_mount(self) -> Iterator[Path]:
+    def cold_time(self, measure: Callable[[Path], float]) -> float:
+        """What `measure` gives for the folder of files, or infinity if it had to be cut off."""
         evict(self.store)
-        with serving(self.folder, *self.command, self.folder, env=self.environment):
-            os.listdir(self.folder / self.inside)  # Some read their index only now.
-            yield self.folder / self.inside
+        start = math.inf
+        try:
+            with serving(self.folder, *self.command, self.folder, env=self.environment) as mount:
+                os.listdir(self.folder / self.inside)  # Some read their index only now.
+                cut_off = threading.Timer(TIME_LIMIT, os.kill, (mount.pid, signal.SIGKILL))
+                start = time.monotonic()
+                cut_off.start()
+                try:
+                    return measure(self.folder / self.inside)
+                finally:
+                    cut_off.cancel()
+        except (BenchError, OSError, RuntimeError):
+            if time.monotonic() - start < TIME_LIMIT:
+                raise
+            return math.inf
 
 
 def mounters(bench: Bench, files: list[Path]) -> Iterator[Mounter]:

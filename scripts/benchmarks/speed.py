@@ -1,6 +1,7 @@
 """Saving and loading through a mount, against plain files and against other mounts."""
 
 import filecmp
+import math
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -167,18 +168,20 @@ def against_peers(bench: Bench) -> Iterator[Row]:
         times = defaultdict(list)
         for source in sample:
             expected = inputs.load(source)
-            with peer.cold_mount() as folder:
-                seconds = checked_load(torch.load, folder / source.name, expected)
-                times[peer.name].append(seconds)
+
+            def load_from(folder: Path, name: str = source.name, state: Any = expected) -> float:
+                return checked_load(torch.load, folder / name, state)
+
+            times[peer.name].append(peer.cold_time(load_from))
             for options, archive in archives.items():
                 with bench.cold_mount(archive) as mount:
-                    seconds = checked_load(torch.load, mount.path / source.name, expected)
-                    times[options].append(seconds)
-        theirs = median(times[peer.name])
+                    times[options].append(load_from(mount.path))
+        theirs = median(min(seconds, peers.TIME_LIMIT) for seconds in times[peer.name])
+        label = peer.name + (", cut off" if math.inf in times[peer.name] else "")
         rivals = list(archives) if peer.name.startswith("squashfuse") else [DEFAULTS]
         for options in rivals:
             target = below(1) if options == rivals[-1] else None
-            yield time_ratio(f"{options} / {peer.name}", median(times[options]), theirs, target)
+            yield time_ratio(f"{options} / {label}", median(times[options]), theirs, target)
 
 
 def worker_threads(bench: Bench) -> Iterator[Row]:
