@@ -7,6 +7,8 @@
 
 /* Memory for the objects of one pickle or header. Tensor data does not count. */
 #define GRAPH_MEMORY_MAX (256 * MIB)
+/* The same while a plain pickle is being written. Beyond it, only its end is looked for. */
+#define SCANNED_PICKLE_MEMORY_MAX (32 * MIB)
 /* The pickles and headers of one checkpoint, once inflated. */
 #define HEADER_SIZE_MAX (100 * MIB)
 /* The plain values in meta.json, with shared ones counted each time that they appear. */

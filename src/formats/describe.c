@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { DEPTH_SHOWN = 100, KEY_TEXT_MAX = 1024, BIG_BYTES_SHOWN = 256 };
+enum { DEPTH_SHOWN = 100, KEY_TEXT_MAX = 1024, BIG_BYTES_SHOWN = 64 };
 
 static void describe_value(const struct value *value, struct buffer *json, unsigned depth);
 

@@ -104,7 +104,9 @@ static void add_entry(struct builder *builder, const struct value *holder, const
 
 static void add_dict(struct builder *builder, const struct value *dict)
 {
-    for (uint32_t i = 0; i < dict->count; i += 2)
+    if (!builder->children)
+        builder->count += dict->count / 2;
+    for (uint32_t i = 0; builder->children && i < dict->count; i += 2)
         add_entry(builder, dict, dict->items[i], dict->items[i + 1]);
 }
 
@@ -129,6 +131,7 @@ static void add_mapping(struct builder *builder, const struct value *mapping)
 {
     const struct value *pairs = ordered_pairs(mapping);
 
+    builder->recipes_size += pairs ? pairs->count : 0;
     for (uint32_t i = 0; pairs && i < pairs->count; i++) {
         const struct value *pair = inner_at(pairs, i);
 
@@ -151,6 +154,7 @@ static void add_attributes(struct builder *builder, const struct value *state)
 {
     bool module = value_get(state, "_modules") && value_get(state, "_parameters");
 
+    builder->recipes_size += state->count; /* What stays hidden takes time too. */
     for (uint32_t i = 0; i < state->count; i += 2) {
         const char *name = module ? value_text(state->items[i]) : NULL;
         const struct value *inner = inner_at(state, i + 1);
@@ -282,9 +286,6 @@ static void folder_build(struct builder *builder, struct item *folder, size_t pa
     builder->children = NULL;
     add_children(builder, folder);
     size_t count = builder->count;
-    /* What a folder hides took time too. */
-    const struct value *state = value_slot(folder->value, SLOT_STATE);
-    builder->recipes_size += value_has(state, VALUE_DICT) ? state->count : 0;
     if ((builder->items += count) > ITEMS_MAX)
         builder_refuse(builder, "entries exceed", ITEMS_MAX, "");
     if (depth > NESTING_MAX)

@@ -75,5 +75,7 @@ static void legacy_version(struct walk *walk)
 void legacy_begin(struct walk *walk)
 {
     walk->format = FORMAT_TORCH_LEGACY;
+    if (walk->purpose == WALK_TO_SCAN)
+        walk->graph->limit = GRAPH_MEMORY_MAX;
     walk_pickle(walk, true, legacy_version);
 }

@@ -146,6 +146,8 @@ static void plain_pickle_begin(struct walk *walk)
     memcpy(first, walk->held.data, size);
     walk->format = FORMAT_PICKLE;
     walk->at = walk->start;
+    if (walk->purpose == WALK_TO_SCAN)
+        walk->graph->limit = SCANNED_PICKLE_MEMORY_MAX;
     walk_pickle(walk, walk->purpose != WALK_TO_SURVEY, plain_pickle_end);
     for (size_t used = 0; used < size && walk->state == WALK_PICKLE;)
         used += walk_feed(walk, first + used, size - used);

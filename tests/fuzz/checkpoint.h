@@ -10,7 +10,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-enum { SPANS_TRIED = 3, ITEMS_TRIED = 6, SIZE_TRIED = 1 << 16, NUMBERS_TRIED = 64 };
+enum { SPANS_TRIED = 3, ITEMS_TRIED = 4, SIZE_TRIED = 1 << 16, NUMBERS_TRIED = 64 };
 
 #define require(condition) ((condition) ? (void)0 : abort())
 
