@@ -52,8 +52,10 @@ def install_newest(bench: Bench, package: str, program: str) -> Word:
 
 def version(*command: Word) -> str:
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    found = re.search(r"\d+(\.\d+)+", done.stdout + done.stderr)
-    return found[0] if found else "(unknown version)"
+    # The line must be the program's own: libfuse prints its version too.
+    program = Path(command[0]).name.removesuffix("_ll")
+    found = re.search(rf"^{program}\D*(\d+(\.\d+)+)", done.stdout + done.stderr, re.MULTILINE)
+    return found[1] if found else "(unknown version)"
 
 
 def run_zipnn(bench: Bench, *arguments: Word) -> str:
