@@ -75,10 +75,12 @@ static void npy_header(struct walk *walk)
     }
     struct tensor *tensor = tensor_new(graph, dtype, value_get(header, "shape"));
     struct storage *storage = tensor_add_storage(graph, tensor);
-    if (!storage || (fortran->integer && !tensor_set_order(graph, tensor, NULL))) {
+    if (!storage) {
         walk_break(walk, "the npy header is malformed");
         return;
     }
+    if (fortran->integer)
+        tensor_set_column_major(tensor);
     storage->name = walk->name;
     if (code && code[0] == '>' && dtype_unit(dtype) > 1) {
         storage->swap_unit = (uint8_t)dtype_unit(dtype);

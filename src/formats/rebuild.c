@@ -63,7 +63,7 @@ static struct tensor *rebuild_array_from_state(struct graph *graph, const struct
     const struct value *fortran = value_at(state, 3);
 
     if (tensor && value_has(fortran, VALUE_BOOL) && fortran->integer)
-        tensor_set_order(graph, tensor, NULL);
+        tensor_set_column_major(tensor);
     return tensor;
 }
 
@@ -74,10 +74,12 @@ static struct tensor *rebuild_array_from_buffer(struct graph *graph, const struc
                                           value_at(arguments, 2));
     const struct value *order = value_at(arguments, 3);
 
-    if (!tensor || value_is_text(order, "C"))
-        return tensor;
-    const struct value *axes = value_is_text(order, "K") ? value_at(arguments, 4) : NULL;
-    return tensor_set_order(graph, tensor, axes) ? tensor : NULL;
+    if (tensor && value_is_text(order, "F"))
+        tensor_set_column_major(tensor);
+    if (tensor && value_is_text(order, "K") &&
+        !tensor_permute(graph, tensor, value_at(arguments, 4)))
+        return NULL;
+    return tensor;
 }
 
 /* ---- torch ---- */

@@ -72,25 +72,29 @@ bool tensor_set_strides(struct graph *graph, struct tensor *tensor, const struct
     return true;
 }
 
-bool tensor_set_order(struct graph *graph, struct tensor *tensor, const struct value *axes)
+void tensor_set_column_major(struct tensor *tensor)
 {
-    uint64_t *sizes = (uint64_t *)tensor->shape, *steps = (uint64_t *)tensor->stride;
-    uint64_t stored[RANK_MAX], seen = 0, step = 1;
+    uint64_t *steps = (uint64_t *)tensor->stride, step = 1;
 
-    memcpy(stored, sizes, tensor->rank * sizeof *sizes);
-    for (size_t i = tensor->rank; i--;) {
-        uint64_t axis = tensor->rank - 1 - i;
+    for (size_t i = 0; i < tensor->rank; i++) {
+        steps[i] = step;
+        step *= max_u64(tensor->shape[i], 1);
+    }
+}
 
-        if (axes && (!value_size(value_at(axes, i), &axis) || axis >= tensor->rank))
-            return tensor_refuse(graph);
-        if (seen >> axis & 1)
+bool tensor_permute(struct graph *graph, struct tensor *tensor, const struct value *axes)
+{
+    uint64_t sizes[RANK_MAX], steps[RANK_MAX], seen = 0, axis;
+
+    for (size_t i = 0; i < tensor->rank; i++) {
+        if (!value_size(value_at(axes, i), &axis) || axis >= tensor->rank || seen >> axis & 1)
             return tensor_refuse(graph);
         seen |= UINT64_C(1) << axis;
-        /* numpy gives the shape as stored along with an order, and as seen without one. */
-        sizes[axis] = stored[axes ? i : axis];
-        steps[axis] = step;
-        step *= max_u64(sizes[axis], 1);
+        sizes[i] = tensor->shape[axis];
+        steps[i] = tensor->stride[axis];
     }
+    memcpy((uint64_t *)tensor->shape, sizes, tensor->rank * sizeof *sizes);
+    memcpy((uint64_t *)tensor->stride, steps, tensor->rank * sizeof *steps);
     return true;
 }
 

@@ -10,8 +10,9 @@ struct tensor *tensor_new(struct graph *graph, const struct dtype *dtype,
 /* Gives a new tensor other strides, or returns false and notes a flaw. */
 bool tensor_set_strides(struct graph *graph, struct tensor *tensor, const struct value *offset,
                         const struct value *strides);
-/* Lays a new tensor out with its axes in that order, slowest first. NULL means reversed. */
-bool tensor_set_order(struct graph *graph, struct tensor *tensor, const struct value *axes);
+void tensor_set_column_major(struct tensor *tensor);
+/* Transposes a new tensor as numpy does, or returns false and notes a flaw. */
+bool tensor_permute(struct graph *graph, struct tensor *tensor, const struct value *axes);
 /* Gives a tensor a storage of its own, of which nothing is present yet. */
 struct storage *tensor_add_storage(struct graph *graph, struct tensor *tensor);
 /* All of a storage as one dimension. */
