@@ -29,8 +29,11 @@ struct epochfs_file {
     struct view_file *view;
 };
 
-/* epochfs_open_merged() with another I/O table, for tests. */
+/* Opens one archive, or several read-only, with a set-up that programs cannot choose. */
 int handle_open(const char *const *paths, size_t count, const struct epochfs_options *options,
-                const struct io *io, struct epochfs **fs);
+                const struct tree_setup *setup, struct epochfs **fs);
+
+/* Refuses a name that nothing may be written to: one in a view, or that of a view. */
+int handle_check_name(epochfs_node folder, const char *name);
 
 #endif

@@ -218,9 +218,11 @@ static bool lives_in_other_process(pid_t thread, pid_t caller)
 }
 
 /* A forked child that closes an inherited descriptor must not commit half of its parent's save.
- * The parent's own close is still to come. */
+ * The parent's own close is still to come. Nor must the close of a handle that wrote nothing. */
 static bool is_bystander(fuse_req_t request, struct open_file *open)
 {
+    if (!open->written && (!open->use.writes || epochfs_file_unfinished(open->file)))
+        return true;
     return lives_in_other_process(open->writer, fuse_req_ctx(request)->pid) &&
            (!open->written || epochfs_file_unfinished(open->file));
 }

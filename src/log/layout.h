@@ -62,4 +62,51 @@ enum commit_field {
     COMMIT_ABANDONED = 8,
 };
 
+enum manifest_field {
+    MANIFEST_SIZE = 1,
+    MANIFEST_PARENT = 2,
+    MANIFEST_KEPT = 3,
+    MANIFEST_SPANS_KEPT = 4,
+    MANIFEST_CHUNKS = 5,
+    MANIFEST_EXTENTS = 6,
+    MANIFEST_SPANS = 7,
+};
+
+enum change_type {
+    CHANGE_INODE = 1,    /* ID, attributes and state. */
+    CHANGE_PATH = 2,     /* ID, PARENT, NAME, INO, NUMBER, NEXT. */
+    CHANGE_VERSION = 3,  /* ID, NUMBER, attributes and state. CTIME is when it was retired. */
+    CHANGE_FORGET = 4,   /* ID, NUMBER. */
+    CHANGE_MOVE = 5,     /* ID, PARENT, NAME. */
+    CHANGE_SWAP = 6,     /* ID, and the other path as NEXT. */
+    CHANGE_COUNTERS = 7, /* The first unused path as ID, and inode as INO. */
+};
+
+enum change_field {
+    FIELD_ID = 1,
+    FIELD_PARENT = 2,
+    FIELD_NAME = 3,
+    FIELD_INO = 4,
+    FIELD_NUMBER = 5,
+    FIELD_NEXT = 6,
+    /* Attributes. */
+    FIELD_MODE = 7,
+    FIELD_UID = 8,
+    FIELD_GID = 9,
+    FIELD_ATIME = 10,
+    FIELD_MTIME = 11,
+    FIELD_CTIME = 12,
+    /* State. */
+    FIELD_SIZE = 13,
+    FIELD_HOLES = 14,
+    FIELD_CHECKPOINTS = 15,
+    FIELD_INCOMPLETE = 16,
+    FIELD_MANIFEST = 17,
+    FIELD_SOURCE = 18,
+    FIELD_TAIL = 19,
+    FIELD_TAIL_KEPT = 20,
+    FIELD_TAIL_SUM = 21,
+    FIELD_CONTINUES = 22, /* The inode's old bytes are all still there. */
+};
+
 #endif

@@ -35,7 +35,8 @@ struct workspace {
     struct workspace *next;
     struct codec *codec;
     struct buffer records[DEPTH_MAX + 1];
-    uint8_t *planes[2]; /* Each has CHUNK_HEADROOM before, and CODEC_SLACK after, CHUNK_MAX bytes. */
+    uint8_t
+        *planes[2]; /* Each has CHUNK_HEADROOM before, and CODEC_SLACK after, CHUNK_MAX bytes. */
 };
 
 struct store {

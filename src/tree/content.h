@@ -63,7 +63,7 @@ struct content {
     struct level levels[LEVELS_MAX];
     size_t depth;
     uint64_t manifest_size, manifest_spans; /* Of the file that the chain describes. */
-    uint64_t saved, spans_saved; /* How much at the start is as the chain says. */
+    uint64_t saved, spans_saved;            /* How much at the start is as the chain says. */
 };
 
 /* ---- shelf.c: every content in memory, and the idle ones kept for the next open ---- */

@@ -1,20 +1,11 @@
 /* Contents as records.
  *
- * A manifest keeps the front of its parent and lists the rest, so an append costs what it adds. When
- * the chain is full, its lighter levels are written again as one, like the carry of a counter. */
+ * A manifest keeps the front of its parent and lists the rest, so an append costs what it adds.
+ * When the chain is full, its lighter levels are written again as one, like the carry of a counter.
+ */
 #include "tree/content.h"
 
 #include <stdlib.h>
-
-enum manifest_field {
-    MANIFEST_SIZE = 1,
-    MANIFEST_PARENT = 2,
-    MANIFEST_KEPT = 3,
-    MANIFEST_SPANS_KEPT = 4,
-    MANIFEST_CHUNKS = 5,
-    MANIFEST_EXTENTS = 6,
-    MANIFEST_SPANS = 7,
-};
 
 struct table {
     struct chunk **chunks;

@@ -74,14 +74,15 @@ static int tensor_start(struct stream *stream, const struct scan_run *run, uint6
     for (size_t i = 0; i < COUNT_OF(facts); i++)
         facts[i] = htole64(facts[i]);
     stream->zeros = 0;
-    int error = chunk_new(stream->content->store, element, (uint32_t)hash_64(facts, sizeof facts, 0),
-                          end - start, &stream->tensor);
+    int error = chunk_new(stream->content->store, element,
+                          (uint32_t)hash_64(facts, sizeof facts, 0), end - start, &stream->tensor);
     if (!error && zeros)
         error = piece_add(stream, stream->tensor, NULL, zeros, stream->at - zeros);
     return error;
 }
 
-/* Takes a run of a tensor, cutting at fixed steps from its start. Whole pieces of a hole stay one. */
+/* Takes a run of a tensor, cutting at fixed steps from its start. Whole pieces of a hole stay one.
+ */
 static int tensor_add(struct stream *stream, const struct scan_run *run, const uint8_t *data)
 {
     for (size_t taken = 0; taken < run->size;) {
@@ -90,7 +91,8 @@ static int tensor_add(struct stream *stream, const struct scan_run *run, const u
         size_t count = min_u64(run->size - taken, end - done);
         int error = data && !stream->tensor ? tensor_start(stream, run, done, end) : 0;
         if (!error && stream->tensor)
-            error = piece_add(stream, stream->tensor, data ? data + taken : NULL, count, stream->at);
+            error =
+                piece_add(stream, stream->tensor, data ? data + taken : NULL, count, stream->at);
         else
             stream->zeros += count;
         if (error)
@@ -179,7 +181,8 @@ int stream_write(struct stream *stream, const uint8_t *data, size_t size, uint64
     if (!error && (!stream->started || offset != stream->at))
         stream_start(stream, offset);
     while (!error && stream->at < offset + size)
-        error = stream_step(stream, data + (stream->at - offset), offset + size - stream->at, &loose);
+        error =
+            stream_step(stream, data + (stream->at - offset), offset + size - stream->at, &loose);
     return stream_pause(stream, error);
 }
 

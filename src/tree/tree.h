@@ -14,9 +14,16 @@ struct tree;
 struct file;
 struct io;
 
-/* More than one archive needs options->read_only. `io` is NULL for real files. */
+/* What only the library and its tests choose. Zeroed, it means an ordinary archive. */
+struct tree_setup {
+    const struct io *io;
+    bool salvage;      /* As in log_options. */
+    uint64_t sequence; /* As in log_options. */
+};
+
+/* More than one archive needs options->read_only. */
 int tree_open(const char *const *archives, size_t count, const struct epochfs_options *options,
-              const struct io *io, struct tree **tree);
+              const struct tree_setup *setup, struct tree **tree);
 /* Every file must be closed first. */
 int tree_close(struct tree *tree);
 int tree_sync(struct tree *tree);
@@ -71,12 +78,15 @@ struct version_info {
     uint64_t number;
     /* Equal stamps mean equal bytes. It changes with an append, while `number` does not. */
     uint64_t stamp;
+    /* Of two versions with one lineage, one starts with the other. Appends and renames keep it. */
+    uint64_t lineage;
     uint64_t size, allocated;
     uint32_t mode, uid, gid;
     struct timespec mtime;
     int64_t retired;      /* Nanoseconds since 1970; 0 for the current version. */
     uint64_t checkpoints; /* How many spans it has. */
     bool incomplete;      /* One of them is not complete. */
+    bool unclosed;        /* The writer that committed it still has the file open. */
     uint64_t source;      /* A stamp for the recorded source, or 0. */
 };
 
@@ -85,7 +95,7 @@ struct path_info {
     char name[EPOCHFS_NAME_MAX + 1];
     uint64_t ino;      /* 0 if nothing stands there now. */
     uint32_t mode;     /* The inode's, or 0. */
-    bool writing;      /* Open for writing with changes not yet committed, or not yet closed. */
+    bool writing;      /* It has changes that its writer has not yet closed or synced. */
     bool has_children; /* Living or not. */
     uint64_t versions; /* Retired ones and the current one. Only regular files make versions. */
     bool has_current;
@@ -123,5 +133,24 @@ uint64_t file_shared(struct file *a, uint64_t a_offset, struct file *b, uint64_t
 int file_create_source(struct tree *tree, struct file **file);
 /* Closes such a file, and records it with every file committed from now on. */
 int file_adopt_source(struct file *file);
+
+/* ---- Pruning ---- */
+
+struct doomed {
+    uint64_t path, number, lineage; /* A version that no longer matches is left alone. */
+};
+
+struct pruning {
+    const struct doomed *versions; /* Retired ones, by rising number within each path. */
+    size_t count;
+    uint64_t commits_kept; /* At least so many of the newest commits stay; 0 for all. */
+    bool dry_run;          /* Needs no writer. */
+
+    uint64_t forgotten; /* Result: versions. */
+    uint64_t freed;     /* Result: bytes that were not free before. */
+};
+
+/* Forgets versions, and gives back all that nothing needs any more. */
+int tree_prune(struct tree *tree, struct pruning *pruning);
 
 #endif

@@ -51,7 +51,7 @@ struct search {
 static bool search_matches(const struct search *search, const struct version_info *version)
 {
     return search->source ? version->source == search->source
-                          : VERSION_LINEAGE(version) == search->content.lineage;
+                          : version->lineage == search->content.lineage;
 }
 
 static int search_version(void *context, const struct version_info *version)

@@ -197,7 +197,7 @@ static int several_version(struct views *views, const struct place *folder,
 {
     int error = path_version(views->tree, folder->content.path, folder->content.number, version);
 
-    if (error == -ENOENT || (!error && VERSION_LINEAGE(version) != folder->content.lineage))
+    if (error == -ENOENT || (!error && version->lineage != folder->content.lineage))
         return fail(-ESTALE, "this file has changed since it was looked up: open it again");
     return error;
 }

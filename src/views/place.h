@@ -27,9 +27,6 @@ struct content {
     uint64_t path, number, lineage;
 };
 
-#define VERSION_LINEAGE(version) ((version)->stamp)
-#define VERSION_UNCLOSED(version) false
-
 /* In place of the index of one checkpoint in a file. */
 #define WHOLE_FILE UINT64_MAX
 
@@ -112,7 +109,7 @@ int link_copy(const char *text, size_t size, char *target, size_t capacity);
 
 static inline struct content content_of(uint64_t path, const struct version_info *version)
 {
-    return (struct content){path, version->number, VERSION_LINEAGE(version)};
+    return (struct content){path, version->number, version->lineage};
 }
 
 /* Opens content wherever it is now. It may have grown. -ESTALE if it is gone. */

@@ -168,7 +168,7 @@ static int batch_ready(struct views *views, const struct records *records,
     struct span span = {.complete = !batch->version.incomplete};
     int error = 0;
 
-    *count = batch->count - VERSION_UNCLOSED(&batch->version);
+    *count = batch->count - batch->version.unclosed;
     if (!span.complete && batch->count == 1)
         *count = 0;
     while (*count && !span.complete && !error) {

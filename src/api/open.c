@@ -1,0 +1,170 @@
+/* Opening and closing archives, and the thread that keeps time for them. */
+#include "api/handle.h"
+#include "base/pool.h"
+
+#include <stdlib.h>
+
+enum { THREADS_MAX = 256, MERGED_MAX = 8192, TICK_NANOSECONDS = 250 * 1000 * 1000 };
+
+const char *epochfs_version(void)
+{
+    return PACKAGE_VERSION;
+}
+
+const char *epochfs_error(void)
+{
+    return error_text();
+}
+
+void epochfs_options_init(struct epochfs_options *options)
+{
+    *options = (struct epochfs_options){
+        .compress = true,
+        .delta = 4,
+        .cache = 48 * MIB,
+        .history = {.keep = -1, .seconds = -1},
+    };
+}
+
+/* Waits for the next tick. Returns false when the archive is closing. */
+static bool keeper_wait(struct epochfs *fs)
+{
+    int64_t due = clock_ns(CLOCK_MONOTONIC) + TICK_NANOSECONDS;
+    struct timespec until = {due / NANOSECONDS, due % NANOSECONDS};
+
+    pthread_mutex_lock(&fs->lock);
+    while (!fs->closing && !pthread_cond_timedwait(&fs->wake, &fs->lock, &until))
+        continue;
+    bool open = !fs->closing;
+    pthread_mutex_unlock(&fs->lock);
+    return open;
+}
+
+static void *keeper_run(void *context)
+{
+    struct epochfs *fs = context;
+    int last = 0;
+
+    while (keeper_wait(fs)) {
+        int error = tree_tick(fs->tree);
+        /* A writer's log has told of its own failure. */
+        if (error && error != last && fs->options.read_only)
+            warner_say(&fs->warner, "%s", error_text());
+        last = error;
+    }
+    return NULL;
+}
+
+static int options_check(const struct epochfs_options *options, size_t count)
+{
+    for (size_t i = 0; i < COUNT_OF(options->reserved); i++)
+        if (options->reserved[i])
+            return fail(-EINVAL, "these options need a newer libepochfs");
+    if (options->delta > EPOCHFS_DELTA_MAX)
+        return fail(-EINVAL, "delta may be at most %d", EPOCHFS_DELTA_MAX);
+    if (options->threads > THREADS_MAX)
+        return fail(-EINVAL, "threads may be at most %d", THREADS_MAX);
+    if (!count || count > MERGED_MAX)
+        return fail(-EINVAL, "name from 1 to %d archives", MERGED_MAX);
+    if (count > 1 && options->at_commit)
+        return fail(-EINVAL, "each archive numbers its own commits; give a time instead");
+    return 0;
+}
+
+static int handle_free(struct epochfs *fs)
+{
+    if (fs->views)
+        views_free(fs->views);
+    int error = fs->tree ? tree_close(fs->tree) : 0;
+    pthread_cond_destroy(&fs->wake);
+    pthread_mutex_destroy(&fs->lock);
+    free(fs);
+    return error;
+}
+
+int handle_open(const char *const *paths, size_t count, const struct epochfs_options *options,
+                const struct tree_setup *setup, struct epochfs **result)
+{
+    struct epochfs *fs = calloc(1, sizeof *fs);
+    pthread_condattr_t monotonic;
+
+    if (!fs)
+        return fail_memory();
+    epochfs_options_init(&fs->options);
+    if (options)
+        fs->options = *options;
+    fs->options.read_only |= count > 1 || fs->options.at_commit || fs->options.at_time;
+    fs->warner = (struct warner){fs->options.warn, fs->options.context};
+    list_init(&fs->files);
+    pthread_mutex_init(&fs->lock, NULL);
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&fs->wake, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    int error = options_check(&fs->options, count);
+    if (!error)
+        error = tree_open(paths, count, &fs->options, setup, &fs->tree);
+    if (!error)
+        error = views_new(fs->tree, &fs->views);
+    if (!error)
+        error = thread_start(&fs->keeper, keeper_run, fs);
+    if (error)
+        handle_free(fs);
+    else
+        *result = fs;
+    return error;
+}
+
+int epochfs_open(const char *path, const struct epochfs_options *options, struct epochfs **fs)
+{
+    return handle_open(&path, 1, options, &(struct tree_setup){0}, fs);
+}
+
+int epochfs_open_merged(const char *const *paths, size_t count,
+                        const struct epochfs_options *options, struct epochfs **fs)
+{
+    struct epochfs_options reading;
+
+    epochfs_options_init(&reading);
+    if (options)
+        reading = *options;
+    reading.read_only = true;
+    return handle_open(paths, count, &reading, &(struct tree_setup){0}, fs);
+}
+
+int epochfs_close(struct epochfs *fs)
+{
+    struct failure failure = {0};
+
+    pthread_mutex_lock(&fs->lock);
+    fs->closing = true;
+    pthread_cond_broadcast(&fs->wake);
+    pthread_mutex_unlock(&fs->lock);
+    pthread_join(fs->keeper, NULL);
+    while (!list_empty(&fs->files))
+        failure_keep(&failure, epochfs_file_close(
+                                   CONTAINER_OF(list_pop(&fs->files), struct epochfs_file, link)));
+    failure_keep(&failure, handle_free(fs));
+    return failure_raise(&failure);
+}
+
+int epochfs_sync(struct epochfs *fs)
+{
+    return tree_sync(fs->tree);
+}
+
+int epochfs_refresh(struct epochfs *fs)
+{
+    return fs->options.read_only ? tree_tick(fs->tree) : 0;
+}
+
+bool epochfs_writable(struct epochfs *fs)
+{
+    return tree_writable(fs->tree);
+}
+
+int epochfs_statfs(struct epochfs *fs, struct epochfs_space *space)
+{
+    return tree_statfs(fs->tree, space);
+}

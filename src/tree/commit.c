@@ -1,0 +1,107 @@
+/* Committing a draft: what becomes of the file, and of the version that it replaces. */
+#include "tree/private.h"
+
+/* Takes back the unfinished save that this draft put in history, and returns the path as it will
+ * then be. */
+static struct path unpark(struct buffer *out, const struct draft *draft, const struct path *path)
+{
+    const struct version *last = path->count ? &path->versions[path->count - 1] : NULL;
+    struct path after = *path;
+
+    if (last && last->lineage == draft->parked) {
+        change_forget(out, path, last->number);
+        after.next = last->number + 1 == path->next ? last->number : path->next;
+    }
+    return after;
+}
+
+static bool must_park(const struct draft *draft, const struct state *state)
+{
+    const struct inode *inode = draft->inode;
+    bool unfinished = state->checkpoints
+                          ? state->incomplete
+                          : state->size == state->holes || stream_unfinished(&draft->stream);
+
+    return draft->tree->options.atomic_saves && draft->retires && unfinished && inode->links &&
+           inode->state.checkpoints && !inode->state.incomplete;
+}
+
+static int park(struct draft *draft, const struct inode *saved)
+{
+    struct path *path = draft->inode->paths;
+    struct buffer changes = {0};
+    struct path after = unpark(&changes, draft, path);
+    struct version version = {after.next, 0, saved->attrs, saved->state};
+
+    change_version(&changes, path, &version);
+    change_path(&changes, path, saved->ino, path->number, after.next + 1);
+    int error = tree_change(draft->tree, &changes, APPLY_LOGGED);
+    if (!error)
+        draft->parked = path->versions[path->count - 1].lineage;
+    return error;
+}
+
+static int replace(struct draft *draft, const struct inode *saved)
+{
+    const struct inode *inode = draft->inode;
+    struct buffer changes = {0};
+
+    /* A version is retired while its inode still shows it, and a path needs its inode first. */
+    if (!inode->logged)
+        change_inode(&changes, saved, NULL, false);
+    for (const struct path *path = inode->paths; path; path = path->next_link) {
+        struct path after = unpark(&changes, draft, path);
+        if (draft->retires || !inode->logged)
+            change_bind(&changes, &after, saved, saved->attrs.ctime);
+        if (!inode->logged)
+            change_inode(&changes, path->parent->inode, NULL, false);
+    }
+    if (inode->logged)
+        change_inode(&changes, saved, inode, !draft->rewritten);
+    int error = tree_change(draft->tree, &changes, inode->links ? APPLY_LOGGED : APPLY_UNLOGGED);
+    if (error)
+        return error;
+    draft->committed = saved->state.size;
+    draft->parked = 0;
+    draft->rewritten = draft->retires = draft->ahead = false;
+    draft->in_service = true;
+    return 0;
+}
+
+int draft_commit(struct draft *draft, bool by_timer)
+{
+    struct tree *tree = draft->tree;
+    struct state state = {0};
+
+    if (!draft->dirty && (by_timer || !draft->unflushed))
+        return 0;
+    int error = failure_raise(&draft->spoiled);
+    if (!error && draft->dirty)
+        error = stream_save(&draft->stream, draft->same, !draft->is_source, &state);
+    if (error)
+        return error;
+
+    pthread_mutex_lock(&tree->lock);
+    if (draft->dirty) {
+        struct inode saved = *draft->inode;
+        draft->same = state.size;
+        if (state.checkpoints)
+            state.source =
+                tree->source.offset || draft->retires ? tree->source : saved.state.source;
+        saved.state = state;
+        saved.attrs.mtime = draft->mtime;
+        saved.attrs.ctime = clock_ns(CLOCK_REALTIME);
+        error = must_park(draft, &state) ? park(draft, &saved) : replace(draft, &saved);
+    }
+    if (!error) {
+        draft->round++;
+        draft->due = 0;
+        draft->dirty = draft->has_writes = false;
+        draft->unflushed = by_timer;
+        if (draft->writers)
+            inode_touch(tree->names, draft->inode);
+    }
+    pthread_mutex_unlock(&tree->lock);
+    state_free(&state);
+    return error;
+}

@@ -1,0 +1,180 @@
+/* The life of a draft: from the first writer's open to the last one's close. */
+#include "tree/private.h"
+
+#include <stdlib.h>
+
+#define COMMIT_AFTER (5 * NANOSECONDS)
+
+int draft_join(struct tree *tree, struct inode *inode, struct draft **result)
+{
+    struct draft *draft = inode->draft;
+
+    if (!draft) {
+        draft = calloc(1, sizeof *draft);
+        if (!draft)
+            return fail_memory();
+        draft->tree = tree;
+        draft->inode = inode;
+        draft->same = draft->committed = inode->state.size;
+        draft->round = 1;
+        pthread_mutex_init(&draft->lock, NULL);
+        list_append(&tree->drafts, &draft->link);
+        inode->draft = draft;
+        inode->holds++;
+    }
+    draft->refs++;
+    draft->writers++;
+    *result = draft;
+    return 0;
+}
+
+/* With the last writer gone, the file is what its inode says. */
+static void draft_detach(struct draft *draft)
+{
+    struct tree *tree = draft->tree;
+    struct inode *inode = draft->inode;
+
+    inode->draft = NULL;
+    list_remove(&draft->link);
+    inode_touch(tree->names, inode);
+    if (draft->ahead && tree->options.changed)
+        tree->options.changed(tree->options.context, inode->ino);
+    if (!draft->ahead && draft->in_service)
+        content_publish(draft->content, inode->state.stamp);
+    inode_unhold(tree, inode->ino, 1);
+}
+
+void draft_leave(struct draft *draft, bool writer)
+{
+    struct tree *tree = draft->tree;
+
+    pthread_mutex_lock(&draft->lock);
+    pthread_mutex_lock(&tree->lock);
+    if (writer && !--draft->writers) {
+        draft_detach(draft);
+        draft->dirty = false; /* For whoever waits to commit it. */
+    }
+    pthread_mutex_unlock(&draft->lock);
+    bool last = !--draft->refs;
+    pthread_mutex_unlock(&tree->lock);
+    if (!last)
+        return;
+    stream_free(&draft->stream);
+    content_unref(draft->content);
+    pthread_mutex_destroy(&draft->lock);
+    free(draft);
+}
+
+static int draft_state(struct tree *tree, void *context, struct state *state)
+{
+    const struct draft *draft = context;
+
+    (void)tree;
+    *state = draft->inode->state;
+    return 0;
+}
+
+int draft_begin(struct draft *draft, uint64_t offset, bool empty)
+{
+    struct tree *tree = draft->tree;
+    struct content *content = NULL, *old = draft->content;
+
+    int error = tree_check_writable(tree);
+    if (!error && empty)
+        error = content_new(&tree->shelf, tree->writer, &content);
+    else if (!error && !old)
+        error = tree_content(tree, draft_state, draft, true, &content);
+    if (error)
+        return error;
+    if (content) {
+        stream_free(&draft->stream);
+        draft->stream.content = content;
+        pthread_mutex_lock(&tree->lock);
+        draft->content = content;
+        pthread_mutex_unlock(&tree->lock);
+        content_unref(old);
+    }
+    if (empty) {
+        draft->round++;
+        draft->parked = 0;
+        draft->has_writes = false;
+        draft->spoiled.code = 0;
+    }
+    draft->same = min_u64(draft->same, offset);
+    draft->rewritten |= offset < draft->committed;
+    return 0;
+}
+
+void draft_show(struct draft *draft)
+{
+    struct tree *tree = draft->tree;
+
+    pthread_mutex_lock(&tree->lock);
+    if (!draft->dirty)
+        inode_touch(tree->names, draft->inode);
+    if (!draft->due)
+        draft->due = clock_ns(CLOCK_MONOTONIC) + COMMIT_AFTER;
+    draft->dirty = draft->ahead = draft->unflushed = true;
+    draft->in_service &= !draft->rewritten;
+    draft->size = draft->content->size;
+    draft->holes = draft->size - draft->content->filled;
+    draft->mtime = clock_ns(CLOCK_REALTIME);
+    pthread_mutex_unlock(&tree->lock);
+}
+
+int inode_commit(struct tree *tree, uint64_t ino)
+{
+    pthread_mutex_lock(&tree->lock);
+    const struct inode *inode = map_get(&tree->names->inodes, ino);
+    struct draft *draft = inode ? inode->draft : NULL;
+    if (draft)
+        draft->refs++;
+    pthread_mutex_unlock(&tree->lock);
+    if (!draft)
+        return 0;
+    pthread_mutex_lock(&draft->lock);
+    int error = draft_commit(draft, false);
+    pthread_mutex_unlock(&draft->lock);
+    draft_leave(draft, false);
+    return error;
+}
+
+/* Takes a reference to a draft that is due. */
+static struct draft *draft_due(struct tree *tree, int64_t now)
+{
+    struct draft *found = NULL;
+
+    pthread_mutex_lock(&tree->lock);
+    for (struct list *link = tree->drafts.next; link != &tree->drafts && !found;
+         link = link->next) {
+        struct draft *draft = CONTAINER_OF(link, struct draft, link);
+        if (draft->due && draft->due <= now && draft->inode->links)
+            found = draft;
+    }
+    if (found)
+        found->refs++;
+    pthread_mutex_unlock(&tree->lock);
+    return found;
+}
+
+bool drafts_tick(struct tree *tree)
+{
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    bool any = false;
+
+    for (struct draft *draft; (draft = draft_due(tree, now)); draft_leave(draft, false)) {
+        pthread_mutex_lock(&draft->lock);
+        /* Half a checkpoint is worth less than the old one. The next write sets the timer again. */
+        bool wanted =
+            draft->has_writes && !draft->spoiled.code && !stream_unfinished(&draft->stream);
+        int error = wanted ? draft_commit(draft, true) : 0;
+        if (error)
+            warner_say(&tree->warner, "%s", error_text());
+        any |= wanted;
+        pthread_mutex_lock(&tree->lock);
+        draft->due = error ? now + COMMIT_AFTER : 0;
+        pthread_mutex_unlock(&tree->lock);
+        pthread_mutex_unlock(&draft->lock);
+    }
+    return any;
+}

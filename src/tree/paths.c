@@ -1,0 +1,194 @@
+/* Paths and their versions, as the views see them. */
+#include "tree/private.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+static struct version current_of(const struct path *path)
+{
+    const struct inode *inode = path->inode;
+
+    return (struct version){path->number, inode->lineage, inode->attrs, inode->state};
+}
+
+/* What a source's content is found by. It is as long as its manifest says. */
+static struct state source_of(const struct state *state)
+{
+    struct state source = {.size = UINT64_MAX, .manifest = state->source, .origin = state->origin};
+
+    state_stamp(&source);
+    return source;
+}
+
+/* `inode` is given for the current version. */
+static void version_tell(const struct version *version, const struct inode *inode,
+                         struct version_info *info)
+{
+    const struct state *state = &version->state;
+
+    *info = (struct version_info){
+        .number = version->number,
+        .stamp = state->stamp,
+        .lineage = version->lineage,
+        .size = state->size,
+        .allocated = state->size - state->holes,
+        .mode = version->attrs.mode,
+        .uid = version->attrs.uid,
+        .gid = version->attrs.gid,
+        .mtime = time_from(version->attrs.mtime),
+        .checkpoints = state->checkpoints,
+        .incomplete = state->incomplete,
+        .unclosed = inode && inode->draft && inode->draft->in_service,
+        .source = state->source.offset ? source_of(state).stamp : 0,
+    };
+    if (!inode)
+        info->retired = version->attrs.ctime > 0 ? version->attrs.ctime : 1;
+}
+
+static void path_tell(const struct path *path, struct path_info *info)
+{
+    const struct inode *inode = path->inode;
+
+    info->id = path->id;
+    info->parent = path->parent ? path->parent->id : 0;
+    memcpy(info->name, path->name, strlen(path->name) + 1);
+    info->ino = inode ? inode->ino : 0;
+    info->mode = inode ? inode->attrs.mode : 0;
+    info->writing = inode && inode->draft && inode->draft->unflushed;
+    info->has_children = !list_empty(&path->children);
+    info->has_current = path_has_current(path);
+    info->versions = path->count + info->has_current;
+    info->current = (struct version_info){0};
+    info->generation = path->generation;
+    if (info->has_current) {
+        struct version current = current_of(path);
+        version_tell(&current, inode, &info->current);
+    }
+}
+
+/* Takes the lock, also when it fails. */
+static int path_lock(struct tree *tree, uint64_t id, struct path **path)
+{
+    pthread_mutex_lock(&tree->lock);
+    *path = map_get(&tree->names->paths, id);
+    return *path ? 0 : fail_plain(-ENOENT);
+}
+
+int path_get(struct tree *tree, uint64_t id, struct path_info *info)
+{
+    struct path *path;
+
+    int error = path_lock(tree, id, &path);
+    if (!error)
+        path_tell(path, info);
+    return tree_unlock(tree, error);
+}
+
+int path_lookup(struct tree *tree, uint64_t parent, const char *name, struct path_info *info)
+{
+    struct path *path;
+
+    int error = path_lock(tree, parent, &path);
+    if (!error && !(path = path_child(tree->names, path, name)))
+        error = fail_plain(-ENOENT);
+    if (!error)
+        path_tell(path, info);
+    return tree_unlock(tree, error);
+}
+
+int path_list(struct tree *tree, uint64_t parent, path_fn *each, void *context)
+{
+    struct path_info info;
+    struct path *path;
+
+    int error = path_lock(tree, parent, &path);
+    if (error)
+        return tree_unlock(tree, error);
+    for (struct list *link = path->children.next; link != &path->children && !error;
+         link = link->next) {
+        path_tell(CONTAINER_OF(link, struct path, sibling), &info);
+        error = each(context, &info);
+    }
+    return tree_unlock(tree, error);
+}
+
+int path_versions(struct tree *tree, uint64_t id, version_fn *each, void *context)
+{
+    struct version_info info;
+    struct path *path;
+
+    int error = path_lock(tree, id, &path);
+    if (error)
+        return tree_unlock(tree, error);
+    size_t current_at = path_has_current(path) ? path_version_place(path, path->number) : SIZE_MAX;
+    for (size_t i = 0; i <= path->count && !error; i++) {
+        if (i == current_at) {
+            struct version current = current_of(path);
+            version_tell(&current, path->inode, &info);
+            error = each(context, &info);
+        }
+        if (i < path->count && !error) {
+            version_tell(&path->versions[i], NULL, &info);
+            error = each(context, &info);
+        }
+    }
+    return tree_unlock(tree, error);
+}
+
+struct wanted {
+    uint64_t id, number;
+    bool source;
+    struct version_info *info; /* Optional. */
+};
+
+static int version_state(struct tree *tree, void *context, struct state *state)
+{
+    const struct wanted *wanted = context;
+    const struct path *path = map_get(&tree->names->paths, wanted->id);
+    bool current = path && path_has_current(path) && path->number == wanted->number;
+    const struct version *retired = path ? path_retired(path, wanted->number) : NULL;
+
+    if (!current && !retired)
+        return fail_plain(-ENOENT);
+    struct version version = current ? current_of(path) : *retired;
+    if (wanted->source && !version.state.source.offset)
+        return fail_plain(-ENOENT);
+    *state = wanted->source ? source_of(&version.state) : version.state;
+    if (wanted->info)
+        version_tell(&version, current ? path->inode : NULL, wanted->info);
+    return 0;
+}
+
+int path_version(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info)
+{
+    struct wanted wanted = {id, number, false, info};
+    struct state unused;
+
+    pthread_mutex_lock(&tree->lock);
+    return tree_unlock(tree, version_state(tree, &wanted, &unused));
+}
+
+static int version_open(struct tree *tree, struct wanted wanted, struct file **result)
+{
+    struct file *file = file_new(tree, O_RDONLY);
+
+    if (!file)
+        return fail_memory();
+    int error = tree_content(tree, version_state, &wanted, false, &file->content);
+    if (error)
+        file_abandon(file);
+    else
+        *result = file;
+    return error;
+}
+
+int file_open_version(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info,
+                      struct file **file)
+{
+    return version_open(tree, (struct wanted){id, number, false, info}, file);
+}
+
+int file_open_source(struct tree *tree, uint64_t id, uint64_t number, struct file **file)
+{
+    return version_open(tree, (struct wanted){id, number, true, NULL}, file);
+}

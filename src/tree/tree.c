@@ -1,0 +1,160 @@
+/* The life of a tree, and the one way in which it changes. */
+#include "tree/private.h"
+
+#include <stdlib.h>
+
+/* With the tick's delay and the sync's own time, this keeps the promise of five seconds. */
+#define SYNC_AFTER (3 * NANOSECONDS)
+
+int tree_check_writable(struct tree *tree)
+{
+    if (tree->writer)
+        return log_check_writable(store_log(tree->writer));
+    return fail(-EROFS, "%s is %s", tree->members[0].path,
+                tree->options.read_only
+                    ? "open read-only"
+                    : "read-only, as commits are lost; run `epochfs compact --salvage`");
+}
+
+int tree_check_room(struct tree *tree)
+{
+    return tree->writer ? log_claim(store_log(tree->writer), 0) : tree_check_writable(tree);
+}
+
+bool tree_writable(struct tree *tree)
+{
+    return !tree_check_writable(tree);
+}
+
+/* An index only saves time, so a failure to write one fails nothing. */
+static void index_write(struct tree *tree, bool closing)
+{
+    struct log *log = store_log(tree->writer);
+    struct buffer index = {0};
+
+    if (!log_wants_index(log, closing) || log_check_writable(log))
+        return;
+    change_all(&index, tree->names);
+    log_commit_index(log, &index);
+    buffer_free(&index);
+}
+
+int tree_change(struct tree *tree, struct buffer *changes, enum apply_mode mode)
+{
+    int error = tree_check_writable(tree);
+
+    if (!error)
+        error = mode == APPLY_LOGGED ? log_commit(store_log(tree->writer), changes)
+                                     : buffer_status(changes);
+    bool committed = !error && mode == APPLY_LOGGED;
+    if (!error)
+        error = names_apply(tree->names, cursor_over(changes->data, changes->size), mode);
+    buffer_free(changes);
+    if (committed && error) {
+        error_set("%s is now read-only, as a saved change could not be shown (%s); mount it again",
+                  tree->members[0].path, error_text());
+        log_stop(store_log(tree->writer));
+    } else if (committed) {
+        index_write(tree, false);
+    }
+    return error;
+}
+
+static void tree_free(struct tree *tree)
+{
+    shelf_destroy(&tree->shelf);
+    members_free(tree);
+    if (tree->pool)
+        pool_free(tree->pool);
+    pthread_mutex_destroy(&tree->lock);
+    pthread_mutex_destroy(&tree->refill_lock);
+    pthread_mutex_destroy(&tree->upkeep);
+    free(tree);
+}
+
+static int root_commit(struct tree *tree)
+{
+    struct inode root = *tree->names->root->inode;
+    struct buffer changes = {0};
+
+    root.attrs.atime = clock_ns(CLOCK_REALTIME);
+    change_touch(&changes, &root, root.attrs.atime);
+    return tree_change(tree, &changes, APPLY_LOGGED);
+}
+
+int tree_open(const char *const *archives, size_t count, const struct epochfs_options *options,
+              const struct tree_setup *setup, struct tree **result)
+{
+    struct tree *tree = calloc(1, sizeof *tree);
+    bool past = options->at_commit || options->at_time;
+
+    if (!tree)
+        return fail_memory();
+    tree->options = *options;
+    tree->options.read_only |= past;
+    tree->follows = options->read_only && !past && !setup->salvage;
+    tree->setup = *setup;
+    tree->warner = (struct warner){options->warn, options->context};
+    tree->count = count;
+    shelf_init(&tree->shelf);
+    list_init(&tree->drafts);
+    pthread_mutex_init(&tree->lock, NULL);
+    pthread_mutex_init(&tree->refill_lock, NULL);
+    pthread_mutex_init(&tree->upkeep, NULL);
+
+    int error = pool_new(options->threads, &tree->pool);
+    if (!error)
+        error = members_load(tree, archives);
+    if (!error && tree->writer && !tree->names->root->inode->logged)
+        error = root_commit(tree);
+    if (error) {
+        struct failure failure = {0};
+        failure_keep(&failure, error);
+        tree_free(tree);
+        failure_raise(&failure);
+        return error;
+    }
+    *result = tree;
+    return 0;
+}
+
+int tree_close(struct tree *tree)
+{
+    int error = 0;
+
+    if (tree->writer) {
+        index_write(tree, true);
+        shelf_clear(&tree->shelf);
+        error = store_unref(tree->writer);
+        tree->members[0].store = NULL;
+    }
+    tree_free(tree);
+    return error;
+}
+
+int tree_sync(struct tree *tree)
+{
+    return tree->writer ? log_sync(store_log(tree->writer)) : 0;
+}
+
+int tree_tick(struct tree *tree)
+{
+    if (tree->follows)
+        return members_follow(tree);
+    if (!tree_writable(tree))
+        return 0;
+    int error = log_unsynced_for(store_log(tree->writer)) >= SYNC_AFTER ? tree_sync(tree) : 0;
+    return !error && drafts_tick(tree) ? tree_sync(tree) : error;
+}
+
+int tree_statfs(struct tree *tree, struct epochfs_space *space)
+{
+    struct io_space disk;
+
+    pthread_mutex_lock(&tree->lock);
+    int error = log_space(store_log(tree->members[0].store), &disk);
+    if (!error)
+        *space = (struct epochfs_space){disk.total, disk.free, disk.available,
+                                        tree->names->inodes.count};
+    return tree_unlock(tree, error);
+}
