@@ -263,7 +263,7 @@ static int apply_move(struct change *change)
     char name[NAME_SIZE_MAX + 1];
     struct path *path = change->path, *parent = place_take(change, name);
 
-    if (!path_is_folder(path) || !path_is_folder(parent) || path_within(parent, path))
+    if (!path_is_folder(path) || !path_is_folder(parent) || path_under(parent, path))
         return fail_change(change);
     struct path *there = path_child(change->names, parent, name);
     if (there && (there == path || there->living))
@@ -281,7 +281,7 @@ static int apply_swap(struct change *change)
     if (!first || !second || !first->inode || !second->inode ||
         max_u64(path_depth(first->parent ? first->parent : first),
                 path_depth(second->parent ? second->parent : second)) >= NESTING_MAX ||
-        path_within(first, second) || path_within(second, first))
+        path_under(first, second) || path_under(second, first))
         return fail_change(change);
     struct path *parent = first->parent;
     snprintf(name, sizeof name, "%s", first->name);

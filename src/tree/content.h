@@ -82,8 +82,8 @@ void shelf_destroy(struct shelf *shelf);
 
 int content_new(struct shelf *shelf, struct store *store, struct content **content);
 /* The content of a state, shared with other readers. */
-int content_open(struct shelf *shelf, struct store *store, const struct state *state,
-                 struct content **content);
+int content_share(struct shelf *shelf, struct store *store, const struct state *state,
+                  struct content **content);
 /* The same, for the caller alone to change. */
 int content_edit(struct shelf *shelf, struct store *store, const struct state *state,
                  struct content **content);

@@ -48,7 +48,7 @@ size_t path_depth(const struct path *path)
     return depth;
 }
 
-bool path_within(const struct path *path, const struct path *top)
+bool path_under(const struct path *path, const struct path *top)
 {
     while (path && path != top)
         path = path->parent;

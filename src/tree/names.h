@@ -100,7 +100,7 @@ struct path *path_child(const struct names *names, const struct path *parent, co
 struct path *path_after(const struct path *path, const struct path *top);
 /* How many paths lie above, counted no further than NESTING_MAX. */
 size_t path_depth(const struct path *path);
-bool path_within(const struct path *path, const struct path *top);
+bool path_under(const struct path *path, const struct path *top);
 /* Where the version is in the path's array, or would be. */
 size_t path_version_place(const struct path *path, uint64_t number);
 struct version *path_retired(const struct path *path, uint64_t number);

@@ -21,7 +21,7 @@ int tree_content(struct tree *tree, state_finder *find, void *context, bool edit
         store = store_ref(tree->members[state.origin].store);
     pthread_mutex_unlock(&tree->lock);
     if (!error)
-        error = (edit ? content_edit : content_open)(&tree->shelf, store, &state, content);
+        error = (edit ? content_edit : content_share)(&tree->shelf, store, &state, content);
     if (tree->writer)
         store_release(tree->writer);
     store_unref(store);

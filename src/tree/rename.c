@@ -18,7 +18,7 @@ static bool fits_under(const struct path *path, const struct path *parent)
 
 static int move_check(const struct path *path, const struct path *place)
 {
-    if (path_within(place->parent, path))
+    if (path_under(place->parent, path))
         return fail(-EINVAL, "a folder cannot move into itself");
     if (!fits_under(path, place->parent))
         return fail(-ENAMETOOLONG, "folders may nest at most %d deep", NESTING_MAX);
@@ -36,7 +36,7 @@ static int rename_check(const struct path *from, const struct path *to, unsigned
         return error;
     if (flags == EPOCHFS_EXCHANGE)
         return move_check(to, from);
-    if (to->living && path_within(from, to))
+    if (to->living && path_under(from, to))
         return fail_plain(-ENOTEMPTY);
     if (path_is_folder(from) != path_is_folder(to))
         return fail_plain(path_is_folder(to) ? -EISDIR : -ENOTDIR);

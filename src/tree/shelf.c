@@ -189,8 +189,8 @@ static int content_deliver(struct content *content, int error, struct content **
     return error;
 }
 
-int content_open(struct shelf *shelf, struct store *store, const struct state *state,
-                 struct content **result)
+int content_share(struct shelf *shelf, struct store *store, const struct state *state,
+                  struct content **result)
 {
     if (state->unreadable)
         return fail(-state->unreadable, "%s: this file's content %s", log_path(store_log(store)),
@@ -233,7 +233,7 @@ int content_edit(struct shelf *shelf, struct store *store, const struct state *s
 {
     struct content *shared, *copy = NULL;
 
-    int error = content_open(shelf, store, state, &shared);
+    int error = content_share(shelf, store, state, &shared);
     if (error)
         return error;
     pthread_mutex_lock(&shelf->lock);
