@@ -270,6 +270,81 @@ int epochfs_diff(struct epochfs *fs, const char *first, const char *second, epoc
 
 /* ---- Looking after an archive ---- */
 
+/* Where the space went, in bytes. Two sums hold:
+ *   original - saved_dedup - saved_coding - saved_deltas = data
+ *   data + bases + metadata + unused = stored */
+struct epochfs_usage {
+    uint64_t files, versions; /* Regular files, and retired versions. */
+    uint64_t unreadable;      /* Those of both that damage keeps from being counted. */
+    uint64_t commits;         /* The number of the last one. */
+    uint64_t original;        /* Of all files, versions and recorded source, without holes. */
+    int64_t saved_dedup, saved_coding, saved_deltas;
+    uint64_t data;
+    uint64_t bases;    /* Chunks that stay only because others are coded against them. */
+    uint64_t metadata; /* Headers, manifests, commits and indexes. */
+    uint64_t unused;   /* What any prune frees. */
+    uint64_t stored;   /* The archive's length, less `freed`. */
+    uint64_t history;  /* The part of `data` and `bases` that only retired versions need. */
+    uint64_t freed;    /* By earlier prunes. */
+    uint64_t reserved[8];
+};
+
+/* One version of a file. */
+struct epochfs_save {
+    const char *path;
+    uint64_t number; /* As in .history. */
+    uint64_t size;
+    uint64_t stored;      /* From epochfs_usage(): its data, less what earlier saves have too. */
+    uint64_t checkpoints; /* How many it holds. */
+    bool retired, incomplete;
+};
+
+typedef int epochfs_save_fn(void *context, const struct epochfs_save *save);
+
+/* Measures one archive. `each`, if given, gets every version, in the order of writing. */
+int epochfs_usage(struct epochfs *fs, struct epochfs_usage *usage, epochfs_save_fn *each,
+                  void *context);
+
+struct epochfs_pruned {
+    uint64_t versions, kept; /* Retired versions that were forgotten, and that remain. */
+    uint64_t freed;          /* Bytes. */
+    uint64_t reserved[5];
+};
+
+enum { EPOCHFS_DRY_RUN = 1 }; /* Only count. The archive may be read-only. */
+
+/* Forgets the retired versions that `retention` does not keep, and frees in place what nothing
+ * needs. The last complete version of a checkpoint that still exists always stays, and open files
+ * stay readable. `each`, if given, gets the chosen versions before anything changes. Where holes
+ * cannot be punched, nothing changes and the result is -EOPNOTSUPP or -EPERM. */
+int epochfs_prune(struct epochfs *fs, const struct epochfs_retention *retention, unsigned flags,
+                  struct epochfs_pruned *pruned, epochfs_save_fn *each, void *context);
+
+enum epochfs_action {
+    EPOCHFS_LOG_ADDED,
+    EPOCHFS_LOG_REPLACED, /* By a new version. */
+    EPOCHFS_LOG_WRITTEN,  /* Within the same version, as by an append. */
+    EPOCHFS_LOG_RENAMED,
+    EPOCHFS_LOG_REMOVED,
+    EPOCHFS_LOG_TOUCHED, /* Its mode, owner or time. */
+    EPOCHFS_LOG_PARKED,  /* An unfinished save went straight to history. */
+    EPOCHFS_LOG_PRUNED,
+};
+
+struct epochfs_event {
+    uint64_t commit;
+    int64_t time; /* Nanoseconds since 1970. */
+    enum epochfs_action action;
+    const char *path;
+    const char *from;      /* The old path of what was renamed, or NULL. */
+    uint32_t type;         /* The S_IFMT part of the mode. */
+    uint64_t number, size; /* Of a regular file's version. */
+};
+
+/* Tells what the commits of one archive changed, oldest first, as far back as they are kept. */
+typedef int epochfs_event_fn(void *context, const struct epochfs_event *event);
+int epochfs_log(struct epochfs *fs, epochfs_event_fn *each, void *context);
+
 #ifdef __cplusplus
 }
 #endif
