@@ -270,6 +270,62 @@ int epochfs_diff(struct epochfs *fs, const char *first, const char *second, epoc
 
 /* ---- Looking after an archive ---- */
 
+enum epochfs_damage_kind {
+    EPOCHFS_DAMAGED_HEADER,
+    EPOCHFS_DAMAGED_RECORDS, /* Bytes that fail their checksums, whether or not a file needs them.
+                              */
+    EPOCHFS_DAMAGED_INDEX,
+    EPOCHFS_DAMAGED_COMMIT, /* One that a later index stands in for. */
+    EPOCHFS_LOST_COMMITS,   /* Files may be missing or old. */
+    EPOCHFS_DAMAGED_FILE,
+    EPOCHFS_DAMAGED_SOURCE, /* The source recorded with a file. */
+};
+
+struct epochfs_damage {
+    enum epochfs_damage_kind kind;
+    const char *cause;
+    uint64_t offset, size; /* Where in the archive; 0 for what is not known or does not apply. */
+
+    /* For a file or its source. Otherwise `path` is NULL. */
+    const char *path;
+    const char *history; /* The version's path in .history, or NULL. */
+    uint64_t version;
+    bool current;
+    uint64_t unreadable;        /* Bytes of the file. */
+    const char *const *tensors; /* Those with unreadable bytes, named as in meta.json. */
+    size_t tensor_count;
+    const char *saved_as; /* Where salvaging puts the bytes that are readable, or NULL. */
+};
+
+typedef int epochfs_damage_fn(void *context, const struct epochfs_damage *damage);
+
+struct epochfs_verdict {
+    uint64_t commit;   /* The last one checked. */
+    uint64_t records;  /* Sound ones. */
+    uint64_t versions; /* Of files, current and retired. */
+    uint64_t torn;     /* Bytes after the last commit, which are no damage. */
+    uint64_t damage;   /* Findings of every kind. */
+    uint64_t losses;   /* Those of them that are lost commits, files or sources. */
+    uint64_t reserved[4];
+};
+
+/* Checks every record and decodes all that files need, also while another process writes. Tells
+ * `each` of what is damaged, and then gives -EBADMSG. `options`, `each` and `verdict` may be NULL.
+ */
+int epochfs_verify(const char *path, const struct epochfs_options *options, epochfs_damage_fn *each,
+                   void *context, struct epochfs_verdict *verdict);
+
+enum { EPOCHFS_SALVAGE = 1 };
+
+/* Copies all files and versions to a new archive, coded as `options` say, and checks the copy. It
+ * then becomes `new_path`, which must not exist, or with NULL replaces the archive atomically. A
+ * writer gives -EBUSY and damage -EBADMSG. EPOCHFS_SALVAGE instead tells `each` of the damage,
+ * copies what is readable, and keeps a replaced archive under its name with ".damaged" added.
+ * `verdict` is that on the old archive. */
+int epochfs_compact(const char *path, const char *new_path, const struct epochfs_options *options,
+                    unsigned flags, epochfs_damage_fn *each, void *context,
+                    struct epochfs_verdict *verdict);
+
 /* Where the space went, in bytes. Two sums hold:
  *   original - saved_dedup - saved_coding - saved_deltas = data
  *   data + bases + metadata + unused = stored */

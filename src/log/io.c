@@ -10,6 +10,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 struct system_file {
@@ -224,6 +225,55 @@ static const char *system_local_lock(const char *path)
     return option;
 }
 
+static int system_link(const struct io *io, const char *from, const char *to)
+{
+    (void)io;
+    return link(from, to) ? -errno : sync_folder_of(to);
+}
+
+static int system_remove(const struct io *io, const char *path)
+{
+    (void)io;
+    return status_of(unlink(path));
+}
+
+static int system_rename(const struct io *io, const char *from, const char *to, bool replace)
+{
+    if (!renameat2(AT_FDCWD, from, AT_FDCWD, to, replace ? 0 : RENAME_NOREPLACE))
+        return sync_folder_of(to);
+    if (replace || (errno != EINVAL && errno != ENOSYS))
+        return -errno;
+    int error = system_link(io, from, to); /* NFS takes no flags. */
+    return error ? error : system_remove(io, from);
+}
+
+static int access_list_copy(int to, int from)
+{
+    static const char name[] = "system.posix_acl_access";
+    char list[XATTR_SIZE_MAX];
+
+    ssize_t size = fgetxattr(from, name, list, sizeof list);
+    int error =
+        status_of(size > 0 ? fsetxattr(to, name, list, (size_t)size, 0) : fremovexattr(to, name));
+    return error == -ENODATA || error == -EOPNOTSUPP ? 0 : error;
+}
+
+static int system_inherit(void *file, void *model, mode_t also)
+{
+    struct stat ours, theirs;
+    int fd = fd_of(file);
+
+    if (fstat(fd, &ours) || fstat(fd_of(model), &theirs))
+        return -errno;
+    mode_t mode = (theirs.st_mode & ACCESSPERMS) | also;
+    bool grouped = ours.st_gid == theirs.st_gid || !fchown(fd, (uid_t)-1, theirs.st_gid);
+    bool owned = ours.st_uid == theirs.st_uid || !fchown(fd, theirs.st_uid, (gid_t)-1);
+    int error = access_list_copy(fd, fd_of(model));
+    if (!error)
+        error = status_of(fchmod(fd, grouped ? mode : mode & ~(mode_t)S_IRWXG));
+    return error ? error : grouped && owned ? 0 : -EPERM;
+}
+
 const struct io io_system = {
     .open = system_open,
     .close = system_close,
@@ -238,4 +288,8 @@ const struct io io_system = {
     .space = system_space,
     .replaced = system_replaced,
     .local_lock = system_local_lock,
+    .rename = system_rename,
+    .link = system_link,
+    .remove = system_remove,
+    .inherit = system_inherit,
 };

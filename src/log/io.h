@@ -35,6 +35,15 @@ struct io {
     bool (*replaced)(void *file);
     /* The mount option that keeps the lock on `path` from reaching other machines, or NULL. */
     const char *(*local_lock)(const char *path);
+
+    /* For putting a new archive in place. After rename and link the new name is durable. Only a
+     * rename with `replace` takes a name that exists; the others give -EEXIST. */
+    int (*rename)(const struct io *io, const char *from, const char *to, bool replace);
+    int (*link)(const struct io *io, const char *from, const char *to);
+    int (*remove)(const struct io *io, const char *path);
+    /* Gives `file` the owner and permissions of `model`, and the mode bits `also`. -EPERM means
+     * that only the permissions could be given. */
+    int (*inherit)(void *file, void *model, mode_t also);
 };
 
 extern const struct io io_system;
