@@ -79,6 +79,15 @@ def test_distcp_has_the_names_of_its_metadata(mount, tmp_path):
     assert meta(folder)["values"]["epoch"] == 3
 
 
+def test_a_distcp_shard_is_named_by_its_corner(mount):
+    samples.save_distributed({"weight": torch.ones(2, 3)}, mount.path / "job")
+    metadata = pickle.loads((path := mount.path / "job/.metadata").read_bytes())
+    ((index, place),) = metadata.storage_data.items()
+    metadata.storage_data = {type(index)("weight", (512, 0)): place}
+    path.write_bytes(pickle.dumps(metadata))
+    assert torch.load(mount.path / ".tensors/job/__0_0.distcp/weight@512,0.pt").shape == (2, 3)
+
+
 def test_meta_json_spells_out_plain_values(mount):
     state = {
         "inner": {"weight": torch.ones(2, 3), "rate": 0.1},
@@ -248,6 +257,7 @@ SAVERS = {name: to_file(write) for name, write in WRITERS.items()} | {
     "save_file": safetensors.torch.save_file,
     "script": lambda state, path: torch.jit.script(Scripted(state)).save(str(path)),
     "distcp": samples.save_distributed,
+    "unknown": to_file(lambda state: b"?" + torch_bytes(state)),
 }
 
 
@@ -265,4 +275,5 @@ def test_every_format_is_cut_at_tensor_boundaries(tmp_path):
             save(state, mount.path / name)
             mount.remount()
             growth[name] = mount.archive.stat().st_size - before
+    assert growth.pop("unknown") > size / 2
     assert {name: grown for name, grown in growth.items() if grown > size / 100} == {}
