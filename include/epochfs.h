@@ -214,8 +214,11 @@ int64_t epochfs_file_seek(struct epochfs_file *file, uint64_t offset, bool hole)
 /* Whether the writes so far end in the middle of a checkpoint. */
 bool epochfs_file_unfinished(struct epochfs_file *file);
 
-/* Makes the writes so far survive this process. With epochfs_sync() they survive power loss. */
+/* Makes the writes so far survive this process, and lets `latest` take them, as close() does. */
 int epochfs_file_commit(struct epochfs_file *file);
+
+/* Makes them survive power loss, as fsync() does. The file still counts as being written. */
+int epochfs_file_sync(struct epochfs_file *file);
 
 /* Commits and frees, also when it fails. */
 int epochfs_file_close(struct epochfs_file *file);

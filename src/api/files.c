@@ -120,6 +120,13 @@ int epochfs_file_commit(struct epochfs_file *file)
     return file->stored ? file_commit(file->stored) : 0;
 }
 
+int epochfs_file_sync(struct epochfs_file *file)
+{
+    int error = file->stored ? file_commit_midway(file->stored) : 0;
+
+    return error ? error : epochfs_sync(file->fs);
+}
+
 static int file_end(struct epochfs_file *file, bool commit)
 {
     int error = 0;

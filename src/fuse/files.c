@@ -239,10 +239,9 @@ void op_flush(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
 void op_fsync(fuse_req_t request, fuse_ino_t node, int data_only, struct fuse_file_info *info)
 {
     struct open_file *open = handle_of(info);
-    int error = epochfs_file_commit(open->file);
 
     (void)node, (void)data_only;
-    reply_status(request, "fsync", error ? error : epochfs_sync(adapter_of(request)->fs));
+    reply_status(request, "fsync", epochfs_file_sync(open->file));
 }
 
 /* No room can be set aside for bytes whose coded size is unknown, so this only extends. */

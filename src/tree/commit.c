@@ -64,16 +64,16 @@ static int replace(struct draft *draft, const struct inode *saved)
     draft->committed = saved->state.size;
     draft->parked = 0;
     draft->rewritten = draft->retires = draft->ahead = false;
-    draft->in_service = true;
+    draft->in_service = draft->unclosed = true;
     return 0;
 }
 
-int draft_commit(struct draft *draft, bool by_timer)
+int draft_commit(struct draft *draft, bool midway)
 {
     struct tree *tree = draft->tree;
     struct state state = {0};
 
-    if (!draft->dirty && (by_timer || !draft->unflushed))
+    if (!draft->dirty && (midway || !draft->unflushed))
         return 0;
     int error = failure_raise(&draft->spoiled);
     if (!error && draft->dirty)
@@ -97,7 +97,8 @@ int draft_commit(struct draft *draft, bool by_timer)
         draft->round++;
         draft->due = 0;
         draft->dirty = draft->has_writes = false;
-        draft->unflushed = by_timer;
+        draft->unflushed = midway;
+        draft->unclosed &= midway;
         if (draft->writers)
             inode_touch(tree->names, draft->inode);
     }

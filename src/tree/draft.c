@@ -122,7 +122,7 @@ void draft_show(struct draft *draft)
     pthread_mutex_unlock(&tree->lock);
 }
 
-int inode_commit(struct tree *tree, uint64_t ino)
+int inode_commit(struct tree *tree, uint64_t ino, bool midway)
 {
     pthread_mutex_lock(&tree->lock);
     const struct inode *inode = map_get(&tree->names->inodes, ino);
@@ -133,7 +133,7 @@ int inode_commit(struct tree *tree, uint64_t ino)
     if (!draft)
         return 0;
     pthread_mutex_lock(&draft->lock);
-    int error = draft_commit(draft, false);
+    int error = draft_commit(draft, midway);
     pthread_mutex_unlock(&draft->lock);
     draft_leave(draft, false);
     return error;

@@ -44,6 +44,7 @@ static int file_attach(struct file *file, uint64_t ino)
     inode->holds++;
     file->ino = ino;
     file->versioned = !inode->state.size; /* An empty file leaves nothing to keep. */
+    file->found_torn = inode->state.incomplete && inode->state.checkpoints == 1;
     return 0;
 }
 
@@ -120,23 +121,35 @@ int file_adopt_source(struct file *file)
 }
 
 /* A failed write leaves what came before it, as on any filesystem, but its error comes first. */
-static int commit_locked(struct file *file, bool wanted)
+static int commit_locked(struct file *file, bool wanted, bool midway)
 {
-    int error = wanted ? draft_commit(file->draft, false) : 0;
+    int error = wanted ? draft_commit(file->draft, midway) : 0;
 
     return file->failure.code ? failure_raise(&file->failure) : error;
 }
 
-int file_commit(struct file *file)
+static int commit(struct file *file, bool midway)
 {
     struct draft *draft = file->draft;
 
     if (!draft)
-        return file->ino ? inode_commit(file->tree, file->ino) : 0;
+        return file->ino ? inode_commit(file->tree, file->ino, true) : 0;
     pthread_mutex_lock(&draft->lock);
-    int error = commit_locked(file, !file->failure.code || file->round == draft->round);
+    /* A mapping outlives its descriptor, and may be about to fill the holes. */
+    midway |= (file->flags & O_ACCMODE) == O_RDWR && draft->holes;
+    int error = commit_locked(file, !file->failure.code || file->round == draft->round, midway);
     pthread_mutex_unlock(&draft->lock);
     return error;
+}
+
+int file_commit(struct file *file)
+{
+    return commit(file, false);
+}
+
+int file_commit_midway(struct file *file)
+{
+    return commit(file, true);
 }
 
 int file_close(struct file *file)
@@ -147,7 +160,7 @@ int file_close(struct file *file)
     /* A close can arrive after the next writer's open, and must not commit half of that save. */
     if (draft) {
         pthread_mutex_lock(&draft->lock);
-        error = commit_locked(file, file->round == draft->round);
+        error = commit_locked(file, file->round == draft->round, false);
         pthread_mutex_unlock(&draft->lock);
     }
     file_abandon(file);

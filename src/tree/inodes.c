@@ -252,7 +252,7 @@ static int link_locked(struct tree *tree, uint64_t ino, uint64_t folder, const c
 int tree_link(struct tree *tree, uint64_t ino, uint64_t folder, const char *name,
               struct epochfs_stat *stat)
 {
-    int error = inode_commit(tree, ino);
+    int error = inode_commit(tree, ino, false);
     if (error)
         return error;
     pthread_mutex_lock(&tree->lock);

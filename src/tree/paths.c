@@ -38,7 +38,7 @@ static void version_tell(const struct version *version, const struct inode *inod
         .mtime = time_from(version->attrs.mtime),
         .checkpoints = state->checkpoints,
         .incomplete = state->incomplete,
-        .unclosed = inode && inode->draft && inode->draft->in_service,
+        .unclosed = inode && inode->draft && inode->draft->unclosed,
         .source = state->source.offset ? source_of(state).stamp : 0,
     };
     if (!inode)

@@ -67,7 +67,8 @@ struct draft {
     int64_t due;     /* If not 0, when the timer is to commit. */
     bool dirty;      /* There is something to commit. */
     bool ahead;      /* The content is not the inode's. */
-    bool unflushed;  /* Not all was committed at a writer's request. */
+    bool unflushed;  /* No close has followed the last change. */
+    bool unclosed;   /* Nor the commit that the inode shows. */
     bool in_service; /* The inode's content came from this draft. */
 
     struct list link; /* tree->lock, as are the rest. */
@@ -87,6 +88,7 @@ struct file {
     struct draft *draft;    /* For a writer. Its lock guards this group. */
     uint64_t round;         /* Of the draft, at this file's last change. */
     bool versioned;         /* This open has made its one version. */
+    bool found_torn;        /* At the open, the file held one unfinished checkpoint. */
     struct failure failure; /* Of a write. */
 
     pthread_mutex_t lock;
@@ -144,13 +146,14 @@ int draft_begin(struct draft *draft, uint64_t offset, bool empty);
 /* With draft->lock: shows what has changed since. */
 void draft_show(struct draft *draft);
 /* Commits what any writer has written to an inode. */
-int inode_commit(struct tree *tree, uint64_t ino);
+int inode_commit(struct tree *tree, uint64_t ino, bool midway);
 /* Commits the drafts that have waited long enough. Returns whether there were any. */
 bool drafts_tick(struct tree *tree);
 
 /* ---- commit.c, with draft->lock ---- */
 
-int draft_commit(struct draft *draft, bool by_timer);
+/* `midway` means that the writer may have more to write. */
+int draft_commit(struct draft *draft, bool midway);
 
 /* ---- read.c ---- */
 

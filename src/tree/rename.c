@@ -103,7 +103,7 @@ static int name_commit(struct tree *tree, uint64_t folder, const char *name)
     int error = tree_lookup(tree, folder, name, &stat);
     if (error)
         return error;
-    error = inode_commit(tree, stat.node);
+    error = inode_commit(tree, stat.node, false);
     tree_forget(tree, stat.node, 1);
     return error;
 }

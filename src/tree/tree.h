@@ -65,6 +65,8 @@ ssize_t file_copy(struct file *from, uint64_t from_offset, struct file *to, uint
 int64_t file_seek(struct file *file, uint64_t offset, bool hole);
 bool file_unfinished(struct file *file);
 int file_commit(struct file *file);
+/* The same, but the file still counts as being written. */
+int file_commit_midway(struct file *file);
 int file_close(struct file *file);
 void file_abandon(struct file *file);
 
@@ -86,7 +88,7 @@ struct version_info {
     int64_t retired;      /* Nanoseconds since 1970; 0 for the current version. */
     uint64_t checkpoints; /* How many spans it has. */
     bool incomplete;      /* One of them is not complete. */
-    bool unclosed;        /* The writer that committed it still has the file open. */
+    bool unclosed;        /* The writer that committed it has not yet closed the file. */
     uint64_t source;      /* A stamp for the recorded source, or 0. */
 };
 
@@ -95,7 +97,7 @@ struct path_info {
     char name[EPOCHFS_NAME_MAX + 1];
     uint64_t ino;      /* 0 if nothing stands there now. */
     uint32_t mode;     /* The inode's, or 0. */
-    bool writing;      /* It has changes that its writer has not yet closed or synced. */
+    bool writing;      /* It has changes that its writer has not yet closed. */
     bool has_children; /* Living or not. */
     uint64_t versions; /* Retired ones and the current one. Only regular files make versions. */
     bool has_current;

@@ -29,6 +29,8 @@ static int change_begin(struct file *file, uint64_t *offset, uint64_t size, bool
     }
     if (*offset < draft->committed && !file->versioned)
         draft->retires = file->versioned = true;
+    /* Extending it goes on with that save, as numpy does before it fills a mapped array. */
+    file->versioned |= file->found_torn;
     file->round = draft->round;
     return 0;
 }
