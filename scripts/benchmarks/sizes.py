@@ -50,14 +50,16 @@ def stored_size(bench: Bench, files: list[Path]) -> int:
     return checked_size(bench, archive, files)
 
 
-def tar_gz_size(files: list[Path]) -> int:
+def tar_gz_ratio(series: list[Path]) -> float:
+    """gzip is slow and sees no further back than 32 KiB, so every fourth file tells its ratio."""
+    files = series[1::4] or series
     command = ["tar", "-cz", *(file.name for file in files)]
     with subprocess.Popen(command, cwd=files[0].parent, stdout=subprocess.PIPE) as tar:
         size = 0
         while tar.stdout and (block := tar.stdout.read(MIB)):
             size += len(block)
     require(tar.returncode == 0, "tar failed")
-    return size
+    return size / total_size(files)
 
 
 def peer_ratios(bench: Bench, label: str, files: list[Path]) -> dict[str, str]:
@@ -65,9 +67,8 @@ def peer_ratios(bench: Bench, label: str, files: list[Path]) -> dict[str, str]:
 
     def make(folder: Path) -> None:
         store, _ = peers.borg_store(bench, files)
-        sizes = {"tar.gz": tar_gz_size(files), "borg": disk_size(store)}
+        ratios = {"tar.gz": tar_gz_ratio(files), "borg": disk_size(store) / total_size(files)}
         shutil.rmtree(store)
-        ratios = {name: size / total_size(files) for name, size in sizes.items()}
         dtype = "bfloat16" if "bf16" in label else "float32"
         ratios.update(json.loads(peers.run_zipnn(bench, "size", dtype, *files)))
         if len(files) == 1:
