@@ -124,6 +124,8 @@ int call_run(const struct command *command, char **words)
 
     settings_init(&call.settings);
     int result = call_parse(&call, words);
+    if (result < 0 && call.count > command->least && strstr(command->usage, " -- "))
+        return usage_error(command, "%s; expected ARCHIVE DIR -- COMMAND", error_text());
     if (result < 0)
         return usage_error(command, "%s", error_text());
     if (result > 0) {

@@ -32,7 +32,7 @@ static int check_folder(const char *folder)
 /* The daemon would wait for itself to serve such a file. */
 static int check_outside(const struct launch *launch, const char *path, char absolute[PATH_MAX])
 {
-    int error = path_absolute(path, absolute);
+    int error = path_to_create(path, absolute);
 
     if (error)
         return fail(error, "%s: %s", path, error_text());
@@ -48,7 +48,7 @@ static int open_log(struct launch *launch, const char *path)
     int error = check_outside(launch, path, absolute);
 
     for (size_t i = 0; !error && i < launch->archives.count; i++)
-        if (strcmp(absolute, launch->archives.names[i]) == 0)
+        if (paths_name_one_file(absolute, launch->archives.names[i]))
             error = fail(-EINVAL, "%s is the archive; give log= another file", path);
     if (error)
         return error;
@@ -171,6 +171,7 @@ int launch_init(struct launch *launch, const struct call *call, int count)
         .config.options = settings->options,
         .config.fuse_options = settings->fuse[0] ? settings->fuse : NULL,
         .config.max_read = settings->max_read,
+        .config.sole_user = settings->shared ? 0 : geteuid(),
         .config.log = -1,
         .config.lifeline = -1,
         .config.prepare = on_open,

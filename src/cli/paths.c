@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+enum { LINK_HOPS_MAX = 40 }; /* As in the kernel. */
+
 int trail_push(struct trail *trail, const char *name)
 {
     bool slash = trail->size && trail->text[trail->size - 1] != '/';
@@ -79,6 +81,35 @@ int path_absolute(const char *path, char result[PATH_MAX])
         error = resolve_step(&trail, strsep(&rest, "/"));
     memcpy(result, trail.text, trail.size + 1);
     return error;
+}
+
+int path_to_create(const char *path, char result[PATH_MAX])
+{
+    char target[PATH_MAX];
+    int error = path_absolute(path, result);
+
+    for (int hops = 0; !error && hops < LINK_HOPS_MAX; hops++) {
+        ssize_t size = readlink(result, target, sizeof target - 1);
+        struct trail trail = {0};
+        if (size < 0)
+            break;
+        target[size] = '\0';
+        strrchr(result, '/')[1] = '\0';
+        error = trail_push(&trail, target[0] == '/' ? "" : result);
+        if (!error)
+            error = trail_push(&trail, target);
+        if (!error)
+            error = path_absolute(trail.text, result);
+    }
+    return error;
+}
+
+bool paths_name_one_file(const char *first, const char *second)
+{
+    struct stat a, b;
+
+    return strcmp(first, second) == 0 ||
+           (stat(first, &a) == 0 && stat(second, &b) == 0 && same_file(&a, &b));
 }
 
 bool path_within(const char *path, const char *folder)

@@ -22,6 +22,10 @@ int path_last_name(const char *path, char name[NAME_MAX + 1]);
 
 /* Makes a path absolute and free of links. Its end may be missing, or be a stale mount. */
 int path_absolute(const char *path, char result[PATH_MAX]);
+/* The same, but it also follows a dangling link at the end, as O_CREAT does. */
+int path_to_create(const char *path, char result[PATH_MAX]);
+/* Whether two such paths are equal, or hard links to one file. */
+bool paths_name_one_file(const char *first, const char *second);
 
 /* Whether `path` is `folder` or lies below it. Both come from path_absolute(). */
 bool path_within(const char *path, const char *folder);

@@ -11,17 +11,23 @@
 
 enum {
     GRACE_SECONDS = 30,
+    ORPHANS_MAX = 1024,
     /* As in the shell. */
     STATUS_CANNOT_RUN = 126,
     STATUS_NOT_FOUND = 127,
     STATUS_SIGNALLED = 128,
 };
 
+static const struct timespec moment = {.tv_nsec = NANOSECONDS / 10};
+
 struct job_state {
     pid_t pid, daemon;
     sigset_t signals; /* Blocked, and taken one by one. */
     bool ended, daemon_ended, signalled;
     int status, daemon_status; /* From wait(). */
+    int passed_on;             /* The last signal that the job got from this process, or 0. */
+    pid_t told[ORPHANS_MAX];   /* The orphans that got it too. */
+    size_t told_count;
 };
 
 static void job_exec(char **words, const sigset_t *mask, pid_t parent)
@@ -88,9 +94,40 @@ static void job_wait(struct job_state *job)
             continue;
         }
         job->signalled = true;
-        if (!is_from_keyboard(&info))
+        if (is_from_keyboard(&info))
+            continue;
+        /* If a shell dies of it unaided, the sender reached the processes under it as well. */
+        nanosleep(&moment, NULL);
+        job_reap(job);
+        if (!job->ended) {
+            job->passed_on = info.si_signo;
             kill(job->pid, info.si_signo);
+        }
     }
+}
+
+static void job_tell_orphan(struct job_state *job, pid_t pid)
+{
+    for (size_t i = 0; i < job->told_count; i++)
+        if (job->told[i] == pid)
+            return;
+    if (pid > 0 && pid != job->daemon && job->told_count < ORPHANS_MAX) {
+        job->told[job->told_count++] = pid;
+        kill(pid, job->passed_on);
+    }
+}
+
+/* A shell does not pass on the signal that kills it. */
+static void job_tell_orphans(struct job_state *job)
+{
+    FILE *children = fopen("/proc/thread-self/children", "re");
+    char word[16];
+
+    if (!children)
+        return;
+    while (fscanf(children, "%15s", word) == 1)
+        job_tell_orphan(job, (pid_t)strtol(word, NULL, 10));
+    fclose(children);
 }
 
 /* A signal can end a wrapping shell at once, while the trainer under it goes on to save. Such
@@ -98,12 +135,13 @@ static void job_wait(struct job_state *job)
 static void job_wait_for_orphans(struct job_state *job)
 {
     int64_t deadline = clock_ns(CLOCK_MONOTONIC) + GRACE_SECONDS * NANOSECONDS;
-    const struct timespec step = {.tv_nsec = NANOSECONDS / 10};
     siginfo_t info;
 
     while (waitid(P_PGID, (id_t)getpgrp(), &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
            clock_ns(CLOCK_MONOTONIC) < deadline) {
-        if (sigtimedwait(&job->signals, &info, &step) == SIGINT)
+        if (WIFSIGNALED(job->status) && WTERMSIG(job->status) == job->passed_on)
+            job_tell_orphans(job);
+        if (sigtimedwait(&job->signals, &info, &moment) == SIGINT)
             return;
         job_reap(job);
     }

@@ -115,6 +115,12 @@ static int set_max_read(struct settings *settings, struct given given)
     return error ? error : pass_on(settings, given);
 }
 
+static int set_shared(struct settings *settings, struct given given)
+{
+    settings->shared = true;
+    return pass_on(settings, given);
+}
+
 static int ignore(struct settings *settings, struct given given)
 {
     (void)settings, (void)given;
@@ -134,7 +140,7 @@ static const struct setting table[] = {
     {"local_lock", NULL, FOR_CODING, set_switch,
      "write even if other machines cannot see the lock"},
     {"log", "FILE", FOR_MOUNTS, set_log, "append the daemon's messages to FILE"},
-    {"allow_other", NULL, FOR_MOUNTS, pass_on, "let other users in, as file modes permit"},
+    {"allow_other", NULL, FOR_MOUNTS, set_shared, "let other users in, as file modes permit"},
     {"allow_root", NULL, FOR_MOUNTS, pass_on, "let root in"},
     {"noexec", NULL, FOR_MOUNTS, pass_on, "let no program run from the mount"},
 

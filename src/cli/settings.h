@@ -23,6 +23,7 @@ struct settings {
     char log[PATH_MAX]; /* Empty if not given. */
     char fuse[1024];    /* What goes on to libfuse. */
     unsigned max_read;
+    bool shared; /* Other users may enter the mount. */
 };
 
 void settings_init(struct settings *settings);

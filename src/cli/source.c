@@ -14,12 +14,12 @@
 
 static int find_in_folder(struct source *source, bool ask_git);
 
-static bool has_entry(struct source *source, const char *name)
+static bool has_entry(struct trail *folder, const char *name)
 {
-    size_t size = source->path.size;
-    bool found = trail_push(&source->path, name) == 0 && access(source->path.text, F_OK) == 0;
+    size_t size = folder->size;
+    bool found = trail_push(folder, name) == 0 && access(folder->text, F_OK) == 0;
 
-    trail_cut(&source->path, size);
+    trail_cut(folder, size);
     return found;
 }
 
@@ -28,8 +28,8 @@ static bool is_left_out_folder(struct source *source)
     const char *name = strrchr(source->path.text, '/') + 1;
     struct mount_entry mount;
 
-    return strcmp(name, "__pycache__") == 0 || has_entry(source, "pyvenv.cfg") ||
-           has_entry(source, "conda-meta") ||
+    return strcmp(name, "__pycache__") == 0 || has_entry(&source->path, "pyvenv.cfg") ||
+           has_entry(&source->path, "conda-meta") ||
            (mounts_find_folder(source->path.text, &mount) && mount.is_epochfs);
 }
 
@@ -49,7 +49,9 @@ static int consider(struct source *source)
         return 0;
     }
     if (S_ISDIR(status.st_mode))
-        return is_left_out_folder(source) ? 0 : find_in_folder(source, has_entry(source, ".git"));
+        return is_left_out_folder(source)
+                   ? 0
+                   : find_in_folder(source, has_entry(&source->path, ".git"));
     if (!S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode))
         return 0;
     if ((uint64_t)status.st_size > FILE_SIZE_MAX) {
@@ -66,8 +68,33 @@ static int consider(struct source *source)
     return listing_add(&source->files, path + source->top);
 }
 
-/* The tracked files, and the others that are not ignored. A repository inside counts as one name.
- * The listing stays empty if git has no answer, or ignores the whole folder. */
+static bool is_in_repository(const struct source *source)
+{
+    struct trail above = source->path;
+
+    while (!has_entry(&above, ".git")) {
+        if (above.size == 1)
+            return false;
+        trail_cut(&above, max_u64((size_t)(strrchr(above.text, '/') - above.text), 1));
+    }
+    return true;
+}
+
+/* Whether git has rules for the folder. It has none for one that it ignores as a whole. */
+static bool is_ruled_by_git(struct source *source)
+{
+    const char *path = source->path.text;
+    const char *const words[] = {"git", "-C", path, "check-ignore", "-q", path, NULL};
+    struct buffer output = {0};
+
+    if (has_entry(&source->path, ".git"))
+        return true;
+    bool ruled = is_in_repository(source) && spawn_capture(words, STDOUT_FILENO, &output) != 0;
+    buffer_free(&output);
+    return ruled;
+}
+
+/* The tracked files, and the others that are not ignored. A repository inside is one name. */
 static int list_with_git(struct source *source, struct listing *listing)
 {
     const char *const words[] = {"git",      "-C",       source->path.text,    "ls-files", "-z",
@@ -88,7 +115,7 @@ static int list_with_git(struct source *source, struct listing *listing)
     if (status == -ENOMEM)
         return status;
     /* What a repository ignores may be secret, so that is not recorded on a guess. */
-    if (status && has_entry(source, ".git"))
+    if (status)
         return fail(-EIO, "git cannot list the files of %s; see that 'git status' works there",
                     source->path.text);
     return error;
@@ -98,14 +125,12 @@ static int find_in_folder(struct source *source, bool ask_git)
 {
     size_t size = source->path.size;
     struct listing listing = {0};
-    int error = ask_git ? list_with_git(source, &listing) : 0;
+    int error =
+        ask_git ? list_with_git(source, &listing) : listing_read_local(source->path.text, &listing);
 
-    if (!error && !listing.count && !has_entry(source, ".git")) {
-        error = listing_read_local(source->path.text, &listing);
-        if (error == -EACCES) {
-            say("%s is not recorded: %s", source->path.text, error_text());
-            error = 0;
-        }
+    if (error == -EACCES) {
+        say("%s is not recorded: %s", source->path.text, error_text());
+        error = 0;
     }
     for (size_t i = 0; !error && i < listing.count; i++) {
         /* Git lists a file once for each side of a conflict. */
@@ -146,7 +171,7 @@ int source_find(struct source *source, const char *root)
     bool is_folder = S_ISDIR(status.st_mode);
     size_t size = is_folder ? source->path.size : (size_t)(strrchr(path, '/') - path);
     source->top = size > 1 ? size + 1 : 1;
-    int error = is_folder ? find_in_folder(source, true) : consider(source);
+    int error = is_folder ? find_in_folder(source, is_ruled_by_git(source)) : consider(source);
     trail_cut(&source->path, max_u64(size, 1));
     if (!error)
         find_commit(source);

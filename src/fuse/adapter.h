@@ -57,7 +57,7 @@ void handle_release(struct adapter *adapter, struct handle *handle);
 
 /* Answers with `result`, 0 or a negative errno value, and logs the cause of an unusual one. */
 void reply_status(fuse_req_t request, const char *operation, int result);
-struct fuse_entry_param entry_from(const struct epochfs_stat *stat);
+struct fuse_entry_param entry_from(const struct adapter *adapter, const struct epochfs_stat *stat);
 
 /* ---- names.c ---- */
 

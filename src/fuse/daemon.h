@@ -12,6 +12,10 @@ struct daemon_config {
     const char *fuse_options; /* For libfuse, joined by commas; or NULL. */
     unsigned max_read;        /* The value of that option among them, or 0. */
 
+    /* Unless it is 0, this user shows as the owner of everything: ids differ between machines, and
+     * only root could mend that with chown. */
+    uid_t sole_user;
+
     int log; /* A descriptor for messages, or -1 for syslog. */
 
     /* If not -1, signals are ignored, and the daemon ends when this descriptor reaches its end. */

@@ -127,7 +127,7 @@ void op_create(fuse_req_t request, fuse_ino_t folder, const char *name, mode_t m
     if (error) {
         reply_status(request, "create", error);
     } else {
-        struct fuse_entry_param entry = entry_from(&stat);
+        struct fuse_entry_param entry = entry_from(adapter_of(request), &stat);
         if (fuse_reply_create(request, &entry, info) == 0)
             return;
     }

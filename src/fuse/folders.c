@@ -97,7 +97,7 @@ static void batch_look_up(struct batch *batch, const char *name, struct fuse_ent
         epochfs_lookup(batch->fs, batch->folder, name, &stat))
         return;
     batch->held[batch->held_count++] = stat.node;
-    *entry = entry_from(&stat);
+    *entry = entry_from(adapter_of(batch->request), &stat);
 }
 
 /* Returns whether the entry fitted. */

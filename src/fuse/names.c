@@ -13,7 +13,7 @@ static void reply_entry(fuse_req_t request, const char *operation, int error,
         reply_status(request, operation, error);
         return;
     }
-    struct fuse_entry_param entry = entry_from(stat);
+    struct fuse_entry_param entry = entry_from(adapter_of(request), stat);
     /* The kernel never forgets what it did not receive. */
     if (fuse_reply_entry(request, &entry))
         epochfs_forget(fs, stat->node, 1);
@@ -43,7 +43,7 @@ void op_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info
         reply_status(request, "stat", error);
         return;
     }
-    struct fuse_entry_param entry = entry_from(&stat);
+    struct fuse_entry_param entry = entry_from(adapter_of(request), &stat);
     fuse_reply_attr(request, &entry.attr, entry.attr_timeout);
 }
 

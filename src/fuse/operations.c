@@ -49,7 +49,7 @@ void reply_status(fuse_req_t request, const char *operation, int result)
     fuse_reply_err(request, result == -EBADMSG ? EIO : -result);
 }
 
-struct fuse_entry_param entry_from(const struct epochfs_stat *stat)
+struct fuse_entry_param entry_from(const struct adapter *adapter, const struct epochfs_stat *stat)
 {
     return (struct fuse_entry_param){
         .ino = stat->node,
@@ -58,7 +58,7 @@ struct fuse_entry_param entry_from(const struct epochfs_stat *stat)
         .attr.st_ino = stat->node,
         .attr.st_mode = stat->mode,
         .attr.st_nlink = stat->links,
-        .attr.st_uid = stat->uid,
+        .attr.st_uid = adapter->config->sole_user ? adapter->config->sole_user : stat->uid,
         .attr.st_gid = stat->gid,
         .attr.st_size = (off_t)stat->size,
         .attr.st_blocks = (blkcnt_t)(round_up(stat->allocated, 512) / 512),
