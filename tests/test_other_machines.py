@@ -64,6 +64,9 @@ def test_a_mount_that_is_not_permitted_leaves_nothing(machine):
     assert_one_message(done, f"cannot mount at {HOME}/roots", "yours to write to")
     done = machine.run("setpriv --nnp epochfs mount run.epochs ckpt", user=NOBODY, status=1)
     assert_one_message(done, "not permitted", "SYS_ADMIN")
+    machine.run("mount -n --bind /dev/null /etc/fuse.conf")
+    done = machine.run("epochfs mount -o allow_other run.epochs ckpt", user=NOBODY, status=1)
+    assert_one_message(done, "user_allow_other", "drop that option")
     assert os.listdir(machine.home) == ["roots"]
 
 

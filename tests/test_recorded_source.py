@@ -89,7 +89,7 @@ def test_a_broken_repository_is_not_recorded_on_a_guess(project):
 
 
 def test_a_plain_folder_is_recorded_without_what_is_not_code(project):
-    junk = ["__pycache__/a.pyc", "env/pyvenv.cfg", "env/lib/a.py", "ckpt/hidden"]
+    junk = ["__pycache__/a.pyc", "env/pyvenv.cfg", "env/lib/a.py"]
     write_files(project, {**dict.fromkeys(junk, "x"), "run.sh": "1", "big": bytes((4 << 20) + 1)})
     write_files(project, {"fits": bytes(4 << 20)})
     os.chmod("run.sh", 0o755)
@@ -102,6 +102,13 @@ def test_a_plain_folder_is_recorded_without_what_is_not_code(project):
     epochfs("get", "run.epochs", ".tensors/a.safetensors/source", "../out")
     assert os.readlink("../out/link") == "run.sh"
     assert os.access("../out/run.sh", os.X_OK)
+
+
+def test_what_the_mount_hides_is_reported_and_not_recorded(project):
+    write_files(project, {"train.py": "1", "ckpt/old.pt": "2"})
+    assert_one_message(train(), "hides what ckpt holds", "epochfs add run.epochs ckpt/.")
+    assert recorded() == {"train.py"}
+    assert os.listdir("ckpt") == ["old.pt"]
 
 
 def test_too_much_or_missing_source_stops_the_job_before_it_starts():

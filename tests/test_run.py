@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import pty
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from harness import EPOCHFS, PATIENCE, epochfs, is_mounted, wait_until
 
 RUN = ["run", "run.epochs", "ckpt", "--"]
 
-# Waits for a signal, takes its time over a last save, and says how often it was signalled.
+# Waits for a signal, takes its time over a last save, and exits with 7.
 TRAINER = """
 import signal, sys, time
 number = int(sys.argv[1])
@@ -120,6 +121,19 @@ def test_a_signal_to_run_alone_reaches_a_trainer_whose_shell_it_killed():
     with job("sh", "-c", '"$@"; true', "sh", *trainer(signal.SIGTERM)) as process:
         process.terminate()
         assert process.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert saved("last.pt") == b"last save"
+
+
+def test_ctrl_c_reaches_the_job_once():
+    keyboard, terminal = pty.openpty()
+    script = TRAINER.replace("sys.exit(7)", "sys.exit(7 + len(signal.sigpending()))")
+    words = ["setsid", "--ctty", EPOCHFS, *RUN, sys.executable, "-Sc", script, "2"]
+    with subprocess.Popen(words, stdin=terminal, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        os.write(keyboard, b"\x03")
+        assert process.wait(PATIENCE) == 7
+    os.close(keyboard)
+    os.close(terminal)
     assert saved("last.pt") == b"last save"
 
 

@@ -89,6 +89,18 @@ static void remove_new_folders(struct launch *launch)
         *strrchr(folder, '/') = '\0';
 }
 
+/* A job that does not find its old checkpoints starts again from nothing. */
+static void warn_if_hiding(const char *archive, const char *folder)
+{
+    struct listing listing;
+
+    if (listing_read_local(folder, &listing) == 0 && listing.count)
+        say("the mount hides what %s holds; to take that in, run 'epochfs add %s %s/.' while "
+            "unmounted",
+            folder, archive, folder);
+    listing_free(&listing);
+}
+
 static int launch_check(struct launch *launch, const struct call *call, int count)
 {
     char absolute[PATH_MAX];
@@ -184,6 +196,7 @@ int launch_init(struct launch *launch, const struct call *call, int count)
         return usage_error(call->command, "several archives mount only with -o ro");
     if (launch_check(launch, call, count))
         return report(NULL);
+    warn_if_hiding(call->operands[0], call->operands[count - 1]);
     launch->config.options.create = !settings->options.read_only;
     launch->config.archives = (const char *const *)launch->archives.names;
     launch->config.archive_count = launch->archives.count;

@@ -87,6 +87,8 @@ static const char *mount_advice(const char *cause)
 {
     if (strstr(cause, "user_allow_other"))
         return "drop that option, or ask the administrator to allow it";
+    if (strstr(cause, "is forbidden"))
+        return "choose a mount point on a local disk; the archive can stay where it is";
     if (strstr(cause, "exec"))
         return "install fusermount3, from the package fuse3";
     if (strstr(cause, "not permitted"))
