@@ -45,7 +45,9 @@ def save_and_restart(mount, savers, killed):
         saver.save()
     if killed:
         mount.kill()
-    mount.remount()
+    else:
+        mount.stop()
+    mount.start()
 
 
 def test_an_append_only_archive_takes_saves_and_recovers(mount):
