@@ -43,6 +43,7 @@ int epochfs_file_create(struct epochfs *fs, epochfs_node folder, const char *nam
 
     if (!file)
         return fail_memory();
+    pruner_make_room(fs);
     int error = handle_check_name(folder, name);
     if (!error)
         error = file_create(fs->tree, folder, name, what, flags, stat, &file->stored);
@@ -89,6 +90,7 @@ ssize_t epochfs_file_copy(struct epochfs_file *from, uint64_t from_offset, struc
 
     if (to->view)
         return fail_view();
+    pruner_make_room(to->fs);
     if (!from->view)
         return file_copy(from->stored, from_offset, to->stored, to_offset, size);
     uint64_t end = view_file_size(from->view);

@@ -2,6 +2,7 @@
 #ifndef API_HANDLE_H
 #define API_HANDLE_H
 
+#include "api/pruner.h"
 #include "base/error.h"
 #include "base/list.h"
 #include "views/views.h"
@@ -19,6 +20,7 @@ struct epochfs {
     struct list files; /* lock */
     bool closing;      /* lock */
     pthread_t keeper;  /* Commits, syncs and follows. */
+    struct pruner pruner;
 };
 
 /* Exactly one of `stored` and `view` is set. */
@@ -32,6 +34,9 @@ struct epochfs_file {
 /* Opens one archive, or several read-only, with a set-up that programs cannot choose. */
 int handle_open(const char *const *paths, size_t count, const struct epochfs_options *options,
                 const struct tree_setup *setup, struct epochfs **fs);
+
+/* Waits for the next tick. Returns false when the archive is closing. */
+bool handle_wait(struct epochfs *fs);
 
 /* Refuses a name that nothing may be written to: one in a view, or that of a view. */
 int handle_check_name(epochfs_node folder, const char *name);

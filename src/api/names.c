@@ -53,16 +53,16 @@ int epochfs_readlink(struct epochfs *fs, epochfs_node node, char *target, size_t
 int epochfs_make(struct epochfs *fs, epochfs_node folder, const char *name,
                  const struct epochfs_new *what, struct epochfs_stat *stat)
 {
+    pruner_make_room(fs);
     int error = handle_check_name(folder, name);
-
     return error ? error : tree_make(fs->tree, folder, name, what, stat);
 }
 
 int epochfs_link(struct epochfs *fs, epochfs_node node, epochfs_node folder, const char *name,
                  struct epochfs_stat *stat)
 {
+    pruner_make_room(fs);
     int error = handle_check_name(folder, name);
-
     if (!error && views_own(node))
         error = fail(-EXDEV, "a file in a view cannot be linked; copy it, which takes no space");
     return error ? error : tree_link(fs->tree, node, folder, name, stat);
@@ -95,7 +95,7 @@ int epochfs_rename(struct epochfs *fs, epochfs_node folder, const char *name,
 int epochfs_setattr(struct epochfs *fs, epochfs_node node, const struct epochfs_stat *values,
                     unsigned which)
 {
+    pruner_make_room(fs);
     int error = handle_check_name(node, "");
-
     return error ? error : tree_setattr(fs->tree, node, values, which);
 }

@@ -26,8 +26,7 @@ void epochfs_options_init(struct epochfs_options *options)
     };
 }
 
-/* Waits for the next tick. Returns false when the archive is closing. */
-static bool keeper_wait(struct epochfs *fs)
+bool handle_wait(struct epochfs *fs)
 {
     int64_t due = clock_ns(CLOCK_MONOTONIC) + TICK_NANOSECONDS;
     struct timespec until = {due / NANOSECONDS, due % NANOSECONDS};
@@ -45,7 +44,7 @@ static void *keeper_run(void *context)
     struct epochfs *fs = context;
     int last = 0;
 
-    while (keeper_wait(fs)) {
+    while (handle_wait(fs)) {
         int error = tree_tick(fs->tree);
         /* A writer's log has told of its own failure. */
         if (error && error != last && fs->options.read_only)
@@ -64,6 +63,8 @@ static int options_check(const struct epochfs_options *options, size_t count)
         return fail(-EINVAL, "delta may be at most %d", EPOCHFS_DELTA_MAX);
     if (options->threads > THREADS_MAX)
         return fail(-EINVAL, "threads may be at most %d", THREADS_MAX);
+    if (options->history.keep < -1 || options->history.seconds < -1)
+        return fail(-EINVAL, "a limit on history is at least 0, or -1 for none");
     if (!count || count > MERGED_MAX)
         return fail(-EINVAL, "name from 1 to %d archives", MERGED_MAX);
     if (count > 1 && options->at_commit)
@@ -78,6 +79,7 @@ static int handle_free(struct epochfs *fs)
     int error = fs->tree ? tree_close(fs->tree) : 0;
     pthread_cond_destroy(&fs->wake);
     pthread_mutex_destroy(&fs->lock);
+    pthread_mutex_destroy(&fs->pruner.lock);
     free(fs);
     return error;
 }
@@ -86,6 +88,7 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
                 const struct tree_setup *setup, struct epochfs **result)
 {
     struct epochfs *fs = calloc(1, sizeof *fs);
+    struct tree_setup rescued = *setup;
     pthread_condattr_t monotonic;
 
     if (!fs)
@@ -95,8 +98,11 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
         fs->options = *options;
     fs->options.read_only |= count > 1 || fs->options.at_commit || fs->options.at_time;
     fs->warner = (struct warner){fs->options.warn, fs->options.context};
+    rescued.rescue = pruner_rescue;
+    rescued.context = fs;
     list_init(&fs->files);
     pthread_mutex_init(&fs->lock, NULL);
+    pthread_mutex_init(&fs->pruner.lock, NULL);
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&fs->wake, &monotonic);
@@ -104,13 +110,15 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
 
     int error = options_check(&fs->options, count);
     if (!error)
-        error = tree_open(paths, count, &fs->options, setup, &fs->tree);
+        error = tree_open(paths, count, &fs->options, &rescued, &fs->tree);
     if (!error)
         error = views_new(fs->tree, &fs->views);
     if (!error)
         error = thread_start(&fs->keeper, keeper_run, fs);
     if (error)
         handle_free(fs);
+    else if (tree_writable(fs->tree) && (error = pruner_start(fs)))
+        epochfs_close(fs);
     else
         *result = fs;
     return error;
@@ -145,6 +153,7 @@ int epochfs_close(struct epochfs *fs)
     while (!list_empty(&fs->files))
         failure_keep(&failure, epochfs_file_close(
                                    CONTAINER_OF(list_pop(&fs->files), struct epochfs_file, link)));
+    pruner_finish(fs);
     failure_keep(&failure, handle_free(fs));
     return failure_raise(&failure);
 }

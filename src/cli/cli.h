@@ -55,7 +55,7 @@ struct call {
 /* Every command, then NULL. */
 extern const struct command *const commands[];
 extern const struct command command_mount, command_unmount, command_run, command_ls, command_cat,
-    command_add, command_get, command_diff;
+    command_add, command_get, command_info, command_log, command_diff, command_prune;
 
 /* ---- call.c ---- */
 
@@ -75,6 +75,11 @@ void help_overview(FILE *to);
 void help_command(const struct command *command);
 /* Prints what the last of `words` could become, or nothing where a file name is due. */
 void help_complete(char **words);
+
+/* ---- ls.c ---- */
+
+/* What JSON calls the type in a mode: "file", "folder" and so on. */
+const char *type_name(uint32_t mode);
 
 /* ---- archive.c ---- */
 

@@ -29,6 +29,11 @@ static const struct kind *kind_of(uint32_t mode)
     return kind;
 }
 
+const char *type_name(uint32_t mode)
+{
+    return kind_of(mode)->name;
+}
+
 static struct words mode_words(uint32_t mode)
 {
     struct words words = {"?rwxrwxrwx"};

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 const struct command *const commands[] = {
-    &command_mount, &command_unmount, &command_run,  &command_ls, &command_cat,
-    &command_add,   &command_get,     &command_diff, NULL,
+    &command_mount, &command_unmount, &command_run, &command_ls,   &command_cat,   &command_add,
+    &command_get,   &command_info,    &command_log, &command_diff, &command_prune, NULL,
 };
 
 static const struct command *command_find(const char *name)

@@ -137,7 +137,7 @@ static const struct setting table[] = {
     {"history", "N|AGE", FOR_SAVING, set_history, "keep only so many old saves, or for so long"},
     {"atomic_saves", NULL, FOR_SAVING, set_switch, "an unfinished save leaves the old file as is"},
     {"list_views", NULL, FOR_VIEWS, set_switch, "list .epochs, .tensors and .history in the root"},
-    {"local_lock", NULL, FOR_CODING, set_switch,
+    {"local_lock", NULL, FOR_CODING | FOR_LOCKING, set_switch,
      "write even if other machines cannot see the lock"},
     {"log", "FILE", FOR_MOUNTS, set_log, "append the daemon's messages to FILE"},
     {"allow_other", NULL, FOR_MOUNTS, set_shared, "let other users in, as file modes permit"},

@@ -102,6 +102,12 @@ void op_copy_file_range(fuse_req_t request, fuse_ino_t from_node, off_t from_off
 void op_lseek(fuse_req_t request, fuse_ino_t node, off_t offset, int whence,
               struct fuse_file_info *info);
 
+/* ---- control.c ---- */
+
+void op_ioctl(fuse_req_t request, fuse_ino_t node, unsigned command, void *argument,
+              struct fuse_file_info *info, unsigned flags, const void *data, size_t size,
+              size_t reply_size);
+
 /* ---- folders.c ---- */
 
 void op_opendir(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info);

@@ -112,6 +112,7 @@ const struct fuse_lowlevel_ops adapter_operations = {
     .fallocate = op_fallocate,
     .copy_file_range = op_copy_file_range,
     .lseek = op_lseek,
+    .ioctl = op_ioctl,
     .release = op_release,
     .opendir = op_opendir,
     .readdir = op_readdir,

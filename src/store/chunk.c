@@ -42,8 +42,11 @@ static int chunk_grow(struct chunk *chunk, size_t capacity)
 {
     struct store *store = chunk->store;
     size_t claim = capacity - chunk->capacity + (chunk->capacity ? 0 : CLAIM_EXTRA);
+    struct rescuer rescuer = store->options.rescuer;
 
     int error = log_claim(store->log, claim);
+    if (error && rescuer.rescue && rescuer.rescue(rescuer.context, error))
+        error = log_claim(store->log, claim);
     if (error)
         return error;
     pthread_mutex_lock(&store->lock);

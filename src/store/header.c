@@ -41,6 +41,7 @@ int chunk_header_take(struct store *store, struct ref ref, struct cursor *in,
         header->base_stored = cursor_u32(in);
         header->size_alone = cursor_u32(in);
     }
+    header->size_coded = in->left;
     if (in->failed || header->method >= METHOD_COUNT || header->element >= ELEMENT_COUNT ||
         header->depth > DEPTH_MAX || !header->size || header->size > CHUNK_MAX ||
         header->base.offset >= ref.offset || header->base_stored > PAYLOAD_MAX)

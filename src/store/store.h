@@ -19,11 +19,18 @@
 
 struct store;
 
+/* Called, with no hold, when there is no room for a chunk. True asks for one more try. */
+struct rescuer {
+    bool (*rescue)(void *context, int error);
+    void *context;
+};
+
 struct store_options {
     struct pool *pool;
     bool compress;
     unsigned delta;
     uint64_t cache;
+    struct rescuer rescuer; /* Optional. */
 };
 
 /* Takes over `log`, also when it fails. */
@@ -97,6 +104,7 @@ struct chunk_header {
     unsigned depth; /* How many bases lie below. */
     unsigned place; /* In its series, counted round SERIES_PERIOD. */
     size_t size;
+    size_t size_coded; /* What follows the header. Only reading fills it in. */
     size_t size_alone; /* What the coded bytes would take without the base. */
     struct digest digest;
     struct ref base;

@@ -44,8 +44,11 @@ static int member_replay(struct tree *tree, struct member *member)
 static int member_open(struct tree *tree, struct member *member, const char *path, size_t origin)
 {
     const struct epochfs_options *options = &tree->options;
-    struct store_options storing = {tree->pool, options->compress, options->delta,
-                                    options->cache / tree->count};
+    struct store_options storing = {tree->pool,
+                                    options->compress,
+                                    options->delta,
+                                    options->cache / tree->count,
+                                    {tree->setup.rescue, tree->setup.context}};
     struct log_options logging = {
         .io = tree->setup.io,
         .mode = options->create ? IO_CREATE : IO_WRITE,

@@ -48,6 +48,22 @@ size_t path_depth(const struct path *path)
     return depth;
 }
 
+char *path_text(const struct path *path)
+{
+    size_t size = 0;
+
+    for (const struct path *part = path; part->parent; part = part->parent)
+        size += strlen(part->name) + 1;
+    char *text = calloc(size + 1, 1);
+    for (const struct path *part = path; text && part->parent; part = part->parent) {
+        size_t length = strlen(part->name);
+        size -= length + 1;
+        memcpy(text + size, part->name, length);
+        text[size + length] = part == path ? '\0' : '/';
+    }
+    return text;
+}
+
 bool path_under(const struct path *path, const struct path *top)
 {
     while (path && path != top)

@@ -100,6 +100,8 @@ struct path *path_child(const struct names *names, const struct path *parent, co
 struct path *path_after(const struct path *path, const struct path *top);
 /* How many paths lie above, counted no further than NESTING_MAX. */
 size_t path_depth(const struct path *path);
+/* The names from the root down, joined by slashes. The caller frees it; NULL for lack of memory. */
+char *path_text(const struct path *path);
 bool path_under(const struct path *path, const struct path *top);
 /* Where the version is in the path's array, or would be. */
 size_t path_version_place(const struct path *path, uint64_t number);

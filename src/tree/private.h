@@ -115,8 +115,6 @@ static inline int tree_unlock(struct tree *tree, int result)
 /* With the lock: commits the changes unless APPLY_UNLOGGED, applies them, and frees them. */
 int tree_change(struct tree *tree, struct buffer *changes, enum apply_mode mode);
 int tree_check_writable(struct tree *tree);
-/* The same, and that the disk has room for more than what frees space. */
-int tree_check_room(struct tree *tree);
 
 /* ---- load.c ---- */
 

@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+enum { GAIN_MIN = 4096 };
+
 struct marking {
     struct tree *tree;
     struct store *store;
@@ -140,7 +142,8 @@ static int gain_count(struct marking *marking, uint64_t horizon)
     ranges_sort(&taken);
     if (!error)
         error = ranges_gaps(&taken, FIRST_RECORD_AT, horizon, &gain);
-    marking->pruning->freed = ranges_size(&gain);
+    /* Each list of freed ranges makes the one before unused, which must not count for ever. */
+    marking->pruning->freed = ranges_size(&gain) < GAIN_MIN ? 0 : ranges_size(&gain);
     ranges_free(&taken);
     ranges_free(&gain);
     return error;

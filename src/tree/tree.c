@@ -147,6 +147,11 @@ int tree_tick(struct tree *tree)
     return !error && drafts_tick(tree) ? tree_sync(tree) : error;
 }
 
+const char *tree_archive(const struct tree *tree)
+{
+    return tree->members[0].path;
+}
+
 int tree_statfs(struct tree *tree, struct epochfs_space *space)
 {
     struct io_space disk;

@@ -19,6 +19,9 @@ struct tree_setup {
     const struct io *io;
     bool salvage;      /* As in log_options. */
     uint64_t sequence; /* As in log_options. */
+    /* As in struct rescuer. It may prune. */
+    bool (*rescue)(void *context, int error);
+    void *context;
 };
 
 /* More than one archive needs options->read_only. */
@@ -30,7 +33,15 @@ int tree_sync(struct tree *tree);
 /* Does what is due: a writer commits idle files and syncs, a reader catches up. */
 int tree_tick(struct tree *tree);
 bool tree_writable(struct tree *tree);
+/* That it is writable, and that the disk has room for more than what frees space. */
+int tree_check_room(struct tree *tree);
 int tree_statfs(struct tree *tree, struct epochfs_space *space);
+/* The path of the first archive. */
+const char *tree_archive(const struct tree *tree);
+/* These two call back with no lock held. */
+int tree_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn *each,
+               void *context);
+int tree_log(struct tree *tree, epochfs_event_fn *each, void *context);
 
 /* ---- Inodes ---- */
 

@@ -1,0 +1,90 @@
+#include "cli/cli.h"
+#include "cli/words.h"
+#include "fuse/control.h"
+
+#include <inttypes.h>
+
+static int show_version(void *context, const struct epochfs_save *save)
+{
+    (void)context;
+    printf("%10s  ", size_words(save->size).text);
+    print_name(save->path);
+    printf(" (version %" PRIu64 ")\n", save->number);
+    return 0;
+}
+
+static int limits_parse(const struct call *call, struct epochfs_retention *retention)
+{
+    const char *keep = call_flag(call, "keep"), *age = call_flag(call, "older-than");
+    uint64_t count = 0;
+
+    if (keep && parse_count(keep, INT32_MAX, &count))
+        return usage_error(call->command, "--keep: %s", error_text());
+    *retention = (struct epochfs_retention){keep ? (int64_t)count : -1, -1};
+    if (age && parse_age(age, &retention->seconds))
+        return usage_error(call->command, "--older-than: %s", error_text());
+    return STATUS_OK;
+}
+
+static int archive_prune(const struct call *call, const struct epochfs_retention *retention,
+                         bool dry_run, struct epochfs_pruned *pruned)
+{
+    struct epochfs_options options = call->settings.options;
+    struct mount_entry mount;
+    struct epochfs *fs;
+
+    options.read_only = dry_run;
+    options.create = false;
+    int error = archive_open(call->operands[0], &options, &fs);
+    if (error == -EBUSY && mounts_find_writer(call->operands[0], &mount))
+        return control_prune(&mount, retention, pruned) ? report(NULL) : STATUS_OK;
+    if (error)
+        return report(NULL);
+    error = epochfs_prune(fs, retention, dry_run ? EPOCHFS_DRY_RUN : 0, pruned,
+                          dry_run ? show_version : NULL, NULL);
+    return archive_close(fs, error ? report(NULL) : STATUS_OK);
+}
+
+static int prune_run(const struct call *call)
+{
+    bool dry_run = call_flag(call, "dry-run");
+    struct epochfs_retention retention = {-1, -1};
+    struct epochfs_pruned pruned = {0};
+
+    int status = limits_parse(call, &retention);
+    if (status == STATUS_OK)
+        status = archive_prune(call, &retention, dry_run, &pruned);
+    if (status != STATUS_OK)
+        return status;
+    printf("%s %" PRIu64 " old version%s and %s %s; %" PRIu64 " %s in history.\n",
+           dry_run ? "Would forget" : "Forgot", pruned.versions, pruned.versions == 1 ? "" : "s",
+           dry_run ? "free" : "freed", size_words(pruned.freed).text, pruned.kept,
+           dry_run            ? "would stay"
+           : pruned.kept == 1 ? "stays"
+                              : "stay");
+    if (pruned.kept && retention.keep < 0 && retention.seconds < 0)
+        puts("To let old versions go, give --keep N or --older-than AGE.");
+    return STATUS_OK;
+}
+
+const struct command command_prune = {
+    .name = "prune",
+    .usage = "[--keep N] [--older-than AGE] [--dry-run] [-o OPTS] ARCHIVE",
+    .summary = "forget old versions, and give their space back",
+    .description =
+        "Forgets deleted and overwritten versions for good, and frees their space in\n"
+        "place: also on a full disk, and while the archive is mounted. Current files\n"
+        "stay, and so does the last complete version of a checkpoint that still exists.\n"
+        "A series is a path with its epoch number taken out. With both limits, a version\n"
+        "stays if either keeps it. With neither, all versions stay, and only what none\n"
+        "of them needs is freed.\n",
+    .example = "  epochfs prune --keep 2 run.epochs\n",
+    .flags = {{0, "keep", "N", "keep the newest N old versions of each series"},
+              {0, "older-than", "AGE", "keep those retired less than AGE ago, such as 7d"},
+              {'n', "dry-run", NULL, "list what would go, and change nothing"},
+              FLAG_OPTIONS},
+    .settings = FOR_LOCKING,
+    .least = 1,
+    .most = 1,
+    .run = prune_run,
+};
