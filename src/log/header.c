@@ -49,7 +49,7 @@ static int not_an_archive(const struct log *log)
 }
 
 /* A file shorter than the header is a new archive, or an empty one that was cut short. */
-static int header_complete(struct log *log, const uint8_t *start)
+static int header_complete(struct log *log, const uint8_t *start, bool may_be_empty)
 {
     struct disk_header header = {
         .version = htole32(ARCHIVE_VERSION),
@@ -65,7 +65,7 @@ static int header_complete(struct log *log, const uint8_t *start)
     memcpy(whole, &header, sizeof header);
     memcpy(whole + HEADER_COPY_AT, &header, sizeof header);
     if (!header_valid(&header) || memcmp(whole, start, log->size) != 0 ||
-        (!log->size && log->options.mode != IO_CREATE))
+        (!log->size && !may_be_empty))
         return not_an_archive(log);
 
     int error = header_accept(log, &header);
@@ -76,6 +76,36 @@ static int header_complete(struct log *log, const uint8_t *start)
     struct iovec rest = {whole + log->size, sizeof whole - log->size};
     error = append_bytes(log, &rest, 1);
     return error ? error : append_sync(log, log->size);
+}
+
+static bool all_zero(const uint8_t *bytes, size_t size)
+{
+    return !bytes[0] && !memcmp(bytes, bytes + 1, size - 1);
+}
+
+/* Whether the power failed before the first sync, so that a block of the header is still zeros. */
+static bool creation_torn(const struct log *log, const uint8_t *start, bool has_header)
+{
+    size_t size = sizeof(struct disk_header);
+    bool first = all_zero(start, size), copy = all_zero(start + HEADER_COPY_AT, size);
+
+    return log->size == FIRST_RECORD_AT && all_zero(start + size, HEADER_COPY_AT - size) &&
+           (has_header ? first || copy : first && copy && log->options.mode == IO_CREATE);
+}
+
+/* Nothing was ever in such a file, so a writer starts it again. */
+static int creation_repeat(struct log *log, const uint8_t *start)
+{
+    if (log->options.mode == IO_READ)
+        return 0;
+    int error = log->io->unreserve(log->file, 0);
+    if (!error)
+        error = log->io->sync(log->file);
+    if (error)
+        return fail(error, "cannot write %s: %s; it holds nothing, so remove it", log->path,
+                    error_name(-error));
+    log->size = 0;
+    return header_complete(log, start, true);
 }
 
 /* The salt that makes the bytes at `offset` a record header, if they start like one. */
@@ -121,11 +151,17 @@ int header_load(struct log *log)
     if (error && !log->options.salvage)
         return error;
     if (log->size < sizeof start)
-        return header_complete(log, start);
+        return header_complete(log, start, log->options.mode == IO_CREATE);
     memcpy(&first, start, sizeof first);
     memcpy(&copy, start + HEADER_COPY_AT, sizeof copy);
-    if (header_valid(&first))
-        return header_accept(log, &first);
+    if (creation_torn(log, start, header_valid(&first) || header_valid(&copy)))
+        return creation_repeat(log, start);
+    if (header_valid(&first)) {
+        error = header_accept(log, &first);
+        /* Whoever wrote it may have died before the sync that must precede all records. */
+        bool bare = log->size == FIRST_RECORD_AT && log->options.mode != IO_READ;
+        return error || !bare ? error : append_sync(log, log->size);
+    }
     if (header_valid(&copy)) {
         warner_say(&log->options.warner,
                    "%s: the header is damaged, so its copy is used; `epochfs compact` makes a "

@@ -6,6 +6,7 @@
  * one after it is the end of the archive.
  *
  * The order of syncs:
+ *   a new file     the header, sync, and only then records
  *   after a tear   sync, a commit that abandons the torn range, sync, and only then other appends
  *   log_sync()     sync, then a seal: an empty commit with the new mark, itself synced at close
  *   freeing        sync, a commit that lists ranges below that mark, sync, seal, sync, punch
