@@ -1,0 +1,13 @@
+/* Bytes for the steps to write. They last until the trial is reset. */
+#ifndef FAULTS_CONTENTS_H
+#define FAULTS_CONTENTS_H
+
+#include "trial.h"
+
+/* Checkpoints that drift, text that repeats, noise and tiny files: each is stored its own way. */
+struct saved contents_any(struct trial *trial);
+/* `old`, cut or extended with zeros to `size`, with `part` written at `offset`. */
+struct saved contents_edit(struct trial *trial, struct saved old, uint64_t size, struct saved part,
+                           uint64_t offset);
+
+#endif

@@ -1,0 +1,172 @@
+#include "trial.h"
+
+#include <malloc.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+uint64_t trial_setting(const char *name, uint64_t usual)
+{
+    const char *text = getenv(name);
+
+    return text ? strtoull(text, NULL, 10) : usual;
+}
+
+uint64_t trial_slowness(void)
+{
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    return 16;
+#else
+    return 1;
+#endif
+}
+
+static void warning_count(void *context, const char *message)
+{
+    struct trial *trial = context;
+
+    (void)message;
+    trial->warnings++;
+}
+
+void trial_reset(struct trial *trial, uint64_t seed)
+{
+    /* Otherwise most of the time goes to mapping the same few large blocks again. */
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 256 << 20);
+    memset(trial, 0, offsetof(struct trial, timeline));
+    trial->seed = seed;
+    disk_reset(&trial->disk, ~seed);
+    epochfs_options_init(&trial->options);
+    trial->options.create = true;
+    trial->options.threads = 1; /* So that a seed gives the same archive each time. */
+    trial->options.warn = warning_count;
+    trial->options.context = trial;
+    trial->noise_max = 10000;
+    for (size_t i = 0; i < WEIGHTS; i++)
+        trial->weights[i] = (uint16_t)(0x3c00 + random_below(&trial->seed, 0x200));
+    trial->timeline[trial->count++] = (struct model){.folders = {true}};
+}
+
+int trial_open(struct trial *trial)
+{
+    const char *path = TRIAL_PATH;
+
+    return handle_open(&path, 1, &trial->options, &(struct tree_setup){.io = &trial->disk.io},
+                       &trial->fs);
+}
+
+int trial_close(struct trial *trial)
+{
+    int error = trial->fs ? epochfs_close(trial->fs) : 0;
+
+    trial->fs = NULL;
+    return error;
+}
+
+bool trial_fail(struct trial *trial, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(trial->problem, sizeof trial->problem, format, arguments);
+    va_end(arguments);
+    trial_close(trial);
+    return false;
+}
+
+static void timeline_restart(struct trial *trial)
+{
+    if (trial->count > 1)
+        trial->timeline[0] = *trial_present(trial);
+    trial->count = 1;
+}
+
+int trial_step(struct trial *trial, enum step step)
+{
+    if (trial->count + 1 == TIMELINE_MAX)
+        step = STEP_SYNC;
+    struct model *before = trial_present(trial), *next = &trial->timeline[trial->count++];
+
+    *next = *before;
+    int result = step_take(trial, step, next);
+    trial->step_failed = result < 0;
+    if (result < 0)
+        return result;
+    if (!result && !model_matches(next, before, false))
+        trial->torn_count = 0;
+    else
+        trial->count--;
+    if (!result && step >= STEP_SYNC)
+        timeline_restart(trial);
+    return 0;
+}
+
+enum step trial_any_step(struct trial *trial)
+{
+    return random_one_in(&trial->seed, 4) ? STEP_SAVE
+                                          : (enum step)random_below(&trial->seed, STEP_COUNT);
+}
+
+static bool trial_mismatch(struct trial *trial, size_t first)
+{
+    if (!trial->quiet) {
+        model_print("Shown", &trial->shown);
+        for (size_t i = first; i < trial->count; i++)
+            model_print("Allowed", &trial->timeline[i]);
+    }
+    return trial_fail(trial, "the archive shows none of the states that it may");
+}
+
+bool trial_settle(struct trial *trial, bool power_lost)
+{
+    size_t first = power_lost ? 0 : trial->count - 1 - trial->step_failed, kept = 0;
+    const struct model *found = NULL;
+
+    model_read(trial->fs, &trial->shown);
+    for (size_t i = 0; i < trial->torn_count; i++)
+        if (model_matches(&trial->shown, &trial->torn[i], false))
+            found = &trial->torn[i];
+    for (size_t i = first; i < trial->count; i++) {
+        if (!model_matches(&trial->shown, &trial->timeline[i], false))
+            continue;
+        kept = i + 1;
+        if (kept < trial->count && trial->torn_count < TIMELINE_MAX)
+            trial->torn[trial->torn_count++] = trial->timeline[kept];
+    }
+    if (!kept && !found)
+        return trial_mismatch(trial, first);
+    if (kept)
+        trial->count = kept;
+    else if (trial->step_failed)
+        *trial_present(trial) = *found;
+    else
+        trial->timeline[trial->count++] = *found;
+    trial->step_failed = false;
+    if (power_lost)
+        timeline_restart(trial);
+    return !trial->disk.overwritten || trial_fail(trial, "written bytes were changed");
+}
+
+bool trial_recover(struct trial *trial, bool lose_power)
+{
+    trial_close(trial);
+    disk_set_fault(&trial->disk, FAULT_NONE, 0);
+    if (lose_power)
+        disk_lose_power(&trial->disk);
+    trial->warnings = 0;
+    if (trial_open(trial))
+        return trial_fail(trial, "it does not open: %s", epochfs_error());
+    if (!epochfs_writable(trial->fs))
+        return trial_fail(trial, "it is not writable: %s", epochfs_error());
+    if (trial->warnings)
+        return trial_fail(trial, "it warns of damage");
+    return trial_settle(trial, lose_power);
+}
+
+bool trial_takes_writes(struct trial *trial)
+{
+    if (trial_step(trial, STEP_SAVE) || trial_step(trial, STEP_REOPEN))
+        return trial_fail(trial, "it takes no further writes: %s", epochfs_error());
+    return trial_recover(trial, true);
+}

@@ -1,0 +1,81 @@
+/* Every crash leaves a prefix. Each seed is the life of one archive, which crashes again and again.
+ * EPOCHFS_CRASHES sets how many crashes there are in all, and EPOCHFS_SEED the first seed. */
+#include "faults/trial.h"
+
+#include <inttypes.h>
+#include <setjmp.h>
+#include <stdarg.h>
+
+#undef fail
+#include <cmocka.h>
+
+enum { CRASHES_PER_LIFE = 10 };
+
+static struct trial trial;
+
+/* Takes steps until the process dies. The syncs of `careless` steps are left out. */
+static bool run_until_death(enum step careless)
+{
+    /* Many die early, while they still step over what the last crash left. */
+    uint64_t calls = random_one_in(&trial.seed, 3) ? 8 : 50;
+
+    disk_set_fault(&trial.disk, FAULT_DEATH, random_below(&trial.seed, calls));
+    int error = trial.fs ? 0 : trial_open(&trial);
+    while (!error) {
+        enum step step = trial_any_step(&trial);
+        trial.disk.skips_syncs = step == careless;
+        error = trial_step(&trial, step);
+        trial.disk.skips_syncs = false;
+    }
+    return trial.disk.struck || trial_fail(&trial, "a step failed: %s", epochfs_error());
+}
+
+static bool life_holds(uint64_t seed, enum step careless)
+{
+    trial_reset(&trial, seed);
+    trial.quiet = careless != STEP_COUNT;
+    trial.options.compress = !random_one_in(&trial.seed, 8);
+    /* A process that is killed leaves unsynced bytes for a later power loss to take. */
+    for (int i = 0; i < CRASHES_PER_LIFE;) {
+        bool lose_power = !random_one_in(&trial.seed, 5);
+        if (!run_until_death(careless) || !trial_recover(&trial, lose_power))
+            return false;
+        i += lose_power;
+    }
+    return trial_takes_writes(&trial) && !trial_close(&trial);
+}
+
+static void every_crash_leaves_a_prefix(void **state)
+{
+    uint64_t crashes = trial_setting("EPOCHFS_CRASHES", 3000 / trial_slowness());
+    uint64_t first = trial_setting("EPOCHFS_SEED", 1), lives = 0;
+
+    (void)state;
+    for (; lives * CRASHES_PER_LIFE < crashes; lives++)
+        if (!life_holds(first + lives, STEP_COUNT))
+            fail_msg("seed %" PRIu64 ": %s", first + lives, trial.problem);
+    print_message("%" PRIu64 " power losses\n", lives * CRASHES_PER_LIFE);
+}
+
+static void a_removed_sync_is_noticed(void **state)
+{
+    static const enum step steps[] = {STEP_SYNC, STEP_REOPEN, STEP_PRUNE};
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        uint64_t seed = 1;
+        while (life_holds(seed, steps[i]))
+            assert_in_range(++seed, 0, 500);
+        print_message("step %d, seed %" PRIu64 ": %s\n", steps[i], seed, trial.problem);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_crash_leaves_a_prefix),
+        cmocka_unit_test(a_removed_sync_is_noticed),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

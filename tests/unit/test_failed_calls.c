@@ -1,0 +1,165 @@
+/* One run of steps, again and again, each time with another I/O call or allocation failing.
+ * EPOCHFS_STRIDE=1 fails every one in turn; by default only every so many are tried. */
+#include "faults/trial.h"
+
+#include <inttypes.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#undef fail
+#include <cmocka.h>
+
+static struct trial trial;
+
+static const enum step steps[] = {
+    STEP_SAVE,     STEP_MKDIR,  STEP_SAVE,      STEP_SAVE,    STEP_APPEND, STEP_SYNC,
+    STEP_SAVE,     STEP_RENAME, STEP_INDEX,     STEP_SAVE,    STEP_COPY,   STEP_REOPEN,
+    STEP_TRUNCATE, STEP_SAVE,   STEP_OVERWRITE, STEP_ABANDON, STEP_UNLINK, STEP_RENAME_FOLDER,
+    STEP_PRUNE,    STEP_SAVE,   STEP_REOPEN,
+};
+
+/* ---- The linker sends the library's allocations here. ---- */
+
+static atomic_long allocations_left = -1; /* The one that brings it below 0 fails. */
+
+#define WRAP(type, name, failure, parameters, ...)                                                 \
+    type __real_##name parameters;                                                                 \
+    type __wrap_##name parameters;                                                                 \
+    type __wrap_##name parameters                                                                  \
+    {                                                                                              \
+        return allocations_left-- ? __real_##name(__VA_ARGS__) : (errno = ENOMEM, failure);        \
+    }
+
+WRAP(void *, malloc, NULL, (size_t size), size)
+WRAP(void *, calloc, NULL, (size_t count, size_t size), count, size)
+WRAP(void *, realloc, NULL, (void *old, size_t size), old, size)
+WRAP(char *, strdup, NULL, (const char *text), text)
+WRAP(int, pthread_create, ENOMEM,
+     (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *context),
+     thread, attributes, run, context)
+
+/* ---- The runs. FAULT_NONE stands for a failed allocation. ---- */
+
+static bool fault_clear(enum fault fault)
+{
+    bool struck = fault ? trial.disk.struck : allocations_left < 0;
+
+    allocations_left = -1;
+    disk_set_fault(&trial.disk, FAULT_NONE, 0);
+    return struck;
+}
+
+static bool error_fits(enum fault fault, int error)
+{
+    switch (fault) {
+    case FAULT_NONE:
+        return error == -ENOMEM;
+    case FAULT_IO:
+        return error == -EIO || (error == -EROFS && trial.disk.sync_failed);
+    case FAULT_FULL:
+        return error == -ENOSPC;
+    default:
+        return false;
+    }
+}
+
+static bool stopped_and_says_why(void)
+{
+    struct epochfs_stat stat;
+
+    int error = epochfs_make(trial.fs, EPOCHFS_ROOT, "new",
+                             &(struct epochfs_new){.mode = 0755 | S_IFDIR}, &stat);
+    return error == -EROFS && !epochfs_writable(trial.fs) && trial.warnings &&
+           strstr(epochfs_error(), trial.disk.sync_failed ? "syncing" : "out of memory");
+}
+
+/* Takes the steps and reads all back, until something fails. */
+static int steps_take(size_t *taken)
+{
+    int error = trial.fs ? 0 : trial_open(&trial);
+
+    while (!error && *taken < COUNT_OF(steps))
+        error = trial_step(&trial, steps[(*taken)++]);
+    if (error)
+        return error;
+    model_read(trial.fs, &trial.shown);
+    return model_matches(&trial.shown, trial_present(&trial), true) ? model_error(&trial.shown)
+                                                                    : -EDAMAGED;
+}
+
+static bool run_holds(uint64_t seed, enum fault fault, uint64_t call, bool *struck)
+{
+    size_t taken = 0;
+
+    trial_reset(&trial, seed);
+    disk_set_fault(&trial.disk, fault, call);
+    allocations_left = fault ? -1 : (long)call;
+    int error = steps_take(&taken);
+    *struck = fault_clear(fault);
+    bool stopped = trial.fs && !epochfs_writable(trial.fs);
+    if (error && !error_fits(fault, error) && !(stopped && error == -EROFS))
+        return trial_fail(&trial, "step %zu gives %d: %s", taken, error, epochfs_error());
+    if (trial.disk.sync_failed && !error)
+        return trial_fail(&trial, "a failed sync was passed over");
+    if (trial.fs && (stopped || trial.disk.sync_failed) && !stopped_and_says_why())
+        return trial_fail(&trial, "step %zu leaves it in a wrong state", taken);
+
+    /* After a failed sync the kernel may have dropped what it was to write. */
+    if (!trial.fs || stopped ? !trial_recover(&trial, trial.disk.sync_failed)
+                             : steps_tidy(&trial) || !trial_settle(&trial, false))
+        return false;
+    if (steps_take(&taken))
+        return trial_fail(&trial, "step %zu fails after the fault: %s", taken, epochfs_error());
+    return trial_takes_writes(&trial) && !trial_close(&trial);
+}
+
+static void fail_each_call(enum fault fault)
+{
+    uint64_t stride = trial_setting("EPOCHFS_STRIDE", trial_slowness() / 2 + 1), runs = 0;
+    uint64_t seed = trial_setting("EPOCHFS_SEED", 1);
+    bool struck = true;
+
+    for (uint64_t call = 0; struck; call += max_u64(1, stride), runs += struck)
+        if (!run_holds(seed, fault, call, &struck))
+            fail_msg("call %" PRIu64 ": %s", call, trial.problem);
+    assert_true(runs * stride > 5 * COUNT_OF(steps));
+    print_message("%" PRIu64 " calls failed\n", runs);
+}
+
+static void an_io_error_loses_nothing(void **state)
+{
+    (void)state;
+    fail_each_call(FAULT_IO);
+}
+
+static void a_full_disk_loses_nothing(void **state)
+{
+    (void)state;
+    fail_each_call(FAULT_FULL);
+}
+
+static void a_short_count_fails_nothing(void **state)
+{
+    (void)state;
+    fail_each_call(FAULT_SHORT);
+}
+
+static void a_failed_allocation_loses_nothing(void **state)
+{
+    (void)state;
+    fail_each_call(FAULT_NONE);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_io_error_loses_nothing),
+        cmocka_unit_test(a_full_disk_loses_nothing),
+        cmocka_unit_test(a_short_count_fails_nothing),
+        cmocka_unit_test(a_failed_allocation_loses_nothing),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
