@@ -37,7 +37,7 @@ def fails_with(code):
     assert errno.errorcode[caught.value.errno] == errno.errorcode[code]
 
 
-def test_folders_nest_count_their_links_and_go_only_when_empty(mount):
+def test_folders_nest_and_go_only_when_empty(mount):
     (mount.path / "a/b/c").mkdir(parents=True)
     (mount.path / "a/d").mkdir()
     (mount.path / "a/file").touch()
@@ -46,7 +46,8 @@ def test_folders_nest_count_their_links_and_go_only_when_empty(mount):
     (mount.path / "a/b/c").rmdir()
     assert_survives_remount(mount)
     assert sorted(snapshot(mount.path)) == ["a", "a/b", "a/d", "a/file"]
-    assert (mount.path / "a").stat().st_nlink == 4
+    # As on Btrfs: 1 tells find and the like not to infer the number of folders inside.
+    assert (mount.path / "a").stat().st_nlink == 1
 
 
 def test_a_listing_stays_whole_while_its_files_are_deleted(mount):
