@@ -1,6 +1,7 @@
 /* From a reference to checked bytes, through the chain of bases. */
 #include "store/private.h"
 
+/* NOLINTNEXTLINE(misc-redundant-expression): the two are equal, but need not be. */
 static_assert(RECORD_SLACK >= CODEC_SLACK, "the codec reads past the payload");
 
 static int chunk_damaged(struct store *store, uint64_t offset, const char *what)

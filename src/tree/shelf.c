@@ -192,9 +192,11 @@ static int content_deliver(struct content *content, int error, struct content **
 int content_share(struct shelf *shelf, struct store *store, const struct state *state,
                   struct content **result)
 {
-    if (state->unreadable)
-        return fail(-state->unreadable, "%s: this file's content %s", log_path(store_log(store)),
-                    state->unreadable == ESTALE ? "is no longer there" : "was in a lost commit");
+    int refusal = -state->unreadable;
+
+    if (refusal)
+        return fail(refusal, "%s: this file's content %s", log_path(store_log(store)),
+                    refusal == -ESTALE ? "is no longer there" : "was in a lost commit");
     struct content *content = shelf_take(shelf, store, state->stamp);
     if (content)
         return content_deliver(content, 0, result);
