@@ -69,6 +69,11 @@ need_packages() {
         libxxhash-dev libzstd-dev zlib1g-dev libdeflate-dev libjansson-dev "$@"
 }
 
+need_clang() {
+    install_packages clang
+    [[ -d $(clang -print-runtime-dir) ]] || install_packages libclang-rt-dev
+}
+
 need_fuse() {
     [[ -r /dev/fuse && -w /dev/fuse ]] ||
         die "cannot open /dev/fuse; in a container, see man -l $ROOT/man/epochfs-jobs.7"
@@ -118,14 +123,16 @@ make_venv() {
 
 # Makes an environment from nothing. With conda, torch comes without gigabytes of GPU libraries.
 make_environment() {
-    local conda torch
+    local conda torch quick
     torch=$(pinned torch)
     PYTHON=$CACHE/env/bin/python
     say "Making a Python environment in $CACHE/env"
     for conda in micromamba mamba conda; do
         have "$conda" || continue
         rm -rf "$CACHE/env"
-        "$conda" create -q -y -p "$CACHE/env" --override-channels -c conda-forge python=3.13 \
+        quick=()
+        [[ $conda != micromamba ]] || quick=(--no-pyc)
+        "$conda" create -q -y "${quick[@]}" -p "$CACHE/env" --override-channels -c conda-forge python=3.13 \
             "pytorch-cpu=${torch#*==}" "$(pinned numpy)" pip >/dev/null && return
     done
     install_packages python3
@@ -148,7 +155,7 @@ make_overlay() {
 }
 
 pip_install() {
-    local pip=("$PYTHON" -m pip install --quiet --disable-pip-version-check)
+    local pip=("$PYTHON" -m pip install --quiet --no-compile --disable-pip-version-check)
     say "Installing $*"
     PIP_ROOT_USER_ACTION=ignore "${pip[@]}" "$@" && return
     say "Those versions do not install with $("$PYTHON" -V); trying the newest that do"
@@ -172,6 +179,8 @@ need_torch() {
     fi
     exec {lock}>&-
     export PYTHON
+    # Packages are installed uncompiled, as most of their modules are never imported.
+    [[ $PYTHON != "$CACHE"/* ]] || unset PYTHONDONTWRITEBYTECODE
 }
 
 # shellcheck disable=SC2120
@@ -202,4 +211,21 @@ build() {
     fi
     make -s -C "$BUILD" -j "$JOBS" V=0 LIBTOOLFLAGS=--silent "${GOAL:-all}" >/dev/null ||
         die "the build failed in $BUILD"
+}
+
+# The fuzzers and the tests under AddressSanitizer share one build.
+ASAN_FLAGS=(-O1 -g1 -fno-omit-frame-pointer "-fsanitize=address,undefined,fuzzer-no-link"
+    -fno-sanitize-recover=all -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+
+build_asan() {
+    build asan --enable-werror --disable-shared CC=clang CFLAGS="${ASAN_FLAGS[*]}"
+}
+
+# Older sanitizer runtimes cannot start under the wide address randomisation of newer kernels.
+unrandomized() {
+    if setarch "$(uname -m)" -R true 2>/dev/null; then
+        setarch "$(uname -m)" -R "$@"
+    else
+        "$@"
+    fi
 }

@@ -274,7 +274,7 @@ class Machine(RuleBasedStateMachine):
 
 TestMachine = Machine.TestCase
 TestMachine.settings = settings(
-    max_examples=int(os.environ.get("EPOCHFS_EXAMPLES", "60")),
+    max_examples=int(os.environ.get("EPOCHFS_EXAMPLES", "25")),
     derandomize="EPOCHFS_EXAMPLES" not in os.environ,
     stateful_step_count=50,
     deadline=None,

@@ -154,6 +154,8 @@ def torchrun(ranks, *arguments):
         port = probe.getsockname()[1]
     command = ["timeout", "200", sys.executable, "-m", "torch.distributed.run"]
     command += [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    # Forked ranks need not each import torch again.
+    command += ["--start-method=fork", "--run-path"]
     command += ["--local-addr=127.0.0.1", ROOT / "tests/distributed_job.py", *arguments]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
