@@ -266,6 +266,47 @@ def test_bases_stay_while_a_delta_needs_them(mount):
     assert min(usage["bases"], usage["freed"]) > MIB / 4
 
 
+def test_a_damaged_delta_does_not_cost_its_base(mount):
+    """A delta states the length of its base. If that rots, prune must not believe it."""
+    runs = [training(seed, 200_000 + 4 * seed) for seed in range(8)]
+    firsts = [next(run) for run in runs]
+    for number, run in enumerate(runs):
+        (mount.path / f"base{number}").write_bytes(firsts[number])
+        (mount.path / f"delta{number}").write_bytes(next(run))
+    stored = [save["stored"] for save in info(mount.archive)["checkpoints"]]
+    mount.stop()
+    archive = bytearray(mount.archive.read_bytes())
+    rotted = 0
+    for number, first in enumerate(firsts):
+        # In a chunk's header, the depth and the place come just before the size.
+        at = archive.find(struct.pack("<BBI", 1, 1, 200_000 + 4 * number)) - 2
+        if at > 0:
+            assert (
+                stored[2 * number] - 200
+                < struct.unpack_from("<I", archive, at + 36)[0]
+                < len(first)
+            )
+            struct.pack_into("<I", archive, at + 36, 100)
+            rotted += 1
+    assert rotted == len(runs)
+    mount.archive.write_bytes(archive)
+    prune(mount)
+    for number, first in enumerate(firsts):
+        assert epochfs("cat", mount.archive, f"base{number}").stdout == first
+
+
+def test_a_reader_does_not_take_a_later_prune_for_damage(mount, tmp_path):
+    for number in range(2):
+        (mount.path / "a").write_bytes(noise(number))
+    first = json.loads(epochfs("log", "--json", mount.archive).stdout)[0]["commit"]
+    with Mount(mount.archive, tmp_path / "past", f"at={first}") as past:
+        prune(mount, "--keep", "0")
+        with pytest.raises(OSError, match="Stale"):
+            (past.path / "a").read_bytes()
+        past.stop()
+        assert "was pruned" in past.take_log()
+
+
 @pytest.mark.parametrize("mounted", [True, False])
 def test_prune_works_on_a_full_disk(disk, tmp_path, mounted):
     with Mount(disk / "run.epochs", tmp_path / "mnt") as mount:
@@ -363,8 +404,8 @@ def test_history_by_age_needs_no_further_write(tmp_path):
 
 
 def test_disk_use_levels_off_with_no_history(tmp_path):
-    """SPACE_SAVE_BYTES sets the size of a checkpoint."""
-    size = int(os.environ.get("SPACE_SAVE_BYTES", 256 << 10))
+    """EPOCHFS_SAVE_BYTES sets the size of a checkpoint."""
+    size = int(os.environ.get("EPOCHFS_SAVE_BYTES", 256 << 10))
     # Each of the two may have four bases. The rest is commits, and the spare for a full disk.
     limit = 10 * size + 2 * MIB + min(500 * size // 64, 16 * MIB)
     levels = []
@@ -385,8 +426,8 @@ def test_disk_use_levels_off_with_no_history(tmp_path):
 
 
 def test_prune_racing_with_savers_readers_and_a_follower_loses_nothing(tmp_path):
-    """SPACE_RACE_SECONDS sets how long."""
-    end = time.monotonic() + float(os.environ.get("SPACE_RACE_SECONDS", 3))
+    """EPOCHFS_RACE_SECONDS sets how long."""
+    end = time.monotonic() + float(os.environ.get("EPOCHFS_RACE_SECONDS", 3))
     # Few contents, so that savers keep asking for the chunks that are being freed.
     pool = [saved for saved, _ in zip(training(0, 300_000), range(6), strict=False)]
     pool += [noise(number, 300_000) for number in range(3)]
@@ -450,6 +491,7 @@ def test_prune_racing_with_savers_readers_and_a_follower_loses_nothing(tmp_path)
             for name, content in {**last, "fixed": noise(100)}.items():
                 assert (mount.path / name).read_bytes() == content
                 assert (follower.path / name).read_bytes() == content
+            follower.stop()
             assert "verify" not in follower.take_log()
     print(counts)
     assert info(mount.archive)["freed"] > 0

@@ -50,6 +50,28 @@ bool log_is_freed(struct log *log, uint64_t offset)
     return freed;
 }
 
+bool freed_lately(struct log *log, uint64_t offset)
+{
+    struct buffer scratch = {0};
+    struct ranges ranges = {0};
+    struct failure damage = {0};
+    struct commit last;
+
+    if (log->options.mode != IO_READ)
+        return false;
+    failure_keep(&damage, -EDAMAGED);
+    int64_t size = log->io->size(log->file);
+    bool freed =
+        size > (int64_t)log_size(log) && !log_commit_before(log, (uint64_t)size, &scratch, &last) &&
+        last.freed.offset && !log_read_blob(log, last.freed, RECORD_FREED, &scratch, NULL) &&
+        !ranges_take(cursor_over(scratch.data, scratch.size), last.freed.offset, &ranges) &&
+        ranges_find(&ranges, offset);
+    buffer_free(&scratch);
+    ranges_free(&ranges);
+    failure_raise(&damage);
+    return freed || log_is_freed(log, offset); /* Another thread may have caught up meanwhile. */
+}
+
 int log_freed(struct log *log, struct ranges *ranges)
 {
     int error = 0;

@@ -60,5 +60,7 @@ void space_trim(struct log *log);
 
 /* free.c */
 int freed_load(struct log *log, struct ref ref);
+/* Whether a commit that this reader has not yet seen frees `offset`. It keeps the error's text. */
+bool freed_lately(struct log *log, uint64_t offset);
 
 #endif

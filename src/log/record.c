@@ -116,7 +116,10 @@ int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *s
 static int target_check(struct log *log, struct ref ref, enum record_type type,
                         const struct record *record, int error)
 {
-    if (log_is_freed(log, ref.offset))
+    bool is_content = type == RECORD_CHUNK || type == RECORD_MANIFEST;
+
+    if (log_is_freed(log, ref.offset) ||
+        (error == -EDAMAGED && is_content && freed_lately(log, ref.offset)))
         return fail(-ESTALE, "%s: this content was pruned", log->path);
     if (!error && (record->type != type || (uint32_t)record->payload_sum != ref.tag))
         return damaged(log, ref.offset, "is not the one referred to");

@@ -84,20 +84,23 @@ int store_verify(struct store *store, const struct chunk_info *info)
 int store_mark(struct store *store, const struct chunk_info *info, struct map *seen,
                struct ranges *live)
 {
-    struct chunk_header header = {.base = info->ref, .base_stored = info->stored};
+    struct chunk_header header = {.base = info->ref};
+    size_t stored = info->stored;
 
     for (unsigned depth = info->depth; !map_get(seen, header.base.offset); depth--) {
         struct ref ref = header.base;
-        size_t stored = header.base_stored;
+        /* What a chunk says of its base is unchecked, so the base's own record gives its length. */
+        int unread = info->depth ? store_peek(store, ref, &header, &stored) : 0;
+        if (unread && unread != -EDAMAGED && unread != -ESTALE)
+            return unread;
+        /* A chunk that cannot be read has no use for its bases. */
+        if (unread && depth < info->depth)
+            return 0;
         int error = map_add(seen, ref.offset, seen);
         if (!error)
             error = ranges_add(live, ref.offset, ref.offset + record_length(stored));
-        if (error || !depth)
+        if (error || unread || !depth)
             return error;
-        /* A chunk that cannot be read has no use for its bases. */
-        error = store_peek(store, ref, &header, &stored);
-        if (error)
-            return error == -EDAMAGED || error == -ESTALE ? 0 : error;
     }
     return 0;
 }
