@@ -38,6 +38,16 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
 /* Waits for the next tick. Returns false when the archive is closing. */
 bool handle_wait(struct epochfs *fs);
 
+/* epochfs_verify() and epochfs_compact() with such a set-up, which also says whether to salvage. */
+int handle_verify(const char *path, const struct epochfs_options *options,
+                  const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
+                  struct epochfs_verdict *verdict);
+int handle_compact(const char *path, const char *new_path, const struct epochfs_options *options,
+                   const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
+                   struct epochfs_verdict *verdict);
+
+/* Refuses options that make no sense for `count` archives. */
+int handle_check_options(const struct epochfs_options *options, size_t count);
 /* Refuses a name that nothing may be written to: one in a view, or that of a view. */
 int handle_check_name(epochfs_node folder, const char *name);
 

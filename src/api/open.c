@@ -54,7 +54,7 @@ static void *keeper_run(void *context)
     return NULL;
 }
 
-static int options_check(const struct epochfs_options *options, size_t count)
+int handle_check_options(const struct epochfs_options *options, size_t count)
 {
     for (size_t i = 0; i < COUNT_OF(options->reserved); i++)
         if (options->reserved[i])
@@ -108,7 +108,7 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
     pthread_cond_init(&fs->wake, &monotonic);
     pthread_condattr_destroy(&monotonic);
 
-    int error = options_check(&fs->options, count);
+    int error = handle_check_options(&fs->options, count);
     if (!error)
         error = tree_open(paths, count, &fs->options, &rescued, &fs->tree);
     if (!error)

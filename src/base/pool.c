@@ -90,6 +90,61 @@ void pool_submit(struct pool *pool, struct job *job)
     pthread_cond_signal(&pool->wake);
 }
 
+struct share {
+    int (*run)(void *context, size_t index);
+    void *context;
+    pthread_mutex_t lock; /* Guards the rest. */
+    pthread_cond_t done;
+    size_t next, count, working;
+    struct failure failure;
+};
+
+struct sharer {
+    struct job job;
+    struct share *share;
+};
+
+static void share_work(struct job *job)
+{
+    struct share *share = CONTAINER_OF(job, struct sharer, job)->share;
+
+    pthread_mutex_lock(&share->lock);
+    while (share->next < share->count && !share->failure.code) {
+        size_t index = share->next++;
+        pthread_mutex_unlock(&share->lock);
+        int error = share->run(share->context, index);
+        pthread_mutex_lock(&share->lock);
+        failure_keep(&share->failure, error);
+    }
+    share->working--;
+    pthread_cond_signal(&share->done);
+    pthread_mutex_unlock(&share->lock);
+}
+
+int pool_each(struct pool *pool, size_t count, int (*run)(void *context, size_t index),
+              void *context)
+{
+    struct share share = {.run = run, .context = context, .count = count, .working = pool->count};
+    struct sharer *sharers = calloc(pool->count, sizeof *sharers);
+
+    if (!sharers)
+        return fail_memory();
+    pthread_mutex_init(&share.lock, NULL);
+    pthread_cond_init(&share.done, NULL);
+    for (unsigned i = 0; i < pool->count; i++) {
+        sharers[i] = (struct sharer){.job.run = share_work, .share = &share};
+        pool_submit(pool, &sharers[i].job);
+    }
+    pthread_mutex_lock(&share.lock);
+    while (share.working)
+        pthread_cond_wait(&share.done, &share.lock);
+    pthread_mutex_unlock(&share.lock);
+    pthread_cond_destroy(&share.done);
+    pthread_mutex_destroy(&share.lock);
+    free(sharers);
+    return failure_raise(&share.failure);
+}
+
 void pool_free(struct pool *pool)
 {
     if (!pool)

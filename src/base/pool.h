@@ -19,6 +19,10 @@ struct job {
 int pool_new(unsigned threads, struct pool **pool);
 unsigned pool_threads(const struct pool *pool);
 void pool_submit(struct pool *pool, struct job *job);
+/* Calls `run` for each index below `count`, on the workers, and waits. The first failure stops it,
+ * and becomes this thread's. Not for a worker to call. */
+int pool_each(struct pool *pool, size_t count, int (*run)(void *context, size_t index),
+              void *context);
 /* Runs the jobs that are left, then ends the threads. */
 void pool_free(struct pool *pool);
 

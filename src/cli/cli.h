@@ -55,7 +55,8 @@ struct call {
 /* Every command, then NULL. */
 extern const struct command *const commands[];
 extern const struct command command_mount, command_unmount, command_run, command_ls, command_cat,
-    command_add, command_get, command_info, command_log, command_diff, command_prune;
+    command_add, command_get, command_info, command_log, command_diff, command_verify,
+    command_prune, command_compact;
 
 /* ---- call.c ---- */
 

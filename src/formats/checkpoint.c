@@ -2,6 +2,7 @@
 #include "formats/measure.h"
 #include "formats/opened.h"
 #include "formats/record.h"
+#include "formats/tensor.h"
 
 #include <stdlib.h>
 
@@ -119,4 +120,24 @@ const char *checkpoint_flaw(const struct checkpoint *checkpoint)
 size_t checkpoint_memory(const struct checkpoint *checkpoint)
 {
     return sizeof *checkpoint + checkpoint->graph.memory;
+}
+
+void item_place(const struct item *item, uint64_t *offset, uint64_t *size)
+{
+    const struct tensor *tensor = item->kind == ITEM_TENSOR ? item->tensor : NULL;
+
+    *offset = *size = 0;
+    if (tensor && tensor->values)
+        tensor = tensor->values;
+    if (!tensor || !tensor->storage || !tensor->count)
+        return;
+    struct range range = tensor->storage->range;
+    if (!range.in && !tensor_is_packed(tensor)) {
+        range.offset += tensor->offset * tensor->dtype->size;
+        range.size = tensor_reach(tensor) * tensor->dtype->size;
+    }
+    while (range.in)
+        range = range.in->packed;
+    *offset = range.offset;
+    *size = range.size;
 }

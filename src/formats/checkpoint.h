@@ -65,6 +65,9 @@ size_t checkpoint_memory(const struct checkpoint *checkpoint);
 const struct item *item_find(const struct item *folder, const char *key, size_t key_size,
                              size_t twin);
 
+/* The bytes of the file that a tensor's elements come from. Other items have none. */
+void item_place(const struct item *item, uint64_t *offset, uint64_t *size);
+
 /* Appends to `name` what an item is called in its folder, without an extension. */
 typedef void item_name_fn(void *context, const struct item *item, struct buffer *name);
 

@@ -164,8 +164,8 @@ int header_load(struct log *log)
     }
     if (header_valid(&copy)) {
         warner_say(&log->options.warner,
-                   "%s: the header is damaged, so its copy is used; `epochfs compact` makes a "
-                   "sound archive",
+                   "%s: the header is damaged, so its copy is used; `epochfs compact --salvage` "
+                   "makes a sound archive",
                    log->path);
         return header_accept(log, &copy);
     }
@@ -177,4 +177,22 @@ int header_load(struct log *log)
         return header_accept(log, &first); /* A later version may checksum otherwise. */
     return fail(-EDAMAGED, "%s: both headers are damaged; try `epochfs compact --salvage`",
                 log->path);
+}
+
+int log_check_header(struct log *log, bool copy)
+{
+    uint8_t bytes[HEADER_COPY_AT] = {0};
+    struct disk_header header;
+
+    if (!log->whole_header)
+        return 0;
+    int error =
+        log_read_bytes(log, bytes, copy ? sizeof header : sizeof bytes, copy ? HEADER_COPY_AT : 0);
+    if (error)
+        return error;
+    memcpy(&header, bytes, sizeof header);
+    bool sound = header_valid(&header) && le64toh(header.salt) == log->salt;
+    for (size_t i = sizeof header; i < sizeof bytes; i++)
+        sound &= !bytes[i];
+    return sound ? 0 : fail(-EDAMAGED, "%s: a header is damaged", log->path);
 }

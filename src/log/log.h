@@ -73,6 +73,8 @@ int log_peek(struct log *log, struct ref ref, enum record_type type, struct reco
 /* Finds the first valid record header in [from, to), or the last; -ENOENT if there is none. */
 int log_scan_forward(struct log *log, uint64_t from, uint64_t to, struct record *record);
 int log_scan_back(struct log *log, uint64_t from, uint64_t to, struct record *record);
+/* Checks the header with the zeros after it, or its copy. */
+int log_check_header(struct log *log, bool copy);
 /* Starts reading a range from disk, and does not wait. */
 void log_will_read(struct log *log, uint64_t offset, uint64_t size);
 

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-static int open_failed(const char *path, enum io_mode mode, int error)
+int file_open_failed(const char *path, enum io_mode mode, int error)
 {
     switch (error) {
     case -EBUSY:
@@ -23,24 +23,32 @@ static int open_failed(const char *path, enum io_mode mode, int error)
     }
 }
 
+int file_lock_check(const struct io *io, const char *path, bool local_will_do)
+{
+    const char *local = local_will_do ? NULL : io->local_lock(path);
+
+    if (!local)
+        return 0;
+    return fail(-ENOLCK,
+                "%s is on a filesystem mounted with %s, so its lock would not stop a writer "
+                "on another machine; if there is none, use -o local_lock",
+                path, local);
+}
+
 static int log_start(struct log *log)
 {
     const struct log_options *options = &log->options;
-    const char *local = NULL;
 
-    if (options->mode != IO_READ && !options->local_lock)
-        local = log->io->local_lock(log->path);
-    if (local)
-        return fail(-ENOLCK,
-                    "%s is on a filesystem mounted with %s, so its lock would not stop a writer "
-                    "on another machine; if there is none, use -o local_lock",
-                    log->path, local);
-    int error = log->io->open(log->io, log->path, options->mode, &log->file);
+    int error =
+        file_lock_check(log->io, log->path, options->mode == IO_READ || options->local_lock);
     if (error)
-        return open_failed(log->path, options->mode, error);
+        return error;
+    error = log->io->open(log->io, log->path, options->mode, &log->file);
+    if (error)
+        return file_open_failed(log->path, options->mode, error);
     int64_t size = log->io->size(log->file);
     if (size < 0)
-        return open_failed(log->path, options->mode, (int)size);
+        return file_open_failed(log->path, options->mode, (int)size);
     log->size = (uint64_t)size;
     log->head.sequence = options->sequence;
     log->end = FIRST_RECORD_AT;

@@ -38,6 +38,10 @@ struct log {
     struct ranges punched; /* Belongs to the one caller of log_punch(). */
 };
 
+/* open.c: explains why io->open() failed, and refuses a lock that other machines would not see. */
+int file_open_failed(const char *path, enum io_mode mode, int error);
+int file_lock_check(const struct io *io, const char *path, bool local_will_do);
+
 /* header.c: checks the header, or writes what is missing of it. */
 int header_load(struct log *log);
 

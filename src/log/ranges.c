@@ -50,6 +50,21 @@ const struct range *ranges_find(const struct ranges *ranges, uint64_t offset)
     return bsearch(&offset, ranges->items, ranges->count, sizeof(struct range), against_range);
 }
 
+static int against_overlap(const void *key, const void *item)
+{
+    const struct range *wanted = key, *range = item;
+
+    return wanted->end <= range->start ? -1 : wanted->start >= range->end;
+}
+
+bool ranges_overlap(const struct ranges *ranges, uint64_t start, uint64_t end)
+{
+    struct range wanted = {start, end};
+
+    return start < end && ranges->count &&
+           bsearch(&wanted, ranges->items, ranges->count, sizeof wanted, against_overlap);
+}
+
 int ranges_gaps(const struct ranges *ranges, uint64_t start, uint64_t end, struct ranges *gaps)
 {
     int error = 0;

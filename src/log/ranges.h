@@ -17,6 +17,7 @@ int ranges_add(struct ranges *ranges, uint64_t start, uint64_t end);
 void ranges_sort(struct ranges *ranges);
 /* The range that holds `offset`, or NULL. */
 const struct range *ranges_find(const struct ranges *ranges, uint64_t offset);
+bool ranges_overlap(const struct ranges *ranges, uint64_t start, uint64_t end);
 /* Fills the empty `gaps` with what `ranges` leaves out between `start` and `end`. */
 int ranges_gaps(const struct ranges *ranges, uint64_t start, uint64_t end, struct ranges *gaps);
 bool ranges_equal(const struct ranges *a, const struct ranges *b);

@@ -93,6 +93,7 @@ static int apply_inode(struct change *change)
         state_free(&state);
         return fail_memory();
     }
+    inode->stray |= !inode->lineage && !inode->links && change->mode == APPLY_AFTER_LOSS;
     if (!inode->lineage || !number_of(change, FIELD_CONTINUES))
         inode->lineage = ++*change->names->clock;
     state_free(&inode->state);
@@ -323,16 +324,45 @@ static int apply_next(struct change *change, struct cursor *in)
     return appliers[type](change);
 }
 
+/* Applies what fits, and puts in `unfit` the paths and versions that do not. */
+static int apply_what_fits(struct change *change, struct cursor changes, struct buffer *unfit)
+{
+    while (changes.left && !changes.failed) {
+        const uint8_t *start = changes.data;
+        int error = apply_next(change, &changes);
+        if (error && error != -EDAMAGED)
+            return error;
+        if (error && !changes.failed && (*start == CHANGE_PATH || *start == CHANGE_VERSION))
+            buffer_put(unfit, start, (size_t)(changes.data - start));
+    }
+    return buffer_status(unfit);
+}
+
+/* An overwrite retires a version, binds the path, and then sets the inode. If the commit that made
+ * the file is lost, each of these fits only once the next one has been applied. */
+static int apply_after_loss(struct change *change, struct cursor changes)
+{
+    struct buffer unfit[3] = {0};
+    int error = 0;
+
+    for (size_t i = 0; i < COUNT_OF(unfit) && !error; i++) {
+        error = apply_what_fits(change, changes, &unfit[i]);
+        changes = cursor_over(unfit[i].data, unfit[i].size);
+    }
+    for (size_t i = 0; i < COUNT_OF(unfit); i++)
+        buffer_free(&unfit[i]);
+    return error;
+}
+
 int names_apply(struct names *names, struct cursor changes, enum apply_mode mode)
 {
     struct change change = {.names = names, .mode = mode};
     int error = 0;
 
-    while (changes.left && !changes.failed && !error) {
+    if (mode == APPLY_AFTER_LOSS)
+        error = apply_after_loss(&change, changes);
+    while (mode != APPLY_AFTER_LOSS && changes.left && !changes.failed && !error)
         error = apply_next(&change, &changes);
-        if (error == -EDAMAGED && mode == APPLY_AFTER_LOSS)
-            error = 0;
-    }
     int swept = names_sweep(names);
     return error ? error : swept;
 }

@@ -6,8 +6,8 @@
 static int member_apply(void *context, struct cursor changes, bool after_loss)
 {
     struct member *member = context;
-    int error = names_apply(member->names, changes,
-                            after_loss || member->lost ? APPLY_AFTER_LOSS : APPLY_LOGGED);
+    bool lenient = after_loss || member->lost || member->salvaging;
+    int error = names_apply(member->names, changes, lenient ? APPLY_AFTER_LOSS : APPLY_LOGGED);
 
     if (error == -EDAMAGED)
         return fail(error, "%s: %s; `epochfs compact --salvage` saves what is readable",
@@ -61,7 +61,7 @@ static int member_open(struct tree *tree, struct member *member, const char *pat
 
     if (options->read_only)
         logging.mode = IO_READ;
-    member->lost = tree->setup.salvage;
+    member->salvaging = tree->setup.salvage;
     int error = log_open(path, &logging, &log);
     if (!error)
         error = store_new(log, &storing, &member->store);

@@ -133,7 +133,7 @@ static void inode_free(struct inode *inode)
 
 void inode_release(struct names *names, struct inode *inode)
 {
-    if (inode && !inode->links && !inode->holds) {
+    if (inode && !inode->links && !inode->holds && !inode->stray) {
         map_remove(&names->inodes, inode->ino, inode);
         inode_free(inode);
     }
@@ -155,6 +155,7 @@ void path_bind(struct names *names, struct path *path, struct inode *inode)
         path->next_link = inode->paths;
         inode->paths = path;
         inode->links++;
+        inode->stray = false;
     } else {
         path_loosen(names, path);
     }

@@ -29,6 +29,7 @@ struct inode {
     struct draft *draft; /* While it is open for writing. */
     uint32_t links;
     bool logged; /* A new file is not, until its first commit. */
+    bool stray;  /* First seen after a loss, and with no path so far. It stays, to be salvaged. */
 };
 
 struct version {

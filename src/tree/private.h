@@ -17,6 +17,7 @@ struct member {
     struct names *names;
     struct ref reached; /* upkeep: the last commit that a reader applied. */
     bool stale;         /* upkeep: it must be opened again. */
+    bool salvaging;     /* Changes that do not fit are passed over. */
     bool lost;          /* Commits are missing. */
 };
 

@@ -42,10 +42,17 @@ static int version_name(const struct history *history, uint64_t number, char nam
     return name_make(wanted, child_has_name, history, name);
 }
 
+int views_version_name(struct tree *tree, uint64_t path, uint64_t number, char name[NAME_SIZE])
+{
+    struct history history = {.tree = tree};
+    int error = path_get(tree, path, &history.path);
+
+    return error ? error : version_name(&history, number, name);
+}
+
 static int history_lookup(struct views *views, const struct place *folder, const char *name,
                           struct place *found)
 {
-    struct history history = {.tree = views->tree};
     struct version_info version;
     struct path_info child;
     char own[NAME_SIZE];
@@ -57,9 +64,7 @@ static int history_lookup(struct views *views, const struct place *folder, const
         return error;
 
     uint64_t number = strtoull(name, NULL, 10);
-    error = path_get(views->tree, folder->path, &history.path);
-    if (!error)
-        error = version_name(&history, number, own);
+    error = views_version_name(views->tree, folder->path, number, own);
     if (!error)
         error = strcmp(name, own) ? fail_missing()
                                   : path_version(views->tree, folder->path, number, &version);

@@ -37,6 +37,10 @@ ssize_t view_file_read(struct view_file *file, void *data, size_t size, uint64_t
 struct file *view_file_stored(struct view_file *file, uint64_t *offset);
 void view_file_close(struct view_file *file);
 
+/* What a version is called in its path's folder in .history. */
+int views_version_name(struct tree *tree, uint64_t path, uint64_t number,
+                       char name[EPOCHFS_NAME_MAX + 1]);
+
 /* The series of a path from the root: the path with its epoch number taken out. `checkpoint` says
  * whether the file holds one. The caller frees the result, which is NULL for lack of memory. */
 char *views_series(const char *path, bool checkpoint);
