@@ -139,7 +139,7 @@ int handle_verify(const char *path, const struct epochfs_options *options,
                   const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
                   struct epochfs_verdict *verdict)
 {
-    return inquire((struct inquiry){path, options, setup}, false, NULL,
+    return inquire((struct inquiry){.path = path, .options = options, .setup = setup}, false, NULL,
                    (struct teller){each, context}, verdict);
 }
 
@@ -147,8 +147,8 @@ int handle_compact(const char *path, const char *new_path, const struct epochfs_
                    const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
                    struct epochfs_verdict *verdict)
 {
-    return inquire((struct inquiry){path, options, setup}, true, new_path,
-                   (struct teller){each, context}, verdict);
+    return inquire((struct inquiry){.path = path, .options = options, .setup = setup}, true,
+                   new_path, (struct teller){each, context}, verdict);
 }
 
 int epochfs_verify(const char *path, const struct epochfs_options *options, epochfs_damage_fn *each,

@@ -169,7 +169,9 @@ static int index_compare(const struct compaction *compaction, const struct audit
 static int new_check(struct compaction *compaction)
 {
     struct tree_setup setup = {.io = compaction->inquiry->setup->io};
-    struct inquiry inquiry = {compaction->successor.working, compaction->inquiry->options, &setup};
+    struct inquiry inquiry = {.path = compaction->successor.working,
+                              .options = compaction->inquiry->options,
+                              .setup = &setup};
     struct audit new;
 
     int error = audit_open(&new, &inquiry, &compaction->meter);
