@@ -114,5 +114,5 @@ def roff_table(rows: list[Row]) -> str:
         measure, value, target, _ = row.cells()
         value = rf"\fB{value}!\fP" if row.met is False else value
         cells = [value, target, *(row.beside.get(heading, "") for heading in headings)]
-        lines.append("\t".join([f"T{{\n{measure}\nT}}", *cells]).rstrip())
+        lines.append("\t".join([f"T{{\n.na\n{measure}\nT}}", *cells]).rstrip())
     return "\n".join([*lines, ".TE", ""]).replace("<= ", r"\(<=").replace(">= ", r"\(>=")
