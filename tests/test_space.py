@@ -86,7 +86,7 @@ def disk(tmp_path):
 def fill(folder):
     """Writes files until the disk is full, and returns those that fitted."""
     written = {}
-    with pytest.raises(OSError, match="No space left"):  # noqa: PT012
+    with pytest.raises(OSError, match="No space left"):
         for number in range(100):
             path = folder / f"file{number}"
             path.write_bytes(noise(number))
@@ -339,7 +339,7 @@ def test_history_prunes_at_once_when_the_disk_is_full(disk, tmp_path):
             (mount.path / "last.bin").write_bytes(noise(number, 5 * MIB))
         mount.remount()
         assert (mount.path / "last.bin").read_bytes() == noise(11, 5 * MIB)
-        with pytest.raises(OSError) as refusal:  # noqa: PT011
+        with pytest.raises(OSError) as refusal:
             (mount.path / "huge.bin").write_bytes(noise(0, 16 * MIB))
         assert refusal.value.errno == errno.ENOSPC
         mount.stop()
@@ -467,7 +467,7 @@ def test_prune_racing_with_savers_readers_and_a_follower_loses_nothing(tmp_path)
             while time.monotonic() < end or name not in counts:
                 work(rng, name)
                 counts[name] = counts.get(name, 0) + 1
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             failures.append((name, error))
 
     with Mount(tmp_path / "run.epochs", tmp_path / "mnt", "history=1", "cache=1M") as mount:
@@ -504,7 +504,7 @@ def test_only_the_owner_may_ask_the_daemon_to_prune(tmp_path):
         for number in range(2):
             (mount.path / "a").write_bytes(noise(number, 10000))
         mount.archive.chmod(0o666)
-        # This user may pass through the test's private folders, and do nothing else that is special.
+        # The capability only lets this user pass through the test's private folders.
         stranger = ["setpriv", "--reuid=65534", "--inh-caps=+dac_read_search"]
         stranger += ["--ambient-caps=+dac_read_search"]
         command = [*stranger, EPOCHFS, "prune", "--keep=0", mount.archive]
