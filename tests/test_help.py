@@ -22,7 +22,7 @@ def test_every_command_has_help_with_an_example_and_is_in_the_manual():
     page = (ROOT / "man/epochfs.1").read_text().replace("\\-", "-")
     overview = epochfs("--help").stdout.decode()
     names = re.findall(r"^  (\w+) ", overview.split("Example:")[0], re.MULTILINE)
-    assert {"mount", "unmount", "run", "ls", "cat", "add", "get", "diff"} <= set(names)
+    assert names == lines("--complete", "")
     for name in names:
         text = epochfs(name, "--help").stdout.decode()
         assert text == epochfs("help", name).stdout.decode()

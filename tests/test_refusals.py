@@ -26,6 +26,9 @@ def assert_every_command_refuses(archive, *parts):
         ["add", "--to", "a", archive, "-"],
         ["get", archive, "a", "out"],
         ["diff", archive, "a", "a"],
+        *([name, archive] for name in ["info", "log", "verify", "compact"]),
+        ["compact", "--salvage", archive],
+        ["prune", "--keep", "0", archive],
     ]:
         assert_one_message(epochfs(*words, status=1), archive.name, *parts)
         assert (fingerprint(archive), sorted(os.listdir())) == before, words
@@ -70,6 +73,7 @@ def test_a_second_writer_is_told_where_the_first_is(mount):
         ["mount", mount.archive, "second"],
         ["run", "run.epochs", "second", "--", "true"],
         ["add", "--to", "a", "link.epochs", "-"],
+        ["compact", mount.archive],
     ]:
         done = epochfs(*words, status=1)
         assert_one_message(done, f"is mounted at {mount.path}", f"epochfs unmount {mount.path}")

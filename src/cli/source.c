@@ -204,7 +204,7 @@ static int record_file(struct source *source, struct epochfs_source *record, con
                        char *data)
 {
     size_t size = source->path.size;
-    struct stat status;
+    struct stat status = {0};
     int error = trail_push(&source->path, name);
     ssize_t count = error ? error : read_whole(source->path.text, &status, data);
 
@@ -217,7 +217,7 @@ static int record_file(struct source *source, struct epochfs_source *record, con
 int source_record(void *context, struct epochfs *fs)
 {
     struct source *source = context;
-    struct epochfs_source *record;
+    struct epochfs_source *record = NULL;
     struct failure failure = {0};
     char *data = malloc(FILE_SIZE_MAX + 1);
     int error = data ? epochfs_source_begin(fs, source->command,

@@ -29,7 +29,7 @@ int spawn_capture(const char *const *words, int stream, struct buffer *output)
 {
     char piece[4096];
     int ends[2], status;
-    pid_t child;
+    pid_t child = 0;
     ssize_t count;
 
     signal(SIGCHLD, SIG_DFL);
