@@ -1,7 +1,7 @@
 /* The tree of a compacted archive. It is the old one, changed in memory, so every number stays. */
 #include "tree/audit.h"
 
-enum { REFUGE_MODE = S_IFDIR | 0755 };
+enum { REFUGE_MODE = S_IFDIR | S_IRWXU }; /* Its files may come from private folders. */
 
 int holding_copied(struct audit *audit, const struct holding *holding, struct state *state)
 {
