@@ -225,7 +225,7 @@ int source_record(void *context, struct epochfs *fs)
                      : fail_memory();
 
     failure_keep(&failure, error);
-    for (size_t i = 0; !failure.code && i < source->files.count; i++)
+    for (size_t i = 0; !error && !failure.code && i < source->files.count; i++)
         failure_keep(&failure, record_file(source, record, source->files.names[i], data));
     if (!error)
         failure_keep(&failure, epochfs_source_end(record, !failure.code));
