@@ -6,6 +6,7 @@ import pickle
 import shutil
 import stat
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -135,6 +136,24 @@ def test_a_name_follows_each_overwrite_at_once(mount):
         assert (mount.path / ".epochs/1/ckpt.pt").read_bytes() == checkpoint(value)
         assert (np.load(mount.path / ".epochs/1/ckpt/w.npy") == value).all()
         assert (np.load(mount.path / ".tensors/ckpt_1.pt/w.npy") == value).all()
+
+
+def test_a_change_shows_at_once_also_after_a_burst_of_lookups(mount):
+    """That is when the kernel may keep the names of folders for a moment."""
+    path, tensor = mount.path / "a.pt", mount.path / ".tensors/a.pt/w.npy"
+    (mount.path / "b.pt").write_bytes(checkpoint(2))
+    path.write_bytes(checkpoint(0))
+    changes = [
+        (lambda: path.write_bytes(checkpoint(1)), 1),
+        (lambda: (mount.path / "b.pt").rename(path), 2),
+        (path.unlink, None),
+    ]
+    for change, value in changes:
+        time.sleep(1.1)
+        for _ in range(300):
+            tensor.stat()
+        change()
+        assert (np.load(tensor)[0] if tensor.exists() else None) == value
 
 
 def test_a_node_keeps_its_bytes_whatever_happens_to_its_file(mount):

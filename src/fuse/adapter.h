@@ -12,6 +12,7 @@
 #include "fuse/cache.h"
 #include "fuse/daemon.h"
 #include "fuse/journal.h"
+#include "fuse/lease.h"
 
 #include <fuse_lowlevel.h>
 #include <stdatomic.h>
@@ -25,6 +26,7 @@ struct adapter {
     struct fuse_session *session;
     struct journal journal;
     struct page_cache cache;
+    struct leases leases;
 
     pthread_mutex_t lock;
     struct list handles;  /* lock: open files and folders, since unmounting may skip release. */
@@ -57,7 +59,9 @@ void handle_release(struct adapter *adapter, struct handle *handle);
 
 /* Answers with `result`, 0 or a negative errno value, and logs the cause of an unusual one. */
 void reply_status(fuse_req_t request, const char *operation, int result);
-struct fuse_entry_param entry_from(const struct adapter *adapter, const struct epochfs_stat *stat);
+/* The same, for a request that may have changed what the views show. */
+void reply_changed(fuse_req_t request, const char *operation, int result);
+struct fuse_entry_param entry_from(struct adapter *adapter, const struct epochfs_stat *stat);
 
 /* ---- names.c ---- */
 

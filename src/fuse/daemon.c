@@ -217,6 +217,7 @@ int daemon_serve(const struct daemon_config *config)
     list_init(&adapter.handles);
     journal_init(&adapter.journal, config->log);
     page_cache_init(&adapter.cache);
+    pthread_mutex_init(&adapter.leases.lock, NULL);
 
     int signals = signals_take();
     int error = signals < 0 ? signals : archive_open(&adapter);

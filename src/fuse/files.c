@@ -232,8 +232,10 @@ void op_flush(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
     struct open_file *open = handle_of(info);
 
     (void)node;
-    reply_status(request, "close",
-                 is_bystander(request, open) ? 0 : epochfs_file_commit(open->file));
+    if (is_bystander(request, open))
+        fuse_reply_err(request, 0);
+    else
+        reply_changed(request, "close", epochfs_file_commit(open->file));
 }
 
 void op_fsync(fuse_req_t request, fuse_ino_t node, int data_only, struct fuse_file_info *info)
@@ -241,7 +243,7 @@ void op_fsync(fuse_req_t request, fuse_ino_t node, int data_only, struct fuse_fi
     struct open_file *open = handle_of(info);
 
     (void)node, (void)data_only;
-    reply_status(request, "fsync", epochfs_file_sync(open->file));
+    reply_changed(request, "fsync", epochfs_file_sync(open->file));
 }
 
 /* No room can be set aside for bytes whose coded size is unknown, so this only extends. */

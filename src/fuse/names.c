@@ -75,6 +75,7 @@ void op_setattr(fuse_req_t request, fuse_ino_t node, struct stat *values, int wh
         error = resize_node(request, node, info, (uint64_t)values->st_size);
     if (!error)
         error = set_attributes(adapter_of(request)->fs, node, values, which);
+    leases_outwait(&adapter_of(request)->leases);
     if (error)
         reply_status(request, "setattr", error);
     else
@@ -116,6 +117,7 @@ static void make(fuse_req_t request, const char *operation, fuse_ino_t folder, c
     what.target = target;
     if (!error)
         error = epochfs_make(adapter_of(request)->fs, folder, name, &what, &stat);
+    leases_outwait(&adapter_of(request)->leases);
     reply_entry(request, operation, error, &stat);
 }
 
@@ -140,17 +142,18 @@ void op_link(fuse_req_t request, fuse_ino_t node, fuse_ino_t folder, const char 
     struct epochfs_stat stat;
     int error = epochfs_link(adapter_of(request)->fs, node, folder, name, &stat);
 
+    leases_outwait(&adapter_of(request)->leases);
     reply_entry(request, "link", error, &stat);
 }
 
 void op_unlink(fuse_req_t request, fuse_ino_t folder, const char *name)
 {
-    reply_status(request, "unlink", epochfs_unlink(adapter_of(request)->fs, folder, name));
+    reply_changed(request, "unlink", epochfs_unlink(adapter_of(request)->fs, folder, name));
 }
 
 void op_rmdir(fuse_req_t request, fuse_ino_t folder, const char *name)
 {
-    reply_status(request, "rmdir", epochfs_rmdir(adapter_of(request)->fs, folder, name));
+    reply_changed(request, "rmdir", epochfs_rmdir(adapter_of(request)->fs, folder, name));
 }
 
 void op_rename(fuse_req_t request, fuse_ino_t folder, const char *name, fuse_ino_t new_folder,
@@ -161,8 +164,8 @@ void op_rename(fuse_req_t request, fuse_ino_t folder, const char *name, fuse_ino
     if (flags & ~(unsigned)(EPOCHFS_NOREPLACE | EPOCHFS_EXCHANGE))
         fuse_reply_err(request, EINVAL);
     else
-        reply_status(request, "rename",
-                     epochfs_rename(fs, folder, name, new_folder, new_name, flags));
+        reply_changed(request, "rename",
+                      epochfs_rename(fs, folder, name, new_folder, new_name, flags));
 }
 
 void op_statfs(fuse_req_t request, fuse_ino_t node)

@@ -49,12 +49,21 @@ void reply_status(fuse_req_t request, const char *operation, int result)
     fuse_reply_err(request, result == -EBADMSG ? EIO : -result);
 }
 
-struct fuse_entry_param entry_from(const struct adapter *adapter, const struct epochfs_stat *stat)
+void reply_changed(fuse_req_t request, const char *operation, int result)
 {
+    leases_outwait(&adapter_of(request)->leases);
+    reply_status(request, operation, result);
+}
+
+struct fuse_entry_param entry_from(struct adapter *adapter, const struct epochfs_stat *stat)
+{
+    bool leasable = S_ISDIR(stat->mode) && !(stat->flags & EPOCHFS_STABLE_NAME);
+    double lease = leasable ? lease_ask(&adapter->leases) : 0;
+
     return (struct fuse_entry_param){
         .ino = stat->node,
-        .entry_timeout = stat->flags & EPOCHFS_STABLE_NAME ? STABLE_SECONDS : 0,
-        .attr_timeout = stat->flags & EPOCHFS_STABLE_NODE ? STABLE_SECONDS : 0,
+        .entry_timeout = stat->flags & EPOCHFS_STABLE_NAME ? STABLE_SECONDS : lease,
+        .attr_timeout = stat->flags & EPOCHFS_STABLE_NODE ? STABLE_SECONDS : lease,
         .attr.st_ino = stat->node,
         .attr.st_mode = stat->mode,
         .attr.st_nlink = stat->links,
