@@ -17,11 +17,11 @@ def as_root(*command):
 
 
 @contextlib.contextmanager
-def small_disk(folder, size, kind="tmpfs"):
-    """A new filesystem on a new folder: tmpfs, or ext4 in a file beside it."""
+def small_disk(folder, kind="tmpfs", size=16 << 20):
+    """A new filesystem on a new folder: one in memory, or ext4 in a file beside it."""
     folder.mkdir()
     image = folder.with_suffix(".img")
-    if kind == "tmpfs":
+    if kind != "ext4":
         as_root("mount", "-t", kind, "-o", f"size={size}", kind, folder)
     else:
         with open(image, "wb") as file:

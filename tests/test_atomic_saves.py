@@ -55,7 +55,7 @@ def test_a_killed_saver_leaves_the_old_file(atomic):
             atomic.kill()
             atomic.start()
         # The short file shows until the kernel has told of its last close.
-        wait_until(lambda size=len(old): path.stat().st_size == size, "the old file", 20)
+        wait_until(lambda old=old: path.stat().st_size == len(old), "the old file", 20)
         assert path.read_bytes() == old, cut
         assert (atomic.path / ".epochs/last.pt/latest/last.pt").read_bytes() == old
         assert newest_version(atomic) == new[:cut]

@@ -81,13 +81,14 @@ def fill_and_recover(mount, ballast, seed):
     assert save(root / name, data, presized)
     mount.remount()
     check()
+    mount.stop()
     mount.take_log()
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_full_disk_fails_a_write_and_loses_nothing(tmp_path, kind):
     for seed in range(DISKS):
-        with small_disk(tmp_path / "disk", 24 * MIB, kind) as disk:
+        with small_disk(tmp_path / "disk", kind, 24 * MIB) as disk:
             (disk / "ballast").write_bytes(bytes(10 * MIB))
             with Mount(disk / "run.epochs", tmp_path / "mnt") as mount:
                 fill_and_recover(mount, disk / "ballast", seed)

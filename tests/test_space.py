@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 from harness import EPOCHFS, Mount, epochfs, wait_until
+from privileged import small_disk
 
 MIB = 1 << 20
 
@@ -62,19 +63,6 @@ def versions(mount, path):
 
 def prune(mount, *arguments):
     return epochfs("prune", *arguments, mount.archive).stdout.decode()
-
-
-@contextlib.contextmanager
-def small_disk(folder, kind="tmpfs", size="16m"):
-    folder.mkdir()
-    root = [] if os.geteuid() == 0 else ["sudo", "-n"]
-    command = [*root, "mount", "-t", kind, "-o", f"size={size},mode=777", "none", folder]
-    if subprocess.run(command, check=False).returncode:
-        pytest.skip(f"cannot mount a {kind}")
-    try:
-        yield folder
-    finally:
-        subprocess.run([*root, "umount", "-l", folder], check=True)
 
 
 @pytest.fixture
@@ -348,7 +336,7 @@ def test_history_prunes_at_once_when_the_disk_is_full(disk, tmp_path):
 
 def test_the_daemon_warns_once_when_pruning_would_help(tmp_path):
     with (
-        small_disk(tmp_path / "disk", size="40m") as disk,
+        small_disk(tmp_path / "disk", size=40 << 20) as disk,
         Mount(disk / "run.epochs", tmp_path / "mnt") as mount,
     ):
         for number in range(5):
