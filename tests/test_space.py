@@ -65,9 +65,10 @@ def prune(mount, *arguments):
     return epochfs("prune", *arguments, mount.archive).stdout.decode()
 
 
-@pytest.fixture
-def disk(tmp_path):
-    with small_disk(tmp_path / "disk") as folder:
+@pytest.fixture(params=os.environ.get("EPOCHFS_DISK_KINDS", "tmpfs").split())
+def disk(request, tmp_path):
+    overhead = 6 * MIB if request.param == "ext4" else 0
+    with small_disk(tmp_path / "disk", request.param, 16 * MIB + overhead) as folder:
         yield folder
 
 
@@ -304,7 +305,7 @@ def test_prune_works_on_a_full_disk(disk, tmp_path, mounted):
         with contextlib.suppress(OSError), open(disk / "other", "wb", buffering=0) as other:
             while other.write(bytes(4096)):
                 pass
-        assert os.statvfs(disk).f_bfree == 0
+        assert os.statvfs(disk).f_bavail == 0
         for number in range(8):
             (mount.path / f"file{number}").unlink()
             del written[f"file{number}"]
@@ -328,7 +329,7 @@ def test_history_prunes_at_once_when_the_disk_is_full(disk, tmp_path):
         mount.remount()
         assert (mount.path / "last.bin").read_bytes() == noise(11, 5 * MIB)
         with pytest.raises(OSError) as refusal:
-            (mount.path / "huge.bin").write_bytes(noise(0, 16 * MIB))
+            (mount.path / "huge.bin").write_bytes(noise(0, 24 * MIB))
         assert refusal.value.errno == errno.ENOSPC
         mount.stop()
         assert "No space left" in mount.take_log()
@@ -336,7 +337,7 @@ def test_history_prunes_at_once_when_the_disk_is_full(disk, tmp_path):
 
 def test_the_daemon_warns_once_when_pruning_would_help(tmp_path):
     with (
-        small_disk(tmp_path / "disk", size=40 << 20) as disk,
+        small_disk(tmp_path / "disk", size=40 * MIB) as disk,
         Mount(disk / "run.epochs", tmp_path / "mnt") as mount,
     ):
         for number in range(5):
@@ -396,17 +397,19 @@ def test_disk_use_levels_off_with_no_history(tmp_path):
     size = int(os.environ.get("EPOCHFS_SAVE_BYTES", 256 << 10))
     # Each of the two may have four bases. The rest is commits, and the spare for a full disk.
     limit = 10 * size + 2 * MIB + min(500 * size // 64, 16 * MIB)
-    levels = []
+    levels, peak = [], 0
     with Mount(tmp_path / "run.epochs", tmp_path / "mnt", "history=0", lifetime=7200) as mount:
         for step, saved in zip(range(1, 501), training(0, size), strict=False):
             (mount.path / f"step{step}.safetensors").write_bytes(saved)
             (mount.path / f"step{step - 2}.safetensors").unlink(missing_ok=True)
+            peak = max(peak, disk_use(mount.archive))
             if step % 100 == 0:
                 mount.remount()
                 levels.append(disk_use(mount.archive))
                 assert (mount.path / f"step{step}.safetensors").read_bytes() == saved
     usage = info(mount.archive)
-    print(f"checkpoints of {size} bytes; disk use after each 100 saves: {levels}; {usage}")
+    print(f"Checkpoints of {size} bytes. Disk use after each 100: {levels}; at most {peak}.")
+    print({part: usage[part] for part in ("data", "bases", "metadata", "unused", "freed")})
     assert max(levels) <= limit
     assert (usage["files"], usage["versions"]) == (2, 0)
     assert usage["bases"] <= 8 * size
@@ -480,7 +483,8 @@ def test_prune_racing_with_savers_readers_and_a_follower_loses_nothing(tmp_path)
                 assert (mount.path / name).read_bytes() == content
                 assert (follower.path / name).read_bytes() == content
             follower.stop()
-            assert "verify" not in follower.take_log()
+            for line in (follower.take_log() + mount.take_log()).splitlines():
+                assert "pruned" in line or "not shown" in line
     print(counts)
     assert info(mount.archive)["freed"] > 0
 

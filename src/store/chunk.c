@@ -38,15 +38,38 @@ static void block_give(struct store *store, uint8_t *block, size_t size)
         block_free(block);
 }
 
+/* Returns false if the workers have no chunk to finish. */
+static bool workers_await(struct store *store)
+{
+    pthread_mutex_lock(&store->lock);
+    bool busy = store->submitted;
+    if (busy)
+        pthread_cond_wait(&store->chunk_done, &store->lock);
+    pthread_mutex_unlock(&store->lock);
+    return busy;
+}
+
+/* Chunks claim more than they come to take, so the disk is not full until the workers are done. */
+static int room_claim(struct store *store, size_t size)
+{
+    struct rescuer rescuer = store->options.rescuer;
+
+    int error = log_claim(store->log, size);
+    if (error && rescuer.rescue && rescuer.rescue(rescuer.context, error))
+        error = log_claim(store->log, size);
+    for (bool busy = true; busy && (error == -ENOSPC || error == -EDQUOT);) {
+        busy = workers_await(store);
+        error = log_claim(store->log, size);
+    }
+    return error;
+}
+
 static int chunk_grow(struct chunk *chunk, size_t capacity)
 {
     struct store *store = chunk->store;
     size_t claim = capacity - chunk->capacity + (chunk->capacity ? 0 : CLAIM_EXTRA);
-    struct rescuer rescuer = store->options.rescuer;
 
-    int error = log_claim(store->log, claim);
-    if (error && rescuer.rescue && rescuer.rescue(rescuer.context, error))
-        error = log_claim(store->log, claim);
+    int error = room_claim(store, claim);
     if (error)
         return error;
     pthread_mutex_lock(&store->lock);
