@@ -152,6 +152,12 @@ def test_what_was_pruned_is_gone_and_numbers_stay(archive):
     assert epochfs("ls", archive, ".history/last.bin").stdout.split() == [b"2.bin"]
 
 
+def test_a_torn_tail_is_left_out_and_told_of(archive):
+    archive.write_bytes(archive.read_bytes()[: records(archive, CHUNK)[-1].offset + 100])
+    assert b"last 100 B" in epochfs("compact", archive).stdout
+    assert epochfs("ls", archive).stdout.split() == [b"last.bin"]
+
+
 def test_recorded_source_stays(tmp_path):
     archive, code = tmp_path / "run.epochs", tmp_path / "code"
     code.mkdir()

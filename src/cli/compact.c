@@ -44,6 +44,8 @@ static int compact_run(const struct call *call)
     progress_end(&progress);
     if (archive_explain_busy(path, error))
         return report(NULL);
+    if (verdict.torn)
+        printf("Left out the last %s, which were in no commit.\n", size_words(verdict.torn).text);
     print_name(made);
     printf(": %s, from %s\n", size_words(disk_use(made)).text, size_words(before).text);
     if (salvage && !new_path)
