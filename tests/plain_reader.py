@@ -1,0 +1,357 @@
+"""A second reader of archives, written from epochfs(5), -codec(5) and -source(5) alone.
+
+It shows that those pages are enough, so mend it from them and never from the program's code.
+It is slow, holds everything in memory, and stops at damage instead of working around it.
+"""
+
+import stat
+import struct
+import zlib
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest as xxh3
+from xxhash import xxh3_128_intdigest as xxh128
+
+from plain_codec import Cursor, decode, require
+
+FIRST_RECORD = 4160
+CHUNK, MANIFEST, COMMIT, INDEX, PART, FREED = range(1, 7)
+INODE, PATH, VERSION, FORGET, MOVE, SWAP, COUNTERS = range(1, 8)
+
+# The names of fields, from tag 1 up. Those that hold bytes end in "*".
+MANIFEST_FIELDS = "size parent* kept kept_spans table* extents* spans*"
+COMMIT_FIELDS = "sequence time parent* synced changes* index* freed* abandoned"
+CHANGE_FIELDS = """id parent name* ino number next mode uid gid atime mtime ctime size holes
+    checkpoints incomplete manifest* source* tail* tail_kept tail_sum continues"""
+
+
+class Fields:
+    def __init__(self, data, names):
+        keys = {}
+        for tag, name in enumerate(names.split(), 1):
+            keys[2 * tag + name.endswith("*")] = name.rstrip("*")
+            setattr(self, name.rstrip("*"), b"" if name.endswith("*") else 0)
+        cursor = Cursor(data)
+        while cursor:
+            key = cursor.varint()
+            value = cursor.take(cursor.varint()) if key % 2 else cursor.varint()
+            if key in keys:
+                setattr(self, keys[key], value)
+
+
+def read_ref(cursor):
+    """An offset and a tag, or None."""
+    offset = 8 * cursor.varint()
+    return (offset, cursor.number(4)) if offset else None
+
+
+def ref_in(data):
+    return read_ref(Cursor(data)) if data else None
+
+
+def signed(time):
+    return (time + 2**63) % 2**64 - 2**63
+
+
+def read_ranges(data, columns=2, end=0):
+    """Rows of varints that begin with a gap and a length, with the start in place of the gap."""
+    cursor, rows = Cursor(data), []
+    while cursor:
+        gap, length, *more = (cursor.varint() for _ in range(columns))
+        rows.append((end + gap, length, *more))
+        end += gap + length
+    return rows
+
+
+class Record(NamedTuple):
+    type: int
+    commit_before: int
+    tag: int
+    payload: bytes
+    end: int
+    valid: bool
+
+
+@dataclass
+class TreePath:
+    parent: int
+    name: bytes
+    ino: int = 0
+    number: int = 0
+    next: int = 0
+    versions: dict = field(default_factory=dict)
+    children: dict = field(default_factory=dict)
+
+
+class Tree:
+    """Paths and inodes by number. An inode or a version is the change that made it."""
+
+    def __init__(self, seen):
+        self.seen = seen
+        self.paths = {1: TreePath(0, b"", ino=1)}
+        self.inodes = {1: Fields(b"", CHANGE_FIELDS)}
+        self.inodes[1].mode = stat.S_IFDIR
+
+    def apply(self, changes):
+        cursor = Cursor(changes)
+        while cursor:
+            kind = cursor.number(1)
+            self.change(kind, Fields(cursor.take(cursor.number(2)), CHANGE_FIELDS))
+            self.seen.add(("change", kind))
+
+    def change(self, kind, change):
+        if kind == INODE:
+            if change.tail_kept:
+                kept = self.inodes[change.id].tail[: change.tail_kept]
+                require(zlib.crc32(kept) == change.tail_sum, "the kept tail differs")
+                change.tail = kept + change.tail
+                self.seen.add("kept tail")
+            self.inodes[change.id] = change
+        elif kind == PATH:
+            if change.id not in self.paths:
+                self.paths[change.id] = TreePath(change.parent, change.name)
+                self.attach(change.id, change.parent, change.name)
+            path = self.paths[change.id]
+            path.ino, path.number, path.next = change.ino, change.number, change.next
+        elif kind == VERSION:
+            self.paths[change.id].versions[change.number] = change
+        elif kind == FORGET:
+            del self.paths[change.id].versions[change.number]
+        elif kind == MOVE:
+            self.detach(change.id)
+            self.pour(change.id, change.parent, change.name)
+        elif kind == SWAP:
+            first, second = self.detach(change.id), self.detach(change.next)
+            self.attach(change.id, *second)
+            self.attach(change.next, *first)
+        else:
+            require(kind == COUNTERS, "an unknown change")
+
+    def attach(self, number, parent, name):
+        require(name not in self.paths[parent].children, "a name is taken")
+        self.paths[number].parent, self.paths[number].name = parent, name
+        self.paths[parent].children[name] = number
+
+    def detach(self, number):
+        path = self.paths[number]
+        del self.paths[path.parent].children[path.name]
+        return path.parent, path.name
+
+    def pour(self, number, parent, name):
+        """Moves a path to a place, or pours it into the one that is there."""
+        there = self.paths[parent].children.get(name)
+        if there is None:
+            self.attach(number, parent, name)
+            return
+        self.seen.add("pour")
+        a, b = self.paths.pop(number), self.paths[there]
+        for child_name, child in a.children.items():
+            self.pour(child, there, child_name)
+        n = b.next
+        b.versions |= {old + n: version for old, version in a.versions.items()}
+        b.ino, b.number, b.next = a.ino, a.number + n, a.next + n
+
+    def sweep(self, number=1):
+        """Removes the paths that hold nothing. Inodes without a path do no harm here."""
+        path = self.paths[number]
+        for child in list(path.children.values()):
+            self.sweep(child)
+        if not (path.ino or path.versions or path.children):
+            self.detach(number)
+            del self.paths[number]
+
+    def walk(self, number=1, prefix=b""):
+        """The full name of every path below the root, with the path."""
+        for name, child in self.paths[number].children.items():
+            yield prefix + name, self.paths[child]
+            yield from self.walk(child, prefix + name + b"/")
+
+
+class Archive:
+    """`seen` gathers the features of the format that reading has met."""
+
+    def __init__(self, data):
+        self.data, self.seen, self.chunks = data, set(), {}
+        self.salt = self.read_header()
+        self.head = self.find_head()
+
+    def read_header(self):
+        for offset in (0, 4096):
+            magic, version, _, _, incompatible, salt, _, _, checksum = struct.unpack_from(
+                "<8sIIQQQqQQ", self.data, offset
+            )
+            if magic == b"\x89epochfs" and checksum == xxh3(self.data[offset : offset + 56]):
+                require(version == 1 and not incompatible, "a newer format")
+                return salt
+        return require(False, "no header")
+
+    def record_at(self, offset):
+        """The record, or None where there is no valid record header."""
+        header = self.data[offset : offset + 32]
+        if len(header) < 32:
+            return None
+        magic, word, before, payload_sum, header_sum = struct.unpack("<IIQQQ", header)
+        if magic != 0xE9F5C0D3 or header_sum != xxh3(header[:24], offset) ^ self.salt:
+            return None
+        size, padding = word >> 8, -(word >> 8) % 8
+        end = offset + 32 + size
+        payload = self.data[offset + 32 : end]
+        valid = xxh3(payload) == payload_sum and self.data[end : end + padding] == bytes(padding)
+        return Record(word & 255, before, payload_sum % 2**32, payload, end + padding, valid)
+
+    def payload(self, ref, kind):
+        record = self.record_at(ref[0])
+        require(record and record.valid, f"no valid record at {ref[0]}")
+        require((record.type, record.tag) == (kind, ref[1]), f"another record at {ref[0]}")
+        self.seen.add(("record", kind))
+        return record.payload
+
+    def blob(self, ref, kind):
+        cursor = Cursor(self.payload(ref, kind))
+        parts = [read_ref(cursor) for _ in range(cursor.varint())]
+        return b"".join(self.payload(part, PART) for part in parts) + cursor.rest()
+
+    def commit(self, ref):
+        return Fields(self.blob(ref, COMMIT), COMMIT_FIELDS)
+
+    def last_commit(self, end):
+        for offset in range(end // 8 * 8 - 8, FIRST_RECORD - 1, -8):
+            record = self.record_at(offset)
+            if record and record.valid and record.type == COMMIT:
+                return offset, record.tag
+        return None
+
+    def find_head(self):
+        last = self.last_commit(len(self.data))
+        if last is None:
+            return None
+        offset, named = max(self.commit(last).synced, FIRST_RECORD), None
+        while offset < last[0]:
+            record = self.record_at(offset)
+            if not (record and record.valid):
+                head = self.last_commit(offset)
+                require(named in (None, head[0] if head else 0), "commits are lost")
+                return head
+            named = offset if record.type == COMMIT else record.commit_before
+            offset = record.end
+        return last
+
+    def tree(self):
+        ref, runs = self.head, []
+        while ref:
+            commit = self.commit(ref)
+            if ref_in(commit.index):
+                runs.append(self.blob(ref_in(commit.index), INDEX))
+                break
+            runs.append(commit.changes)
+            ref = ref_in(commit.parent)
+        tree = Tree(self.seen)
+        for changes in reversed(runs):
+            tree.apply(changes)
+            tree.sweep()
+        return tree
+
+    def check_records(self):
+        """Checks that valid records, freed ranges and abandoned ones fill all up to the head."""
+        freed = ref_in(self.commit(self.head).freed)
+        ranges = read_ranges(self.blob(freed, FREED)) if freed else []
+        skips = {start: start + length for start, length in ranges}
+        ref = self.head
+        while ref and not any(0 <= ref[0] - start < length for start, length in ranges):
+            commit = self.commit(ref)
+            if commit.abandoned:
+                skips.setdefault(commit.abandoned, ref[0])
+                self.seen.add("abandoned range")
+            ref = ref_in(commit.parent)
+        offset = FIRST_RECORD
+        while offset < self.head[0]:
+            if offset in skips:
+                offset = skips[offset]
+                continue
+            record = self.record_at(offset)
+            require(record and record.valid, f"no valid record at {offset}")
+            offset = record.end
+
+    def chunk(self, ref):
+        """The depth and the content."""
+        if ref not in self.chunks:
+            cursor = Cursor(self.payload(ref, CHUNK))
+            method, element, depth, _, size = struct.unpack("<BBBBI", cursor.take(8))
+            checksum, base = cursor.number(16), None
+            if depth:
+                offset, tag, _, _ = struct.unpack("<QIII", cursor.take(20))
+                base_depth, base = self.chunk((offset, tag))
+                require(depth == base_depth + 1 <= 16, "a chunk's depth")
+            content = decode(method, element, size, cursor.rest(), base)
+            require(len(content) == size and xxh128(content) == checksum, "a chunk's content")
+            self.seen.add(("chunk", method, element, bool(depth)))
+            self.chunks[ref] = depth, content
+        return self.chunks[ref]
+
+    def entry(self, entry):
+        ref, payload_size, size, crc, low_sum, _, depth = entry
+        found_depth, content = self.chunk(ref)
+        found = len(self.record_at(ref[0]).payload), len(content), found_depth
+        require(found == (payload_size, size, depth), "an entry's sizes or depth")
+        require((zlib.crc32(content), xxh128(content) % 2**64) == (crc, low_sum), "an entry's sums")
+        return content
+
+    def manifest(self, ref, wanted=None):
+        """The bytes, or the first `wanted` of them: the rest may lie in freed chunks."""
+        manifest = Fields(self.blob(ref, MANIFEST), MANIFEST_FIELDS)
+        wanted = manifest.size if wanted is None else wanted
+        content = bytearray()
+        if manifest.kept:
+            content += self.manifest(ref_in(manifest.parent), min(manifest.kept, wanted))
+            self.seen.add("parent manifest")
+        table, entries = Cursor(manifest.table), []
+        while table:
+            entry = read_ref(table), table.varint(), table.varint()
+            entries.append(entry + struct.unpack("<IQBB36x", table.take(50)))
+        for start, length, entry, skip in read_ranges(manifest.extents, 4, manifest.kept):
+            if start < wanted:
+                if start > len(content):
+                    self.seen.add("hole")
+                if skip:
+                    self.seen.add("skip")
+                content += bytes(start - len(content))
+                content += self.entry(entries[entry])[skip : skip + length]
+        return bytes(content[:wanted].ljust(wanted, b"\0"))
+
+    def spans(self, ref):
+        """The start, length and kind of each checkpoint."""
+        if ref is None:
+            return []
+        manifest = Fields(self.blob(ref, MANIFEST), MANIFEST_FIELDS)
+        kept = self.spans(ref_in(manifest.parent))[: manifest.kept_spans]
+        if kept:
+            self.seen.add("kept spans")
+        return kept + read_ranges(manifest.spans, 3, sum(kept[-1][:2]) if kept else 0)
+
+    def content(self, state):
+        """The bytes of an inode or a version."""
+        ref = ref_in(state.manifest)
+        content = (self.manifest(ref) if ref else b"") + state.tail
+        require(len(content) == state.size, "a file's size")
+        spans = self.spans(ref)
+        require(len(spans) == state.checkpoints, "the count of checkpoints")
+        require(any(kind % 2 == 0 for *_, kind in spans) == state.incomplete, "incomplete")
+        return content
+
+    def source(self, state):
+        """The git commit, the command, and each path's mode and content; or None."""
+        if not ref_in(state.source):
+            return None
+        pack = self.manifest(ref_in(state.source))
+        start = len(pack) - 8 - int.from_bytes(pack[-8:], "little")
+        data, table, files = Cursor(pack[:start]), Cursor(pack[start:-8]), {}
+        require(data.take(8) == b"EFSSRC1\n", "a pack's magic")
+        commit = table.string()
+        command = [table.string() for _ in range(table.number(4))]
+        while table:
+            path = table.string()
+            files[path] = table.number(4), data.take(table.number(8))
+        require(not data, "a pack's sizes do not add up")
+        self.seen.add("source")
+        return commit, command, files
