@@ -7,13 +7,14 @@ It is slow, holds everything in memory, and stops at damage instead of working a
 import stat
 import struct
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest as xxh3
 from xxhash import xxh3_128_intdigest as xxh128
 
-from plain_codec import Cursor, decode, require
+from plain_codec import Cursor, DamagedError, decode, require
 
 FIRST_RECORD = 4160
 CHUNK, MANIFEST, COMMIT, INDEX, PART, FREED = range(1, 7)
@@ -28,16 +29,13 @@ CHANGE_FIELDS = """id parent name* ino number next mode uid gid atime mtime ctim
 
 class Fields:
     def __init__(self, data, names):
-        keys = {}
-        for tag, name in enumerate(names.split(), 1):
-            keys[2 * tag + name.endswith("*")] = name.rstrip("*")
-            setattr(self, name.rstrip("*"), b"" if name.endswith("*") else 0)
-        cursor = Cursor(data)
+        cursor, found = Cursor(data), {}
         while cursor:
             key = cursor.varint()
-            value = cursor.take(cursor.varint()) if key % 2 else cursor.varint()
-            if key in keys:
-                setattr(self, keys[key], value)
+            found[key // 2] = cursor.take(cursor.varint()) if key % 2 else cursor.varint()
+        for tag, name in enumerate(names.split(), 1):
+            kind, value = bytes if name.endswith("*") else int, found.get(tag)
+            setattr(self, name.rstrip("*"), value if isinstance(value, kind) else kind())
 
 
 def read_ref(cursor):
@@ -215,10 +213,15 @@ class Archive:
     def commit(self, ref):
         return Fields(self.blob(ref, COMMIT), COMMIT_FIELDS)
 
-    def last_commit(self, end):
+    def records_before(self, end):
         for offset in range(end // 8 * 8 - 8, FIRST_RECORD - 1, -8):
-            record = self.record_at(offset)
-            if record and record.valid and record.type == COMMIT:
+            if record := self.record_at(offset):
+                yield offset, record
+
+    def last_commit(self, end):
+        for offset, record in self.records_before(end):
+            with suppress(DamagedError):
+                self.commit((offset, record.tag))
                 return offset, record.tag
         return None
 
@@ -226,16 +229,21 @@ class Archive:
         last = self.last_commit(len(self.data))
         if last is None:
             return None
-        offset, named = max(self.commit(last).synced, FIRST_RECORD), None
+        offset = max(self.commit(last).synced, FIRST_RECORD)
         while offset < last[0]:
             record = self.record_at(offset)
             if not (record and record.valid):
-                head = self.last_commit(offset)
-                require(named in (None, head[0] if head else 0), "commits are lost")
-                return head
-            named = offset if record.type == COMMIT else record.commit_before
+                return self.head_before_tear(offset)
             offset = record.end
         return last
+
+    def head_before_tear(self, tear):
+        head = self.last_commit(tear)
+        offset, record = next(self.records_before(tear), (0, None))
+        if record and record.end == tear:
+            named = offset if record.type == COMMIT else record.commit_before
+            require(named <= (head[0] if head else 0), "commits are lost")
+        return head
 
     def tree(self):
         ref, runs = self.head, []
