@@ -410,6 +410,7 @@ def test_disk_use_levels_off_with_no_history(tmp_path):
     usage = info(mount.archive)
     print(f"Checkpoints of {size} bytes. Disk use after each 100: {levels}; at most {peak}.")
     print({part: usage[part] for part in ("data", "bases", "metadata", "unused", "freed")})
+    epochfs("verify", mount.archive)
     assert max(levels) <= limit
     assert (usage["files"], usage["versions"]) == (2, 0)
     assert usage["bases"] <= 8 * size
@@ -486,6 +487,7 @@ def test_prune_racing_with_savers_readers_and_a_follower_loses_nothing(tmp_path)
             for line in (follower.take_log() + mount.take_log()).splitlines():
                 assert "pruned" in line or "not shown" in line
     print(counts)
+    epochfs("verify", mount.archive)
     assert info(mount.archive)["freed"] > 0
 
 
