@@ -34,6 +34,7 @@ static bool life_holds(uint64_t seed, enum step careless)
 {
     trial_reset(&trial, seed);
     trial.quiet = careless != STEP_COUNT;
+    trial.prunes_in_saves = true;
     trial.options.compress = !random_one_in(&trial.seed, 8);
     /* A process that is killed leaves unsynced bytes for a later power loss to take. */
     for (int i = 0; i < CRASHES_PER_LIFE;) {
@@ -59,7 +60,7 @@ static void every_crash_leaves_a_prefix(void **state)
 
 static void a_removed_sync_is_noticed(void **state)
 {
-    static const enum step steps[] = {STEP_SYNC, STEP_REOPEN, STEP_PRUNE};
+    static const enum step steps[] = {STEP_SYNC, STEP_REOPEN, STEP_PRUNE, STEP_COMPACT};
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(steps); i++) {

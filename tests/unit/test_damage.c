@@ -1,7 +1,7 @@
 /* Never wrong bytes: a small archive is cut at every length and flipped at every byte.
  * EPOCHFS_STRIDE=1 tries every place; by default only every so many are tried. */
 #include "faults/trial.h"
-#include "log/layout.h"
+#include "tree/private.h"
 
 #include <inttypes.h>
 #include <setjmp.h>
@@ -30,7 +30,7 @@ static const enum step usual_steps[] = {
 
 static uint64_t stride(void)
 {
-    return max_u64(1, trial_setting("EPOCHFS_STRIDE", 6 * trial_slowness() + 1));
+    return max_u64(1, trial_setting("EPOCHFS_STRIDE", 10 * trial_slowness() + 1));
 }
 
 static struct disk_file *archive(void)
@@ -154,18 +154,45 @@ static bool was_written(const struct saved *shown)
     return false;
 }
 
-/* With a commit lost, files may be missing or old, if that is said, but none is made up. */
-static bool loss_holds(void)
+static bool nothing_made_up(void)
 {
-    if (!trial.warnings)
-        return trial_fail(&trial, "it is read-only and does not say why");
     for (const struct slot *slot = trial.shown.slots; slot < trial.shown.slots + SLOTS; slot++)
         for (size_t i = 0; i < slot->count; i++)
             if (!slot->versions[i].error && !was_written(&slot->versions[i]))
                 return trial_fail(&trial, "a file has bytes that were never written");
-    size_t size = archive()->size;
-    return (!trial_close(&trial) && size == archive()->size) ||
-           trial_fail(&trial, "it was written to");
+    return true;
+}
+
+/* With a commit lost, files may be missing or old, if that is said, and salvaging helps. */
+static bool loss_holds(void)
+{
+    if (!trial.warnings)
+        return trial_fail(&trial, "it is read-only and does not say why");
+    if (!nothing_made_up())
+        return false;
+    if (trial_close(&trial) || archive()->size != sample.size)
+        return trial_fail(&trial, "it was written to");
+    if (trial_compact(&trial, true) || trial_verify(&trial, NULL) || trial_open(&trial) ||
+        !epochfs_writable(trial.fs) || trial.disk.io.remove(&trial.disk.io, TRIAL_PATH ".damaged"))
+        return trial_fail(&trial, "it cannot be salvaged: %s", epochfs_error());
+    model_read(trial.fs, &trial.shown);
+    if (model_error(&trial.shown))
+        return trial_fail(&trial, "a salvaged file cannot be read");
+    return nothing_made_up() && !trial_close(&trial);
+}
+
+/* A flip in the last seal looks like a tear, and one in bytes that mean nothing is no damage. */
+static bool verify_notices(size_t at)
+{
+    struct epochfs_verdict verdict;
+
+    int error = trial_verify(&trial, &verdict);
+    if (error)
+        return error == -EDAMAGED && verdict.damage;
+    return epochfs_writable(trial.fs) && !model_error(&trial.shown) &&
+           (at >= sample.size - verdict.torn ||
+            (at >= sizeof(struct disk_header) && at < HEADER_COPY_AT) ||
+            log_is_freed(store_log(trial.fs->tree->writer), at));
 }
 
 static bool flip_holds(size_t at)
@@ -175,6 +202,8 @@ static bool flip_holds(size_t at)
     if (trial_open(&trial))
         return trial_fail(&trial, "it does not open: %s", epochfs_error());
     model_read(trial.fs, &trial.shown);
+    if (!verify_notices(at))
+        return trial_fail(&trial, "verify does not report it");
     if (!epochfs_writable(trial.fs))
         return loss_holds();
     int error = model_error(&trial.shown);

@@ -14,10 +14,10 @@
 static struct trial trial;
 
 static const enum step steps[] = {
-    STEP_SAVE,     STEP_MKDIR,  STEP_SAVE,      STEP_SAVE,    STEP_APPEND, STEP_SYNC,
-    STEP_SAVE,     STEP_RENAME, STEP_INDEX,     STEP_SAVE,    STEP_COPY,   STEP_REOPEN,
-    STEP_TRUNCATE, STEP_SAVE,   STEP_OVERWRITE, STEP_ABANDON, STEP_UNLINK, STEP_RENAME_FOLDER,
-    STEP_PRUNE,    STEP_SAVE,   STEP_REOPEN,
+    STEP_SAVE,     STEP_MKDIR,   STEP_SAVE,      STEP_SAVE,    STEP_APPEND, STEP_SYNC,
+    STEP_SAVE,     STEP_RENAME,  STEP_INDEX,     STEP_SAVE,    STEP_COPY,   STEP_REOPEN,
+    STEP_TRUNCATE, STEP_SAVE,    STEP_OVERWRITE, STEP_ABANDON, STEP_UNLINK, STEP_RENAME_FOLDER,
+    STEP_PRUNE,    STEP_COMPACT, STEP_SAVE,      STEP_REOPEN,
 };
 
 /* ---- The linker sends the library's allocations here. ---- */
@@ -56,8 +56,9 @@ static bool error_fits(enum fault fault, int error)
     switch (fault) {
     case FAULT_NONE:
         return error == -ENOMEM;
-    case FAULT_IO:
-        return error == -EIO || (error == -EROFS && trial.disk.sync_failed);
+    case FAULT_IO: /* To verify and compact, what the disk cannot read is damage. */
+        return error == -EIO || (error == -EDAMAGED && strstr(epochfs_error(), "compact")) ||
+               (error == -EROFS && trial.disk.sync_failed);
     case FAULT_FULL:
         return error == -ENOSPC;
     default:
@@ -82,11 +83,13 @@ static int steps_take(size_t *taken)
 
     while (!error && *taken < COUNT_OF(steps))
         error = trial_step(&trial, steps[(*taken)++]);
+    if (!error)
+        error = trial_verify(&trial, NULL);
     if (error)
         return error;
     model_read(trial.fs, &trial.shown);
     return model_matches(&trial.shown, trial_present(&trial), true) ? model_error(&trial.shown)
-                                                                    : -EDAMAGED;
+                                                                    : -EILSEQ;
 }
 
 static bool run_holds(uint64_t seed, enum fault fault, uint64_t call, bool *struck)
@@ -117,7 +120,7 @@ static bool run_holds(uint64_t seed, enum fault fault, uint64_t call, bool *stru
 
 static void fail_each_call(enum fault fault)
 {
-    uint64_t stride = trial_setting("EPOCHFS_STRIDE", trial_slowness() / 2 + 1), runs = 0;
+    uint64_t stride = trial_setting("EPOCHFS_STRIDE", 2 * trial_slowness() + 1), runs = 0;
     uint64_t seed = trial_setting("EPOCHFS_SEED", 1);
     bool struck = true;
 

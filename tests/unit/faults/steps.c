@@ -102,12 +102,22 @@ static int file_finish(struct epochfs_file *file, int error)
     return error;
 }
 
-/* Writes in two calls, at times with a sync between them, which must not make half of it last. */
+static int prune(struct trial *trial, struct pruning *pruning)
+{
+    trial->disk.may_punch = true;
+    int error = tree_prune(trial->fs->tree, pruning);
+    trial->disk.may_punch = false;
+    return error;
+}
+
+/* Writes in two calls. A sync in mid-save must not make half of it last, and a prune before the
+ * close must spare its chunks. */
 static int slot_write(struct trial *trial, size_t at, int flags, struct saved part, uint64_t offset,
                       bool keep)
 {
     size_t half = random_below(&trial->seed, part.size + 1);
     bool syncs = random_one_in(&trial->seed, 8);
+    bool prunes = trial->prunes_in_saves && random_one_in(&trial->seed, 8);
     struct epochfs_file *file;
 
     int error = slot_open(trial, at, O_WRONLY | flags, &file);
@@ -118,6 +128,12 @@ static int slot_write(struct trial *trial, size_t at, int flags, struct saved pa
         error = epochfs_sync(trial->fs);
     if (!error)
         error = epochfs_file_write(file, part.bytes + half, part.size - half, offset + half);
+    /* Clients close after a failed write, and that must not put half a save in the old one's place.
+     */
+    if (error && file->stored->failure.code && file->stored->draft->retires)
+        return epochfs_file_close(file);
+    if (!error && prunes)
+        error = prune(trial, &(struct pruning){.commits_kept = 1});
     if (keep)
         return file_finish(file, error);
     epochfs_file_abandon(file);
@@ -288,10 +304,7 @@ static int step_prune(struct trial *trial, struct model *next)
         slot->count = kept;
         slot_sweep(slot);
     }
-    trial->disk.may_punch = true;
-    int error = tree_prune(trial->fs->tree, &pruning);
-    trial->disk.may_punch = false;
-    return error;
+    return prune(trial, &pruning);
 }
 
 int step_take(struct trial *trial, enum step step, struct model *next)
@@ -320,7 +333,10 @@ int step_take(struct trial *trial, enum step step, struct model *next)
     case STEP_SYNC:
         return epochfs_sync(trial->fs);
     case STEP_REOPEN:
+    case STEP_COMPACT:
         error = trial_close(trial);
+        if (!error && step == STEP_COMPACT)
+            error = trial_compact(trial, false);
         return error ? error : trial_open(trial);
     case STEP_PRUNE:
         return step_prune(trial, next);

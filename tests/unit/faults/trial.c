@@ -16,6 +16,8 @@ uint64_t trial_slowness(void)
 {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     return 16;
+#elif defined(__has_feature)
+    return __has_feature(address_sanitizer) || __has_feature(thread_sanitizer) ? 16 : 1;
 #else
     return 1;
 #endif
@@ -62,6 +64,26 @@ int trial_close(struct trial *trial)
 
     trial->fs = NULL;
     return error;
+}
+
+/* Naming the damage is part of the work, so it is asked for. */
+static int damage_ignore(void *context, const struct epochfs_damage *damage)
+{
+    (void)context, (void)damage;
+    return 0;
+}
+
+int trial_verify(struct trial *trial, struct epochfs_verdict *verdict)
+{
+    return handle_verify(TRIAL_PATH, &trial->options, &(struct tree_setup){.io = &trial->disk.io},
+                         damage_ignore, NULL, verdict);
+}
+
+int trial_compact(struct trial *trial, bool salvage)
+{
+    struct tree_setup setup = {.io = &trial->disk.io, .salvage = salvage};
+
+    return handle_compact(TRIAL_PATH, NULL, &trial->options, &setup, damage_ignore, NULL, NULL);
 }
 
 bool trial_fail(struct trial *trial, const char *format, ...)
@@ -161,6 +183,8 @@ bool trial_recover(struct trial *trial, bool lose_power)
         return trial_fail(trial, "it is not writable: %s", epochfs_error());
     if (trial->warnings)
         return trial_fail(trial, "it warns of damage");
+    if (trial_verify(trial, NULL))
+        return trial_fail(trial, "it does not verify: %s", epochfs_error());
     return trial_settle(trial, lose_power);
 }
 

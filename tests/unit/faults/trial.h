@@ -29,6 +29,7 @@ enum step {
     STEP_SYNC, /* From here on, a step makes all before it durable. */
     STEP_REOPEN,
     STEP_PRUNE,
+    STEP_COMPACT,
     STEP_COUNT,
 };
 
@@ -42,6 +43,7 @@ struct trial {
     bool quiet; /* Problems are expected, so they are not printed. */
     char problem[2 * ERROR_TEXT_MAX];
 
+    bool prunes_in_saves;
     const uint8_t *given; /* If set, what the next save writes. */
     size_t given_size;
     size_t noise_max; /* The size of the largest file that does not compress. */
@@ -76,6 +78,9 @@ uint64_t trial_slowness(void);
 void trial_reset(struct trial *trial, uint64_t seed);
 int trial_open(struct trial *trial);
 int trial_close(struct trial *trial);
+int trial_verify(struct trial *trial, struct epochfs_verdict *verdict);
+/* Compacts the closed archive in place. */
+int trial_compact(struct trial *trial, bool salvage);
 __attribute__((format(printf, 2, 3))) bool trial_fail(struct trial *trial, const char *format, ...);
 
 /* Takes a step, unless the tree has nothing to take it on. Returns what the library did. */
