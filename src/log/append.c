@@ -251,7 +251,7 @@ int log_commit_index(struct log *log, const struct buffer *index)
     return error;
 }
 
-int log_sync(struct log *log)
+static int sync_and_seal(struct log *log, bool must_seal)
 {
     if (log->options.mode == IO_READ)
         return 0;
@@ -266,12 +266,23 @@ int log_sync(struct log *log)
     if (error)
         return error;
 
-    /* The data is safe whether or not the seal fits. The next sync tries again. */
     pthread_mutex_lock(&log->lock);
-    if (!tail_abandon(log) && log->head.synced < end)
-        commit_write(log, (struct commit){0});
+    error = tail_abandon(log);
+    if (!error && log->head.synced < end)
+        error = commit_write(log, (struct commit){0});
     pthread_mutex_unlock(&log->lock);
-    return 0;
+    return must_seal ? error : 0;
+}
+
+/* The data is safe whether or not the seal fits. The next sync tries again. */
+int log_sync(struct log *log)
+{
+    return sync_and_seal(log, false);
+}
+
+int log_seal(struct log *log)
+{
+    return sync_and_seal(log, true);
 }
 
 int64_t log_unsynced_for(struct log *log)

@@ -154,6 +154,8 @@ bool log_wants_index(struct log *log, bool closing);
 int log_commit_index(struct log *log, const struct buffer *index);
 
 int log_sync(struct log *log);
+/* The same, but a seal that cannot be written is a failure too. */
+int log_seal(struct log *log);
 /* For how many nanoseconds something has waited for a sync. */
 int64_t log_unsynced_for(struct log *log);
 

@@ -23,7 +23,8 @@ struct sweep {
 static int report_at(struct audit *audit, enum epochfs_damage_kind kind, uint64_t offset,
                      uint64_t size, const char *cause)
 {
-    struct finding finding = {.damage = {kind, cause, offset, size}};
+    struct finding finding = {
+        .damage = {.kind = kind, .cause = cause, .offset = offset, .size = size}};
 
     return audit_report(audit, &finding);
 }
