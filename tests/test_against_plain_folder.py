@@ -254,6 +254,10 @@ class Machine(RuleBasedStateMachine):
         self.both(action)
 
     @rule()
+    def prune(self):
+        epochfs("prune", "--keep", "0", self.mount.archive)
+
+    @rule()
     def compare(self):
         self.both(lambda side: snapshot(side.root))
 
