@@ -80,7 +80,8 @@ static void sample_restore(size_t size)
     disk_put(&trial.disk, TRIAL_PATH, sample.bytes, size);
     trial.timeline[0] = sample.states[at];
     trial.count = 1;
-    trial.torn_count = trial.warnings = 0;
+    trial.torn_count = 0;
+    trial.warnings = 0;
 }
 
 /* ---- Cuts ---- */

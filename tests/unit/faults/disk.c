@@ -136,7 +136,7 @@ static ssize_t memory_append(void *context, const struct iovec *parts, int count
             abort();
         memcpy(file->data + file->size + size, parts[i].iov_base, parts[i].iov_len);
     }
-    if (fault)
+    if (fault && size)
         size = (fault > 0) + random_below(&disk->seed, size);
     file->size += size;
     return call_end(disk, fault < 0 && (fault != -ENOSPC || !size) ? fault : (ssize_t)size);
