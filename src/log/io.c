@@ -4,17 +4,20 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
-#include <mntent.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 struct system_file {
     int fd;
+    int direct;          /* The same file with O_DIRECT, or -1. */
     char path[PATH_MAX]; /* Absolute: a daemon leaves its working folder. */
 };
 
@@ -41,9 +44,13 @@ static int sync_folder_of(const char *path)
     return error == -EINVAL ? 0 : error; /* Some filesystems have nothing to sync. */
 }
 
-static void system_close(void *file)
+static void system_close(void *context)
 {
-    close(fd_of(file));
+    struct system_file *file = context;
+
+    if (file->direct >= 0)
+        close(file->direct);
+    close(file->fd);
     free(file);
 }
 
@@ -75,12 +82,25 @@ static int system_prepare(struct system_file *file, const char *path, enum io_mo
     if (flock(file->fd, LOCK_EX | LOCK_NB)) {
         if (errno == EWOULDBLOCK)
             return -EBUSY;
-        if (!io_system.local_lock(path)) /* If it is known to be missing, the user chose so. */
+        if (!io_local_lock(path)) /* If it is known to be missing, the user chose so. */
             return -ENOLCK;
     }
     if (system_replaced(file)) /* Compacted between the open and the lock. */
         return -EBUSY;
     return mode == IO_CREATE && !status.st_size ? sync_folder_of(file->path) : 0;
+}
+
+/* From a local disk, a direct read takes a tenth of the processor time of one that fills the page
+ * cache, where the mount keeps the decoded bytes anyway. Over a network, reading ahead wins. */
+static int open_direct(int fd)
+{
+    struct statfs disk;
+    char path[32];
+
+    if (fstatfs(fd, &disk) || (disk.f_type != EXT4_SUPER_MAGIC && disk.f_type != XFS_SUPER_MAGIC))
+        return -1;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    return open(path, O_RDONLY | O_DIRECT | O_CLOEXEC);
 }
 
 static int system_open(const struct io *io, const char *path, enum io_mode mode, void **result)
@@ -95,6 +115,7 @@ static int system_open(const struct io *io, const char *path, enum io_mode mode,
     (void)io;
     if (!file)
         return -ENOMEM;
+    file->direct = -1;
     file->fd = open(path, flags[mode] | O_CLOEXEC | O_NONBLOCK, 0666);
     if (file->fd < 0) {
         int error = -errno;
@@ -108,13 +129,36 @@ static int system_open(const struct io *io, const char *path, enum io_mode mode,
     }
     /* The store knows what it will read next; the kernel's guess would read much besides. */
     posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
+    file->direct = open_direct(file->fd);
     *result = file;
     return 0;
 }
 
-static ssize_t system_read(void *file, void *data, size_t size, uint64_t offset)
+/* Whether the page cache has the middle of a range, or will not say. */
+static bool is_cached(int fd, uint64_t offset, size_t size)
 {
-    ssize_t count = TEMP_FAILURE_RETRY(pread(fd_of(file), data, size, (off_t)offset));
+    size_t page = (size_t)getpagesize();
+    unsigned char resident = 1;
+
+    void *map =
+        mmap(NULL, page, PROT_NONE, MAP_SHARED, fd, (off_t)((offset + size / 2) / page * page));
+    if (map != MAP_FAILED) {
+        mincore(map, page, &resident);
+        munmap(map, page);
+    }
+    return resident & 1;
+}
+
+static ssize_t system_read(void *context, void *data, size_t size, uint64_t offset)
+{
+    const struct system_file *file = context;
+    ssize_t count = -1;
+
+    if (file->direct >= 0 && size >= IO_LARGE && !(((uintptr_t)data | size | offset) % IO_ALIGN) &&
+        !is_cached(file->fd, offset, size))
+        count = pread(file->direct, data, size, (off_t)offset);
+    if (count < 0)
+        count = TEMP_FAILURE_RETRY(pread(file->fd, data, size, (off_t)offset));
     return count < 0 ? -errno : count;
 }
 
@@ -156,12 +200,14 @@ static int system_punch(void *file, uint64_t offset, uint64_t size)
     return allocate(file, FALLOC_FL_PUNCH_HOLE, offset, size);
 }
 
-static void system_advise(void *file, enum io_advice advice, uint64_t offset, uint64_t size)
+static void system_advise(void *context, enum io_advice advice, uint64_t offset, uint64_t size)
 {
-    if (advice == IO_WILL_READ)
-        posix_fadvise(fd_of(file), (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
-    else
-        sync_file_range(fd_of(file), (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
+    const struct system_file *file = context;
+
+    if (advice == IO_START_WRITING)
+        sync_file_range(file->fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
+    else if (advice == IO_WILL_READ || file->direct < 0)
+        posix_fadvise(file->fd, (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
 }
 
 static int system_space(void *file, struct io_space *space)
@@ -174,55 +220,6 @@ static int system_space(void *file, struct io_space *space)
     *space =
         (struct io_space){unit * status.f_blocks, unit * status.f_bfree, unit * status.f_bavail};
     return 0;
-}
-
-static bool has_option(const char *options, const char *option)
-{
-    size_t size = strlen(option);
-
-    for (const char *at = options; (at = strstr(at, option)); at += size)
-        if ((at == options || at[-1] == ',') && (!at[size] || at[size] == ','))
-            return true;
-    return false;
-}
-
-const char *io_local_lock_option(const char *type, const char *options)
-{
-    static const char *const known[][2] = {
-        {"nfs", "nolock"},        {"nfs", "local_lock=all"}, {"nfs", "local_lock=flock"},
-        {"lustre", "localflock"}, {"lustre", "noflock"},     {"cifs", "nobrl"},
-        {"smb3", "nobrl"},
-    };
-
-    for (size_t i = 0; i < COUNT_OF(known); i++)
-        if (!strncmp(type, known[i][0], strlen(known[i][0])) && has_option(options, known[i][1]))
-            return known[i][1];
-    return NULL;
-}
-
-static const char *system_local_lock(const char *path)
-{
-    char real[PATH_MAX], line[3 * PATH_MAX];
-    struct mntent mount;
-    const char *option = NULL;
-    size_t longest = 0;
-
-    snprintf(line, sizeof line, "%s", path);
-    if (!realpath(path, real) && !realpath(dirname(line), real))
-        return NULL;
-    FILE *mounts = setmntent("/proc/self/mounts", "re");
-    if (!mounts)
-        return NULL;
-    while (getmntent_r(mounts, &mount, line, sizeof line)) {
-        size_t size = strlen(mount.mnt_dir);
-        if (size >= longest && !strncmp(real, mount.mnt_dir, size) &&
-            (size == 1 || real[size] == '/' || !real[size])) {
-            longest = size;
-            option = io_local_lock_option(mount.mnt_type, mount.mnt_opts);
-        }
-    }
-    endmntent(mounts);
-    return option;
 }
 
 static int system_link(const struct io *io, const char *from, const char *to)
@@ -287,7 +284,7 @@ const struct io io_system = {
     .advise = system_advise,
     .space = system_space,
     .replaced = system_replaced,
-    .local_lock = system_local_lock,
+    .local_lock = io_local_lock,
     .rename = system_rename,
     .link = system_link,
     .remove = system_remove,

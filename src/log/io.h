@@ -9,7 +9,12 @@
 #include <sys/uio.h>
 
 enum io_mode { IO_READ, IO_WRITE, IO_CREATE };
-enum io_advice { IO_WILL_READ, IO_START_WRITING };
+/* IO_WILL_STREAM is IO_WILL_READ for a range that will be read in large, aligned pieces. */
+enum io_advice { IO_WILL_READ, IO_WILL_STREAM, IO_START_WRITING };
+
+/* A read of at least IO_LARGE bytes, with its address, size and offset all multiples of IO_ALIGN,
+ * may pass the page cache by. */
+enum { IO_ALIGN = 4 << 10, IO_LARGE = 64 << 10 };
 
 struct io_space {
     uint64_t total, free, available;
@@ -48,6 +53,8 @@ struct io {
 
 extern const struct io io_system;
 
+/* local_lock.c: the system's answer to `local_lock`. */
+const char *io_local_lock(const char *path);
 /* The same answer from a filesystem's type and its comma-separated mount options. */
 const char *io_local_lock_option(const char *type, const char *options);
 

@@ -77,6 +77,8 @@ int log_scan_back(struct log *log, uint64_t from, uint64_t to, struct record *re
 int log_check_header(struct log *log, bool copy);
 /* Starts reading a range from disk, and does not wait. */
 void log_will_read(struct log *log, uint64_t offset, uint64_t size);
+/* The same for a record with a payload of `size`, and for up to `ahead` bytes of those after it. */
+void log_will_read_after(struct log *log, uint64_t offset, size_t size, uint64_t ahead);
 
 /* Replaces the bytes of `out` with a blob: a record of any length, its parts joined. If `used` is
  * given, it gains the ranges that were read. */

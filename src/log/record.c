@@ -82,11 +82,25 @@ static int scratch_reserve(struct buffer *scratch, size_t size)
     return array_reserve(&scratch->data, &scratch->capacity, size + RECORD_SLACK, 1);
 }
 
-int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *scratch,
-                struct record *record, struct cursor *payload)
+/* Reads a large record whose length was guessed right, in whole blocks. Returns where in `scratch`
+ * it starts, or NULL if the plain way is needed to read it or to say what is wrong. */
+static const uint8_t *read_large(struct log *log, uint64_t offset, size_t length,
+                                 struct buffer *scratch, struct record *record)
 {
-    size_t length = record_length(min_u64(guess, PAYLOAD_MAX));
+    size_t skip = offset % IO_ALIGN, size = round_up(skip + length, IO_ALIGN);
 
+    if (length < IO_LARGE || scratch_reserve(scratch, size + IO_ALIGN))
+        return NULL;
+    uint8_t *blocks = scratch->data + -(uintptr_t)scratch->data % IO_ALIGN;
+    bool whole = read_most(log, blocks, size, offset - skip) >= (ssize_t)(skip + length) &&
+                 record_parse(log, blocks + skip, offset, record) && record->end == offset + length;
+    return whole ? blocks + skip : NULL;
+}
+
+/* Reads a record to the start of `scratch`. */
+static int read_plain(struct log *log, uint64_t offset, size_t length, struct buffer *scratch,
+                      struct record *record)
+{
     int error = scratch_reserve(scratch, length);
     if (error)
         return error;
@@ -94,17 +108,29 @@ int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *s
     if (count < 0)
         return (int)count;
     length = record_length(record->size);
-    if ((size_t)count < length) {
-        error = scratch_reserve(scratch, length);
-        if (!error)
-            error = log_read_bytes(log, scratch->data + count, length - (size_t)count,
-                                   offset + (size_t)count);
+    if ((size_t)count >= length)
+        return 0;
+    error = scratch_reserve(scratch, length);
+    return error ? error
+                 : log_read_bytes(log, scratch->data + count, length - (size_t)count,
+                                  offset + (size_t)count);
+}
+
+int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *scratch,
+                struct record *record, struct cursor *payload)
+{
+    size_t length = record_length(min_u64(guess, PAYLOAD_MAX));
+    const uint8_t *bytes = read_large(log, offset, length, scratch, record);
+
+    if (!bytes) {
+        int error = read_plain(log, offset, length, scratch, record);
         if (error)
             return error;
+        bytes = scratch->data;
     }
-    *payload = cursor_over(scratch->data + HEADER_SIZE, record->size);
-    for (size_t i = HEADER_SIZE + record->size; i < length; i++)
-        if (scratch->data[i])
+    *payload = cursor_over(bytes + HEADER_SIZE, record->size);
+    for (size_t i = HEADER_SIZE + record->size; i < record_length(record->size); i++)
+        if (bytes[i])
             return damaged(log, offset, "has damaged padding");
     if (hash_64(payload->data, payload->left, 0) != record->payload_sum)
         return damaged(log, offset, "fails its checksum");
@@ -191,6 +217,15 @@ int log_scan_back(struct log *log, uint64_t from, uint64_t to, struct record *re
 void log_will_read(struct log *log, uint64_t offset, uint64_t size)
 {
     log->io->advise(log->file, IO_WILL_READ, offset, size);
+}
+
+void log_will_read_after(struct log *log, uint64_t offset, size_t size, uint64_t ahead)
+{
+    /* Records are much like their neighbours, so go by this one's size. */
+    if (record_length(size) >= IO_LARGE)
+        log->io->advise(log->file, IO_WILL_STREAM, offset, size + ahead);
+    else
+        log_will_read(log, offset, size + min_u64(ahead, 8 * size));
 }
 
 /* Adds the part at `ref`, which must lie in [*from, before): a blob cannot outgrow the file. */

@@ -16,7 +16,7 @@ int chain_read(struct store *store, struct workspace *workspace, struct ref ref,
     for (size_t i = 0;; i++) {
         struct chunk_header *header = &chain->headers[i];
         if (ahead)
-            log_will_read(store->log, ref.offset, stored + ahead);
+            log_will_read_after(store->log, ref.offset, stored, ahead);
         int error = log_read(store->log, ref, RECORD_CHUNK, stored, &workspace->records[i],
                              &chain->coded[i]);
         if (!error)
