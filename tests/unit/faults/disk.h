@@ -9,6 +9,7 @@
 #include "log/io.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 enum { DISK_FILE_MAX = 1 << 20, DISK_FILES = 4, DISK_OPENS = 8, DISK_NAME_MAX = 128 };
 
@@ -34,10 +35,10 @@ struct disk {
 
     enum fault fault;
     uint64_t countdown; /* Calls until it strikes. */
-    bool struck, sync_failed;
-    bool skips_syncs;
-    bool may_punch;
-    bool overwritten; /* Written bytes were cut off, or punched without leave. */
+    atomic_bool struck, sync_failed;
+    atomic_bool skips_syncs;
+    atomic_bool may_punch;
+    atomic_bool overwritten; /* Written bytes were cut off, or punched without leave. */
 
     struct disk_open {
         struct disk *disk;
