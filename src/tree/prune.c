@@ -178,7 +178,11 @@ static int prune_alone(struct marking *marking)
     struct tree *tree = marking->tree;
     struct log *log = store_log(marking->store);
     bool dry_run = marking->pruning->dry_run;
+
+    /* With the lock, the end cannot fall between an index and the commit that makes it needed. */
+    pthread_mutex_lock(&tree->lock);
     uint64_t horizon = log_end(log);
+    pthread_mutex_unlock(&tree->lock);
 
     int error = dry_run ? 0 : tree_check_writable(tree);
     if (!error && !dry_run)
