@@ -4,6 +4,7 @@ It shows that those pages are enough, so mend it from them and never from the pr
 It is slow, holds everything in memory, and stops at damage instead of working around it.
 """
 
+import re
 import stat
 import struct
 import zlib
@@ -21,7 +22,7 @@ CHUNK, MANIFEST, COMMIT, INDEX, PART, FREED = range(1, 7)
 INODE, PATH, VERSION, FORGET, MOVE, SWAP, COUNTERS = range(1, 8)
 
 # The names of fields, from tag 1 up. Those that hold bytes end in "*".
-MANIFEST_FIELDS = "size parent* kept kept_spans table* extents* spans*"
+MANIFEST_FIELDS = "size parent* kept kept_spans table* extents* spans* overlap"
 COMMIT_FIELDS = "sequence time parent* synced changes* index* freed* abandoned"
 CHANGE_FIELDS = """id parent name* ino number next mode uid gid atime mtime ctime size holes
     checkpoints incomplete manifest* source* tail* tail_kept tail_sum continues"""
@@ -305,27 +306,31 @@ class Archive:
         require((zlib.crc32(content), xxh128(content) % 2**64) == (crc, low_sum), "an entry's sums")
         return content
 
-    def manifest(self, ref, wanted=None):
-        """The bytes, or the first `wanted` of them: the rest may lie in freed chunks."""
+    def manifest(self, ref):
+        """The bytes. The newest manifest goes first: what it hides may lie in freed chunks."""
         manifest = Fields(self.blob(ref, MANIFEST), MANIFEST_FIELDS)
-        wanted = manifest.size if wanted is None else wanted
-        content = bytearray()
-        if manifest.kept:
-            content += self.manifest(ref_in(manifest.parent), min(manifest.kept, wanted))
+        content, wanted = bytearray(manifest.size), bytearray(b"?" * manifest.size)
+        while True:
+            table, entries = Cursor(manifest.table), []
+            while table:
+                entry = read_ref(table), table.varint(), table.varint()
+                entries.append(entry + struct.unpack("<IQBB36x", table.take(50)))
+            first = manifest.kept - manifest.overlap
+            for start, length, entry, skip in read_ranges(manifest.extents, 4, first):
+                for run in re.finditer(rb"\?+", wanted[start : start + length]):
+                    low, high = run.span()
+                    piece = self.entry(entries[entry])[skip + low : skip + high]
+                    content[start + low : start + high] = piece
+                    wanted[start + low : start + high] = bytes(high - low)
+                    if skip:
+                        self.seen.add("skip")
+            if b"?" in wanted[manifest.kept :]:
+                self.seen.add("hole")
+            if not manifest.kept:
+                return bytes(content)
+            del wanted[manifest.kept :]
+            manifest = Fields(self.blob(ref_in(manifest.parent), MANIFEST), MANIFEST_FIELDS)
             self.seen.add("parent manifest")
-        table, entries = Cursor(manifest.table), []
-        while table:
-            entry = read_ref(table), table.varint(), table.varint()
-            entries.append(entry + struct.unpack("<IQBB36x", table.take(50)))
-        for start, length, entry, skip in read_ranges(manifest.extents, 4, manifest.kept):
-            if start < wanted:
-                if start > len(content):
-                    self.seen.add("hole")
-                if skip:
-                    self.seen.add("skip")
-                content += bytes(start - len(content))
-                content += self.entry(entries[entry])[skip : skip + length]
-        return bytes(content[:wanted].ljust(wanted, b"\0"))
 
     def spans(self, ref):
         """The start, length and kind of each checkpoint."""

@@ -70,6 +70,7 @@ enum manifest_field {
     MANIFEST_CHUNKS = 5,
     MANIFEST_EXTENTS = 6,
     MANIFEST_SPANS = 7,
+    MANIFEST_OVERLAP = 8,
 };
 
 enum change_type {

@@ -38,12 +38,15 @@ struct extent {
     uint64_t offset;
     uint32_t length, skip;
     struct chunk *chunk;
+    size_t level; /* The manifests below this place in the chain may lack it. */
 };
 
-/* One manifest in a chain. It keeps so many bytes and spans of the one below. */
+/* One manifest in a chain. It keeps so many bytes and spans of the one below, and lays its extents
+ * over them. */
 struct level {
     struct ref ref;
     uint64_t kept, spans_kept;
+    uint64_t start;  /* Of its extents; at most `kept`. */
     uint64_t weight; /* Its size. */
 };
 
@@ -64,6 +67,7 @@ struct content {
     size_t depth;
     uint64_t manifest_size, manifest_spans; /* Of the file that the chain describes. */
     uint64_t saved, spans_saved;            /* How much at the start is as the chain says. */
+    uint64_t kept;                          /* The same, but for extents that were laid over it. */
 };
 
 /* ---- shelf.c: every content in memory, and the idle ones kept for the next open ---- */

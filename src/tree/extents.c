@@ -58,14 +58,19 @@ static void extents_replace(struct content *content, struct extent middle, uint6
         added[count] = extents[first];
         added[count++].length = (uint32_t)(middle.offset - extents[first].offset);
     }
-    if (count && added[0].chunk == middle.chunk && added[0].skip + added[0].length == middle.skip)
+    if (count && added[0].chunk == middle.chunk && added[0].skip + added[0].length == middle.skip) {
         added[0].length += middle.length;
-    else if (middle.chunk)
+        added[0].level = middle.level;
+    } else if (middle.chunk) {
         added[count++] = middle;
+    } else {
+        content->kept = min_u64(content->kept, middle.offset);
+    }
     if (first < last && extent_end(&extents[last - 1]) > end) {
         struct extent rest = extents[last - 1];
         uint32_t cut = (uint32_t)(end - rest.offset);
-        added[count++] = (struct extent){end, rest.length - cut, rest.skip + cut, rest.chunk};
+        added[count++] =
+            (struct extent){end, rest.length - cut, rest.skip + cut, rest.chunk, rest.level};
     }
     extents_splice(content, first, last - first, added, count);
     content->saved = min_u64(content->saved, middle.offset);
@@ -78,7 +83,7 @@ int content_put(struct content *content, uint64_t offset, uint64_t length, struc
     int error = array_reserve(&content->extents, &content->capacity, content->count + 2,
                               sizeof(struct extent));
     if (!error) {
-        struct extent extent = {offset, (uint32_t)length, (uint32_t)skip, chunk};
+        struct extent extent = {offset, (uint32_t)length, (uint32_t)skip, chunk, content->depth};
         extents_replace(content, extent, offset + length);
         content->size = max_u64(content->size, offset + length);
     }

@@ -1,6 +1,6 @@
 /* Contents as records.
  *
- * A manifest keeps the front of its parent and lists the rest, so an append costs what it adds.
+ * A manifest keeps the front of its parent and lists what is new, so a change costs what it adds.
  * When the chain is full, its lighter levels are written again as one, like the carry of a counter.
  */
 #include "tree/content.h"
@@ -34,10 +34,12 @@ static int table_take(struct content *content, struct ref ref, struct cursor in,
     return 0;
 }
 
-static int extents_take(struct content *content, struct ref ref, const struct fields *fields)
+static int extents_take(struct content *content, const struct level *level,
+                        const struct fields *fields)
 {
+    struct ref ref = level->ref;
     struct cursor in = field_bytes(fields, MANIFEST_EXTENTS);
-    uint64_t at = content->size, size = field_number(fields, MANIFEST_SIZE);
+    uint64_t at = level->start, size = field_number(fields, MANIFEST_SIZE);
     struct table table = {0};
 
     int error = table_take(content, ref, field_bytes(fields, MANIFEST_CHUNKS), &table);
@@ -85,24 +87,26 @@ static int manifest_apply(struct content *content, struct ref ref, const struct 
     struct fields fields;
 
     fields_parse(cursor_over(blob->data, blob->size), &fields);
-    struct level level = {ref, field_number(&fields, MANIFEST_KEPT),
-                          field_number(&fields, MANIFEST_SPANS_KEPT), blob->size};
+    uint64_t kept = field_number(&fields, MANIFEST_KEPT);
+    uint64_t overlap = field_number(&fields, MANIFEST_OVERLAP);
+    struct level level = {ref, kept, field_number(&fields, MANIFEST_SPANS_KEPT), kept - overlap,
+                          blob->size};
     uint64_t size = field_number(&fields, MANIFEST_SIZE);
-    if (size > FILE_SIZE_MAX || level.kept > min_u64(size, content->size) ||
+    if (size > FILE_SIZE_MAX || kept > min_u64(size, content->size) || overlap > kept ||
         level.spans_kept > content->span_count)
         return malformed(content, ref);
     content_resize(content, level.kept);
     content->span_count = level.spans_kept;
+    int error = extents_take(content, &level, &fields);
     pthread_mutex_lock(&content->lock);
     content->levels[content->depth++] = level;
     pthread_mutex_unlock(&content->lock);
-    int error = extents_take(content, ref, &fields);
     return error ? error : spans_take(content, ref, field_bytes(&fields, MANIFEST_SPANS));
 }
 
 static void content_saved(struct content *content)
 {
-    content->saved = content->manifest_size = content->size;
+    content->saved = content->kept = content->manifest_size = content->size;
     content->spans_saved = content->manifest_spans = content->span_count;
 }
 
@@ -142,19 +146,23 @@ static size_t chain_plan(const struct content *content, struct level *level)
 
     for (; depth; depth--) {
         const struct level *top = &content->levels[depth - 1];
-        if (top->kept < level->kept && !(carry && top->weight <= weight))
+        if (top->start < level->kept && !(carry && top->weight <= weight))
             break;
         weight += top->weight;
         level->kept = min_u64(level->kept, top->kept);
+        level->start = min_u64(level->start, top->start);
         level->spans_kept = min_u64(level->spans_kept, top->spans_kept);
     }
     if (!depth)
-        level->kept = level->spans_kept = 0;
+        level->kept = level->start = level->spans_kept = 0;
     return depth;
 }
 
-static int extents_put(const struct content *content, uint64_t at, struct buffer *out)
+/* Lists the extents that the lowest `depth` manifests do not give to `level`. */
+static int extents_put(const struct content *content, const struct level *level, size_t depth,
+                       struct buffer *out)
 {
+    uint64_t at = level->start;
     struct buffer chunks = {0}, extents = {0};
     struct map indexes = {0}; /* From a chunk's offset to the extent that first has it. */
     size_t first = content_find(content, at), count = 0;
@@ -164,6 +172,8 @@ static int extents_put(const struct content *content, uint64_t at, struct buffer
     for (size_t i = first; i < content->count && !error; i++) {
         const struct extent *extent = &content->extents[i];
         uint64_t start = max_u64(at, extent->offset), end = extent->offset + extent->length;
+        if (extent->level < depth && end <= level->kept)
+            continue;
         size_t *index = map_get(&indexes, extent->chunk->info.ref.offset);
         if (!index) {
             index = &index_of[i - first];
@@ -205,7 +215,8 @@ static void spans_put(const struct content *content, size_t first, struct buffer
 
 int manifest_save(struct content *content)
 {
-    struct level level = {.kept = content->saved, .spans_kept = content->spans_saved};
+    struct level level = {
+        .kept = content->kept, .start = content->saved, .spans_kept = content->spans_saved};
     struct buffer blob = {0};
     int error = 0;
 
@@ -220,7 +231,9 @@ int manifest_save(struct content *content)
         field_put(&blob, MANIFEST_KEPT, level.kept);
         field_put(&blob, MANIFEST_SPANS_KEPT, level.spans_kept);
     }
-    error = extents_put(content, level.kept, &blob);
+    if (level.start < level.kept)
+        field_put(&blob, MANIFEST_OVERLAP, level.kept - level.start);
+    error = extents_put(content, &level, depth, &blob);
     spans_put(content, level.spans_kept, &blob);
     level.weight = blob.size;
 
@@ -229,6 +242,8 @@ int manifest_save(struct content *content)
         error = log_append_blob(store_log(content->store), RECORD_MANIFEST, &blob, &level.ref);
     if (!error) {
         pthread_mutex_lock(&content->lock);
+        for (size_t i = content_find(content, level.start); i < content->count; i++)
+            content->extents[i].level = min_u64(content->extents[i].level, depth);
         content->levels[depth] = level;
         content->depth = depth + 1;
         content_saved(content);

@@ -70,6 +70,7 @@ static int tail_make(struct stream *stream, uint64_t start, struct state *state)
     if (!start) {
         pthread_mutex_lock(&content->lock);
         content->depth = content->manifest_size = content->manifest_spans = content->saved = 0;
+        content->kept = 0;
         pthread_mutex_unlock(&content->lock);
     }
     return 0;

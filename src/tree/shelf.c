@@ -215,6 +215,9 @@ static int content_copy(struct content *to, const struct content *from)
     for (size_t i = 0; i < from->count && !error; i++) {
         const struct extent *extent = &from->extents[i];
         error = content_put(to, extent->offset, extent->length, extent->chunk, extent->skip);
+        if (!error)
+            to->extents[to->count - 1].level =
+                max_u64(to->extents[to->count - 1].level, extent->level);
     }
     for (size_t i = 0; i < from->span_count && !error; i++)
         error = content_add_span(to, &from->spans[i]);
@@ -225,6 +228,7 @@ static int content_copy(struct content *to, const struct content *from)
     to->manifest_size = from->manifest_size;
     to->manifest_spans = from->manifest_spans;
     to->saved = from->saved;
+    to->kept = from->kept;
     to->spans_saved = from->spans_saved;
     pthread_mutex_unlock(&to->lock);
     return error;
