@@ -316,6 +316,8 @@ class Archive:
                 entry = read_ref(table), table.varint(), table.varint()
                 entries.append(entry + struct.unpack("<IQBB36x", table.take(50)))
             first = manifest.kept - manifest.overlap
+            if manifest.overlap:
+                self.seen.add("overlap")
             for start, length, entry, skip in read_ranges(manifest.extents, 4, first):
                 for run in re.finditer(rb"\?+", wanted[start : start + length]):
                     low, high = run.span()

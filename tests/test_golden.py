@@ -137,7 +137,7 @@ def test_the_plain_reader_gets_what_was_written_and_meets_every_feature(data):
     wanted |= {("chunk", FLOAT, element, based) for element in ELEMENTS for based in (False, True)}
     wanted |= {("chunk", RAW, 0, False), ("chunk", ZSTD, 0, False), ("chunk", ZSTD, 0, True)}
     wanted |= {"parent manifest", "kept spans", "hole", "kept tail", "source", "pour"}
-    wanted |= {"abandoned range", "skip"}
+    wanted |= {"abandoned range", "skip", "overlap"}
     assert wanted - archive.seen == set()
     assert max(depth for depth, _ in archive.chunks.values()) > 1
     assert {facts["type"] for facts in EXPECTED["paths"].values()} == set(KINDS.values())

@@ -65,3 +65,10 @@ def test_long_runs_of_edits_read_back_from_the_archive(mount, seed):
     archive = Archive(mount.archive.read_bytes())
     tree = archive.tree()
     assert archive.content(tree.inodes[dict(tree.walk())[b"db"].ino]) == expected
+
+
+def test_closing_a_file_that_was_made_read_only_commits_it(mount):
+    made = os.open(mount.path / "made", os.O_RDONLY | os.O_CREAT)
+    os.close(os.dup(made))
+    assert "made" in str(epochfs("ls", mount.archive).stdout)
+    os.close(made)

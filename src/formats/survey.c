@@ -8,6 +8,8 @@
 #include <stdlib.h>
 
 #define BLOCK_SIZE (64 * KIB)
+/* Past this, bytes that start as no checkpoint are the file's own, and no stub of a torn one. */
+#define GAP_MAX (256 * MIB)
 enum {
     LOOKAHEAD = 16,  /* Enough to see a magic. */
     CONVINCING = 32, /* Chance does not make a whole checkpoint this long. */
@@ -187,8 +189,9 @@ static int survey_step(struct survey *survey, const struct probe *current, struc
     const struct record *record = &current->record;
     const uint64_t file_size = survey->reader->size;
     struct probe inside = {.start = file_size};
+    uint64_t limit = record->format ? file_size : min_u64(file_size, current->start + GAP_MAX);
     int error = record->ended ? survey_probe(survey, record->end, next)
-                              : survey_search(survey, current, file_size, next);
+                              : survey_search(survey, current, limit, next);
 
     if (!error && record->ended &&
         (record->odd || (next->start < file_size && next->record.format != record->format)))

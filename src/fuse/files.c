@@ -38,6 +38,8 @@ static int open_file_new(fuse_req_t request, struct fuse_file_info *info, struct
     open->writer = fuse_req_ctx(request)->pid;
     open->use.reads = (info->flags & O_ACCMODE) != O_WRONLY;
     open->use.writes = (info->flags & O_ACCMODE) != O_RDONLY;
+    /* With no write to come, making or emptying the file is all that the close has to commit. */
+    open->written = !open->use.writes && info->flags & (O_CREAT | O_TRUNC);
     adapter_of(request)->writers += open->use.writes;
     handle_add(adapter_of(request), &open->handle, info);
     *result = open;
@@ -58,7 +60,7 @@ static int choose_caching(struct adapter *adapter, struct open_file *open,
     info->direct_io = open->use.direct;
     info->keep_cache = open->use.keep;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
-    info->noflush = !open->use.writes && !(info->flags & O_TRUNC);
+    info->noflush = !open->use.writes && !open->written;
 #endif
     return error;
 }
@@ -171,6 +173,7 @@ void op_write(fuse_req_t request, fuse_ino_t node, const char *data, size_t size
     bool mapped = info->writepage;
     int error = mapped ? 0 : begin_change(request, node, open);
 
+    open->written = true;
     /* The kernel lets one append at a time through, but its idea of the size may be old. */
     if (!error && !mapped && info->flags & O_APPEND)
         error = epochfs_getattr(adapter->fs, node, &end);
