@@ -456,7 +456,7 @@ def test_prune_racing_with_savers_readers_and_a_follower_loses_nothing(tmp_path)
     def repeat(work, name):
         rng = random.Random(name)
         try:
-            while time.monotonic() < end or name not in counts:
+            while time.monotonic() < end or counts.get(name, 0) < 4:
                 work(rng, name)
                 counts[name] = counts.get(name, 0) + 1
         except Exception as error:
@@ -476,6 +476,7 @@ def test_prune_racing_with_savers_readers_and_a_follower_loses_nothing(tmp_path)
             for thread in threads:
                 thread.join()
             assert not failures
+            prune(mount, "--keep", "0")  # On a slow machine the others may all have come too early.
             (mount.path / "end").touch()
             wait_until((follower.path / "end").exists, "the follower")
             mount.kill()
