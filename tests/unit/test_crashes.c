@@ -58,6 +58,24 @@ static void every_crash_leaves_a_prefix(void **state)
     print_message("%" PRIu64 " power losses\n", lives * CRASHES_PER_LIFE);
 }
 
+/* Whole commits lie past the first tear, and the second may take the commit that abandons them. */
+static void a_crash_in_recovery_revives_nothing(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed <= 100 / trial_slowness(); seed++) {
+        trial_reset(&trial, seed);
+        assert_int_equal(trial_open(&trial), 0);
+        for (int crash = 0; crash < CRASHES_PER_LIFE; crash++) {
+            for (int i = 0; i < 3; i++)
+                assert_int_equal(trial_step(&trial, STEP_SAVE), 0);
+            disk_set_fault(&trial.disk, FAULT_DEATH, 0);
+            if (!trial_recover(&trial, true))
+                fail_msg("seed %" PRIu64 ": %s", seed, trial.problem);
+        }
+        assert_int_equal(trial_close(&trial), 0);
+    }
+}
+
 static void a_removed_sync_is_noticed(void **state)
 {
     static const enum step steps[] = {STEP_SYNC, STEP_REOPEN, STEP_PRUNE, STEP_COMPACT};
@@ -75,6 +93,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_crash_leaves_a_prefix),
+        cmocka_unit_test(a_crash_in_recovery_revives_nothing),
         cmocka_unit_test(a_removed_sync_is_noticed),
     };
 
