@@ -5,6 +5,7 @@ EPOCHFS_TORN_SAVES sets how many saves each test cuts short.
 
 import contextlib
 import os
+import pickle
 import random
 import subprocess
 
@@ -78,6 +79,16 @@ def test_a_killed_daemon_leaves_the_old_file(atomic):
     print(f"{SAVES} daemons killed, the old file in place each time")
 
 
+@pytest.mark.parametrize("build", [torch_file, safetensors_file])
+def test_a_save_too_short_to_recognise_leaves_the_old_file(atomic, build):
+    path, old = atomic.path / "last.pt", build("a", 0, 500)
+    path.write_bytes(old)
+    for cut in range(64):
+        path.write_bytes(old[:cut])
+    atomic.remount()
+    assert path.read_bytes() == old
+
+
 def test_a_save_that_syncs_on_its_way_makes_one_version(atomic):
     path, old, new = atomic.path / "last.pt", torch_file("a", 0, 9000), torch_file("a", 1, 9000)
     path.write_bytes(old)
@@ -94,11 +105,12 @@ def test_a_save_that_syncs_on_its_way_makes_one_version(atomic):
     }
 
 
-def test_a_checkpoint_may_still_be_replaced_by_other_content(atomic):
+@pytest.mark.parametrize("other", [b"this run has moved\n", b'{"moved": true}', pickle.dumps(1)])
+def test_a_checkpoint_may_still_be_replaced_by_other_content(atomic, other):
     (atomic.path / "last.pt").write_bytes(torch_file("a", 0, 9000))
-    (atomic.path / "last.pt").write_bytes(b"this run was moved elsewhere\n")
+    (atomic.path / "last.pt").write_bytes(other)
     atomic.remount()
-    assert (atomic.path / "last.pt").read_bytes() == b"this run was moved elsewhere\n"
+    assert (atomic.path / "last.pt").read_bytes() == other
 
 
 def test_without_the_option_the_old_file_goes_to_history(mount):

@@ -60,5 +60,7 @@ void scanner_free(struct scanner *scanner);
 void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, struct scan_run *run);
 /* Whether the bytes so far end inside a checkpoint. */
 bool scanner_unfinished(const struct scanner *scanner);
+/* Whether all the bytes so far are too few to tell if they start one. */
+bool scanner_undecided(const struct scanner *scanner);
 
 #endif

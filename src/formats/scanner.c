@@ -150,3 +150,8 @@ bool scanner_unfinished(const struct scanner *scanner)
 {
     return scanner->walk.state < WALK_DONE && walk_recognised(&scanner->walk);
 }
+
+bool scanner_undecided(const struct scanner *scanner)
+{
+    return !scanner->records && scanner->walk.state == WALK_HOLDING && !scanner->walk.sure;
+}

@@ -20,7 +20,8 @@ static bool must_park(const struct draft *draft, const struct state *state)
     const struct inode *inode = draft->inode;
     bool unfinished = state->checkpoints
                           ? state->incomplete
-                          : state->size == state->holes || stream_unfinished(&draft->stream);
+                          : state->size == state->holes || stream_unfinished(&draft->stream) ||
+                                stream_undecided(&draft->stream);
 
     return draft->tree->options.atomic_saves && draft->retires && unfinished && inode->links &&
            inode->state.checkpoints && !inode->state.incomplete;

@@ -204,6 +204,13 @@ bool stream_unfinished(const struct stream *stream)
     return stream->scanner && scanner_unfinished(stream->scanner);
 }
 
+bool stream_undecided(const struct stream *stream)
+{
+    /* Further on, a scanner has merely started anew. */
+    return stream->scanner && stream->at < KIB && scanner_undecided(stream->scanner) &&
+           content_seek(stream->content, stream->at, false) == stream->content->size;
+}
+
 void stream_seal(struct stream *stream)
 {
     piece_seal(&stream->tensor);

@@ -24,6 +24,8 @@ int stream_write(struct stream *stream, const uint8_t *data, size_t size, uint64
 int stream_patch(struct stream *stream, const uint8_t *data, size_t size, uint64_t offset);
 int stream_resize(struct stream *stream, uint64_t size);
 bool stream_unfinished(const struct stream *stream);
+/* Whether the file is too short to tell if it is the start of a checkpoint. */
+bool stream_undecided(const struct stream *stream);
 /* Submits the chunks being filled. */
 void stream_seal(struct stream *stream);
 /* Seals, and forgets the position. */
