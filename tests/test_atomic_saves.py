@@ -89,6 +89,22 @@ def test_a_save_too_short_to_recognise_leaves_the_old_file(atomic, build):
     assert path.read_bytes() == old
 
 
+@pytest.mark.parametrize("option", ["atomic_saves", "rw"])
+def test_sigterm_in_mid_save_keeps_the_old_checkpoint(tmp_path, option):
+    with Mount(tmp_path / "run.epochs", tmp_path / "mnt", option) as mount:
+        path, old = mount.path / "last.pt", torch_file("a", 0, 9000)
+        path.write_bytes(old)
+        file = os.open(path, os.O_WRONLY | os.O_TRUNC)
+        write_all(file, old[:20_000])
+        mount.process.terminate()
+        mount.process.wait()
+        with contextlib.suppress(OSError):
+            os.close(file)
+        mount.remount()
+        assert path.read_bytes() == (old if option == "atomic_saves" else old[:20_000])
+        assert (mount.path / ".epochs/last.pt/latest/last.pt").read_bytes() == old
+
+
 def test_a_save_that_syncs_on_its_way_makes_one_version(atomic):
     path, old, new = atomic.path / "last.pt", torch_file("a", 0, 9000), torch_file("a", 1, 9000)
     path.write_bytes(old)
