@@ -232,7 +232,7 @@ void log_will_read_after(struct log *log, uint64_t offset, size_t size, uint64_t
 static int blob_add_part(struct log *log, struct ref ref, uint64_t *from, uint64_t before,
                          struct buffer *scratch, struct buffer *out)
 {
-    struct cursor part;
+    struct cursor part = {0};
 
     if (ref.offset < *from || ref.offset >= before)
         return damaged(log, before, "lists its parts wrongly");
