@@ -131,7 +131,7 @@ def test_each_checkpoint_imports_the_code_that_made_it(project):
         assert not os.path.exists(third)
         load = "import sys; sys.path.insert(0, sys.argv[1]); from net.model import *; print(WIDTH)"
         for folder, width in [(first, b"1\n"), (second, b"2\n")]:
-            assert subprocess.check_output([sys.executable, "-Sc", load, folder]) == width
+            assert subprocess.check_output([sys.executable, "-BSc", load, folder]) == width
         done = subprocess.run(["diff", "-r", first, second], stdout=subprocess.PIPE, check=False)
         assert done.stdout.splitlines()[1:] == [b"1c1", b"< WIDTH = 1", b"---", b"> WIDTH = 2"]
 

@@ -188,7 +188,7 @@ def test_recorded_code_shows_beside_a_key_of_the_same_name(tmp_path):
         command[3] = 'quote"\n%FF'
         assert json.loads((plain / "source.json").read_bytes())["command"] == command
         script = "import sys; sys.path.insert(0, sys.argv[1]); import net; print(net.NAME)"
-        printed = subprocess.check_output([sys.executable, "-c", script, plain / "source"])
+        printed = subprocess.check_output([sys.executable, "-Bc", script, plain / "source"])
         assert printed == b"net/__init__.py\n"
         (folder / "later.pkl").write_bytes((tmp_path / "plain.pkl").read_bytes())
         assert names(folder / ".tensors/later.pkl") == ["meta.json", "w"]
