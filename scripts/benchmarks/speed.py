@@ -159,7 +159,7 @@ def single_checkpoints(bench: Bench) -> Iterator[Row]:
 def against_peers(bench: Bench) -> Iterator[Row]:
     """cold torch.load against archivemount, fuse-zip, ratarmount, borg, restic and squashfuse"""
     series = inputs.wide_series(bench)
-    sample = series[::5]  # They lie 0, 2, 2 and 4 hops deep: the series' mean, median and extremes.
+    sample = series[::5]  # They lie 0, 2, 2 and 2 hops deep, and most of the series lies 2 deep.
     archives = {DEFAULTS: bench.work / "delta.epochs", NO_DELTA: bench.work / "alone.epochs"}
     run(bench.program, "add", archives[DEFAULTS], *series)
     run(bench.program, "add", "-o", NO_DELTA, archives[NO_DELTA], *sample)

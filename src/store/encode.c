@@ -9,6 +9,9 @@ enum {
     /* Percent. A hop slows every read, and a period's first chunk adds one to all the others. */
     HOP_GAIN_MIN = 2,
     PERIOD_GAIN_MIN = 25,
+    /* Where a delta is over half the size of its chunk, as for fp32, more hops save little and each
+     * makes a load read most of the tensor again. */
+    HEAVY_HOPS_MAX = 2,
 };
 
 static bool encode_reuse(struct store *store, struct workspace *workspace, struct digest digest,
@@ -53,7 +56,10 @@ static size_t base_load(struct store *store, struct workspace *workspace,
         return 0;
     header->base = previous.ref;
     header->place = (base.place + 1) % SERIES_PERIOD;
-    while (!base_suits(&base, header->place, store->options.delta)) {
+    unsigned hops = store->options.delta;
+    if (previous.stored > previous.size / 2 && hops > HEAVY_HOPS_MAX)
+        hops = HEAVY_HOPS_MAX;
+    while (!base_suits(&base, header->place, hops)) {
         header->base = base.base;
         if (store_peek(store, header->base, &base, &header->base_stored))
             return 0;

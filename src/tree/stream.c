@@ -2,6 +2,10 @@
 
 enum {
     TENSOR_MIN = 2 << 10, /* A smaller one would not earn the overhead of its own chunk. */
+    /* A mapped load first reads one 64 KiB buffer at each tensor's start, in one thread. The ends
+     * of a large tensor are chunks of their own, so that this decodes little. */
+    HEAD_SIZE = 80 << 10,
+    FOOT_SIZE = 8 << 10,
     ZEROS_STEP = 64 << 10,
     ELEMENT_SIZE_MAX = 8,
 };
@@ -81,13 +85,23 @@ static int tensor_start(struct stream *stream, const struct scan_run *run, uint6
     return error;
 }
 
-/* Takes a run of a tensor, cutting at fixed steps from its start. Whole pieces of a hole stay one.
- */
+/* The first cut after `done` bytes of a tensor. */
+static uint64_t piece_end(uint64_t done, uint64_t total)
+{
+    if (total < CHUNK_MAX)
+        return total;
+    uint64_t foot = (total - FOOT_SIZE) / FOOT_SIZE * FOOT_SIZE;
+    if (done < HEAD_SIZE)
+        return HEAD_SIZE;
+    return done < foot ? min_u64(foot, (done / CHUNK_MAX + 1) * CHUNK_MAX) : total;
+}
+
+/* Takes a run of a tensor. Whole pieces of a hole stay one. */
 static int tensor_add(struct stream *stream, const struct scan_run *run, const uint8_t *data)
 {
     for (size_t taken = 0; taken < run->size;) {
         uint64_t done = run->done + taken;
-        uint64_t end = min_u64(run->total, (done / CHUNK_MAX + 1) * CHUNK_MAX);
+        uint64_t end = piece_end(done, run->total);
         size_t count = min_u64(run->size - taken, end - done);
         int error = data && !stream->tensor ? tensor_start(stream, run, done, end) : 0;
         if (!error && stream->tensor)
