@@ -224,10 +224,11 @@ static bool lives_in_other_process(pid_t thread, pid_t caller)
  * The parent's own close is still to come. Nor must the close of a handle that wrote nothing. */
 static bool is_bystander(fuse_req_t request, struct open_file *open)
 {
-    if (!open->written && (!open->use.writes || epochfs_file_unfinished(open->file)))
-        return true;
-    return lives_in_other_process(open->writer, fuse_req_ctx(request)->pid) &&
-           (!open->written || epochfs_file_unfinished(open->file));
+    bool foreign = lives_in_other_process(open->writer, fuse_req_ctx(request)->pid);
+
+    if (open->written)
+        return foreign && epochfs_file_unfinished(open->file);
+    return foreign || !open->use.writes || epochfs_file_unfinished(open->file);
 }
 
 void op_flush(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
