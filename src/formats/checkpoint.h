@@ -54,8 +54,6 @@ int checkpoint_open_distcp(const struct reader *reader, const struct checkpoint 
 void checkpoint_free(struct checkpoint *checkpoint);
 
 const struct item *checkpoint_root(const struct checkpoint *checkpoint);
-/* "torch-zip", "torch-legacy", "pickle", "safetensors", "npy", "npz" or "distcp". */
-const char *checkpoint_format(const struct checkpoint *checkpoint);
 /* Why it is incomplete, or NULL if it is complete. */
 const char *checkpoint_flaw(const struct checkpoint *checkpoint);
 /* The bytes of memory that it holds. */
