@@ -23,16 +23,27 @@ libepochfs_la_SOURCES =
 libepochfs_la_LIBADD = libcore.la
 libepochfs_la_LDFLAGS = -version-info 1:0:0 -export-symbols-regex '^epochfs_'
 
+# The layers, from the bottom up. scripts/lint reads their order from here.
 include src/base/local.am
+include src/io/local.am
 include src/log/local.am
 include src/codec/local.am
-include src/formats/local.am
 include src/store/local.am
+include src/checkpoint/local.am
+include src/formats/local.am
+include src/convert/local.am
+include src/content/local.am
 include src/tree/local.am
+include src/saves/local.am
+include src/prune/local.am
+include src/audit/local.am
+include src/source/local.am
 include src/views/local.am
+include src/diff/local.am
 include src/api/local.am
 include src/fuse/local.am
 include src/cli/local.am
+
 include man/local.am
 include tests/local.am
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
-import make_series
+from benchmarks import make_series
 
 from .system import Bench, say
 

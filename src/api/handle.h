@@ -2,9 +2,9 @@
 #ifndef API_HANDLE_H
 #define API_HANDLE_H
 
-#include "api/pruner.h"
 #include "base/error.h"
 #include "base/list.h"
+#include "prune/auto.h"
 #include "views/views.h"
 
 #include <pthread.h>

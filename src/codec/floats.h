@@ -2,7 +2,7 @@
 #ifndef CODEC_FLOATS_H
 #define CODEC_FLOATS_H
 
-#include "codec/table.h"
+#include "codec/rans_table.h"
 
 enum { SAMPLE_MAX = 4096, WIDTH_MAX = 8, COUNTERS = 4 };
 

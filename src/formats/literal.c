@@ -1,6 +1,6 @@
 #include "formats/literal.h"
 
-#include "formats/text.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <stdlib.h>

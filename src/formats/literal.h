@@ -3,7 +3,7 @@
 #ifndef FORMATS_LITERAL_H
 #define FORMATS_LITERAL_H
 
-#include "formats/graph.h"
+#include "checkpoint/graph.h"
 
 /* `text` has a NUL after its `size` bytes. Gives NULL unless it is one value amid white space. */
 struct value *literal_parse(struct graph *graph, const char *text, size_t size);

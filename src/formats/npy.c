@@ -1,8 +1,8 @@
 /* An npy file: a magic, a version, the size of the header, a Python dict, then the array. An array
  * of objects is a pickle. */
-#include "formats/tensor.h"
-#include "formats/text.h"
-#include "formats/walk.h"
+#include "base/text.h"
+#include "checkpoint/tensor.h"
+#include "formats/parser.h"
 
 enum { NPY_MAGIC_SIZE = 8, NPY_HEADER_MAX = 1 << 20 };
 

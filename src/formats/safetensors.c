@@ -1,7 +1,7 @@
 /* A safetensors file: the size of the header, JSON that places each tensor, then their data. */
 #include "base/hash.h"
-#include "formats/tensor.h"
-#include "formats/walk.h"
+#include "checkpoint/tensor.h"
+#include "formats/parser.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* Pushes written bytes through one walk after another, until one of them breaks. */
 #include "base/hash.h"
-#include "formats/tensor.h"
-#include "formats/walk.h"
+#include "checkpoint/tensor.h"
+#include "formats/parser.h"
 
 #include <stdlib.h>
 

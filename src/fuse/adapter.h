@@ -9,10 +9,10 @@
 #define FUSE_USE_VERSION 35
 
 #include "base/error.h"
-#include "fuse/cache.h"
 #include "fuse/daemon.h"
-#include "fuse/journal.h"
 #include "fuse/lease.h"
+#include "fuse/messages.h"
+#include "fuse/page_cache.h"
 
 #include <fuse_lowlevel.h>
 #include <stdatomic.h>

@@ -16,10 +16,10 @@
 #define LOG_LOG_H
 
 #include "base/error.h"
+#include "base/ranges.h"
+#include "io/io.h"
 #include "log/fields.h"
-#include "log/io.h"
 #include "log/layout.h"
-#include "log/ranges.h"
 
 #include <inttypes.h>
 

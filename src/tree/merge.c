@@ -1,6 +1,6 @@
 /* One tree from those of several archives. Numbers come from names and from the archives' own, so
  * they stay the same when it is made again. */
-#include "tree/names.h"
+#include "tree/namespace.h"
 
 #define NAMED_ID (UINT64_C(1) << 62)
 

@@ -6,8 +6,8 @@
 #ifndef TREE_PRIVATE_H
 #define TREE_PRIVATE_H
 
-#include "tree/names.h"
-#include "tree/stream.h"
+#include "content/chunker.h"
+#include "tree/namespace.h"
 #include "tree/tree.h"
 
 /* One archive. Only a reader's `store` and `names` are ever replaced, under both of the locks. */

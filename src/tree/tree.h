@@ -6,7 +6,7 @@
 #ifndef TREE_TREE_H
 #define TREE_TREE_H
 
-#include "formats/scan.h"
+#include "formats/formats.h"
 
 #include <epochfs.h>
 

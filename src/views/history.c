@@ -1,5 +1,5 @@
 /* .history: every path is a folder of its versions, and of the paths that were ever below it. */
-#include "views/place.h"
+#include "views/node.h"
 
 #include <inttypes.h>
 #include <stdio.h>

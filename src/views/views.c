@@ -1,5 +1,5 @@
 /* The table of nodes, and the calls of views.h, which each go to a place's kind. */
-#include "views/place.h"
+#include "views/node.h"
 
 #include <inttypes.h>
 #include <stdio.h>

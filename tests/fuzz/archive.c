@@ -3,7 +3,7 @@
  * archive file that the program can open too. */
 #include "../unit/faults/trial.h"
 #include "log/private.h"
-#include "tree/names.h"
+#include "tree/namespace.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "formats/convert.h"
+#include "convert/convert.h"
 
 #include <jansson.h>
 #include <stdlib.h>

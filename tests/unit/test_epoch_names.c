@@ -1,5 +1,5 @@
 /* Which number a name gives, what is left of the name, and which series a path is in. */
-#include "views/epoch_names.h"
+#include "saves/names.h"
 #include "views/views.h"
 
 #include <setjmp.h>

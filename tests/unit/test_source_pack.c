@@ -1,5 +1,5 @@
 /* The table of a source pack: whatever its bytes, what is accepted is a tree inside the data. */
-#include "views/pack.h"
+#include "source/pack.h"
 
 #include <errno.h>
 #include <setjmp.h>

@@ -6,7 +6,7 @@
 #ifndef FAULTS_DISK_H
 #define FAULTS_DISK_H
 
-#include "log/io.h"
+#include "io/io.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

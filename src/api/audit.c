@@ -1,0 +1,169 @@
+/* Verify and compact. The tree finds damage; here it gets the names that users see in the views. */
+#include "audit/audit.h"
+
+#include "api/handle.h"
+#include "views/key_names.h"
+
+#include <stdlib.h>
+
+struct teller {
+    epochfs_damage_fn *each;
+    void *context;
+};
+
+struct tensor_names {
+    const struct finding *finding;
+    struct buffer prefix;
+    char **names;
+    size_t count, capacity;
+};
+
+static int name_keep(struct tensor_names *found)
+{
+    if (array_reserve(&found->names, &found->capacity, found->count + 1, sizeof *found->names) ||
+        !(found->names[found->count] = strdup((const char *)found->prefix.data)))
+        return fail_memory();
+    found->count++;
+    return 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): the nesting of a checkpoint is bounded. */
+static int folder_search(struct tensor_names *found, const struct item *folder)
+{
+    size_t size = found->prefix.size;
+    int error = 0;
+
+    for (size_t i = 0; i < folder->child_count && !error; i++) {
+        const struct item *item = &folder->children[i];
+        char stem[NAME_SIZE];
+        uint64_t offset, length;
+        item_place(item, &offset, &length);
+        if (item->kind != ITEM_FOLDER && !finding_touches(found->finding, offset, length))
+            continue;
+        item_stem(item, stem);
+        buffer_printf(&found->prefix, "%s%s", stem, item->kind == ITEM_FOLDER ? "/" : "");
+        error = buffer_status(&found->prefix);
+        if (!error)
+            error = item->kind == ITEM_FOLDER ? folder_search(found, item) : name_keep(found);
+        found->prefix.size = size;
+    }
+    return error;
+}
+
+static int version_read(void *file, void *data, size_t size, uint64_t offset)
+{
+    ssize_t count = file_read(file, data, size, offset, offset + size);
+
+    return count < 0 ? (int)count : 0;
+}
+
+/* A checkpoint whose own description is unreadable has no names to give. */
+static int tensors_name(struct tensor_names *found)
+{
+    const struct finding *finding = found->finding;
+    struct version_info version;
+    struct span span;
+    struct file *file;
+
+    int error =
+        file_open_version(finding->tree, finding->path, finding->damage.version, &version, &file);
+    if (error)
+        return error == -ENOMEM ? error : 0;
+    struct reader reader = {version.size, version_read, file};
+    for (uint64_t i = 0; error != -ENOMEM && !file_span(file, i, &span); i++) {
+        struct checkpoint *checkpoint;
+        if (!finding_touches(finding, span.offset, span.length))
+            continue;
+        error = checkpoint_open(&reader, &span, &checkpoint);
+        if (error)
+            continue;
+        found->prefix.size = 0;
+        if (version.checkpoints > 1)
+            buffer_printf(&found->prefix, "%zu/", (size_t)i);
+        error = folder_search(found, checkpoint_root(checkpoint));
+        checkpoint_free(checkpoint);
+    }
+    file_close(file);
+    return error == -ENOMEM ? fail_memory() : 0;
+}
+
+static int finding_tell(void *context, struct finding *finding)
+{
+    const struct teller *teller = context;
+    struct epochfs_damage *damage = &finding->damage;
+    struct tensor_names found = {.finding = finding};
+    struct buffer history = {0};
+    char name[NAME_SIZE];
+    int error = 0;
+
+    if (finding->path)
+        error = views_version_name(finding->tree, finding->path, damage->version, name);
+    if (finding->path && !error) {
+        buffer_printf(&history, ".history/%s/%s", damage->path, name);
+        error = buffer_status(&history);
+    }
+    if (finding->path && !error && finding->unreadable && damage->kind == EPOCHFS_DAMAGED_FILE)
+        error = tensors_name(&found);
+    damage->history = (const char *)history.data;
+    damage->tensors = (const char *const *)found.names;
+    damage->tensor_count = found.count;
+    if (!error)
+        error = teller->each(teller->context, damage);
+    while (found.count)
+        free(found.names[--found.count]);
+    free(found.names);
+    buffer_free(&found.prefix);
+    buffer_free(&history);
+    return error;
+}
+
+static int inquire(struct inquiry inquiry, bool compact, const char *new_path, struct teller teller,
+                   struct epochfs_verdict *verdict)
+{
+    struct epochfs_options defaults;
+
+    epochfs_options_init(&defaults);
+    if (!inquiry.options)
+        inquiry.options = &defaults;
+    inquiry.found = teller.each ? finding_tell : NULL;
+    inquiry.context = &teller;
+    int error = handle_check_options(inquiry.options, 1);
+    if (!error)
+        error = compact ? tree_compact(&inquiry, new_path) : tree_verify(&inquiry);
+    if (verdict)
+        *verdict = inquiry.verdict;
+    return error;
+}
+
+int handle_verify(const char *path, const struct epochfs_options *options,
+                  const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
+                  struct epochfs_verdict *verdict)
+{
+    return inquire((struct inquiry){.path = path, .options = options, .setup = setup}, false, NULL,
+                   (struct teller){each, context}, verdict);
+}
+
+int handle_compact(const char *path, const char *new_path, const struct epochfs_options *options,
+                   const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
+                   struct epochfs_verdict *verdict)
+{
+    return inquire((struct inquiry){.path = path, .options = options, .setup = setup}, true,
+                   new_path, (struct teller){each, context}, verdict);
+}
+
+int epochfs_verify(const char *path, const struct epochfs_options *options, epochfs_damage_fn *each,
+                   void *context, struct epochfs_verdict *verdict)
+{
+    return handle_verify(path, options, &(struct tree_setup){0}, each, context, verdict);
+}
+
+int epochfs_compact(const char *path, const char *new_path, const struct epochfs_options *options,
+                    unsigned flags, epochfs_damage_fn *each, void *context,
+                    struct epochfs_verdict *verdict)
+{
+    struct tree_setup setup = {.salvage = flags & EPOCHFS_SALVAGE};
+
+    if (flags & ~(unsigned)EPOCHFS_SALVAGE)
+        return fail(-EINVAL, "these flags need a newer libepochfs");
+    return handle_compact(path, new_path, options, &setup, each, context, verdict);
+}

@@ -1,0 +1,34 @@
+/* Checking a whole archive, and copying it. Both open the archive themselves. */
+#ifndef AUDIT_AUDIT_H
+#define AUDIT_AUDIT_H
+
+#include "tree/tree.h"
+
+struct ranges;
+
+/* Damage, as far as the tree can name it: `history` and `tensors` are left to the caller. */
+struct finding {
+    struct epochfs_damage damage;
+    struct tree *tree;               /* The callback may read from it. */
+    uint64_t path;                   /* The id of the path that has this version, or 0. */
+    const struct ranges *unreadable; /* Of the file; NULL unless its manifest could be read. */
+};
+
+/* Whether any of these bytes of the file are among the unreadable ones. */
+bool finding_touches(const struct finding *finding, uint64_t offset, uint64_t size);
+
+struct inquiry {
+    const char *path;
+    const struct epochfs_options *options;
+    const struct tree_setup *setup;
+    int (*found)(void *context, struct finding *finding);
+    void *context;
+
+    struct epochfs_verdict verdict; /* Result. */
+};
+
+int tree_verify(struct inquiry *inquiry);
+/* It salvages if the set-up says so. */
+int tree_compact(struct inquiry *inquiry, const char *new_path);
+
+#endif

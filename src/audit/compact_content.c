@@ -1,0 +1,151 @@
+/* Copying one content to another archive, and comparing the two. Only the coding changes: holes
+ * and the places of checkpoints stay as they were. */
+#include "audit/private.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#define BLOCK MIB
+
+struct reading {
+    struct file *file; /* For its reading ahead. */
+    struct content *content;
+    struct ranges readable, unreadable;
+    uint8_t *block;
+};
+
+/* reading_end() must follow, also after a failure. */
+static int reading_begin(struct reading *reading, struct audit *audit, const struct state *state)
+{
+    *reading = (struct reading){.file = file_new(audit->tree, O_RDONLY)};
+    if (!reading->file)
+        return fail_memory();
+    int error = content_share(&audit->tree->shelf, audit->store, state, &reading->file->content);
+    if (error)
+        return error;
+    reading->content = reading->file->content;
+    reading->block = malloc(min_u64(BLOCK, reading->content->size + 1));
+    if (!reading->block)
+        return fail_memory();
+    return audit_sort_bytes(audit, reading->content, &reading->readable, &reading->unreadable);
+}
+
+static void reading_end(struct reading *reading)
+{
+    if (reading->file)
+        file_close(reading->file);
+    ranges_free(&reading->readable);
+    ranges_free(&reading->unreadable);
+    free(reading->block);
+}
+
+static int block_read(struct reading *reading, size_t size, uint64_t offset, uint64_t horizon)
+{
+    ssize_t count = file_read(reading->file, reading->block, size, offset, horizon);
+
+    return count < 0 ? (int)count : 0;
+}
+
+static int bytes_stream(struct reading *from, struct stream *stream, struct meter *meter)
+{
+    const struct span *spans = from->content->spans;
+    size_t next = 0, count = from->content->span_count;
+    int error = 0;
+
+    for (size_t i = 0; i < from->readable.count && !error; i++) {
+        struct range range = from->readable.items[i];
+        for (uint64_t at = range.start, end; at < range.end && !error; at = end) {
+            /* Each checkpoint gets a new scanner, as the one before may be torn. */
+            for (; next < count && spans[next].offset <= at; next++) {
+                stream_restart(stream);
+                content_resize(stream->content, spans[next].offset);
+            }
+            end = min_u64(min_u64(at + BLOCK, range.end),
+                          next < count ? spans[next].offset : UINT64_MAX);
+            error = block_read(from, end - at, at, range.end);
+            if (!error)
+                error = stream_write(stream, from->block, end - at, at);
+            meter_add(meter, end - at);
+        }
+    }
+    return error ? error : stream_resize(stream, from->content->size);
+}
+
+/* A stream fills the short holes inside a checkpoint, and knows nothing of its spans. */
+static int layout_copy(const struct reading *from, struct content *to)
+{
+    struct ranges holes = {0};
+
+    int error = ranges_gaps(&from->readable, 0, from->content->size, &holes);
+    for (size_t i = 0; i < holes.count && !error; i++)
+        error = content_put(to, holes.items[i].start, holes.items[i].end - holes.items[i].start,
+                            NULL, 0);
+    ranges_free(&holes);
+    for (size_t i = 0; i < from->content->span_count && !error; i++) {
+        struct span span = from->content->spans[i];
+        span.complete &= !ranges_overlap(&from->unreadable, span.offset, span.offset + span.length);
+        error = content_add_span(to, &span);
+    }
+    return error;
+}
+
+int manifest_copy(struct audit *from, struct ref manifest, struct tree *to, struct ref *copy)
+{
+    struct state state = state_of_manifest(manifest);
+    struct stream stream = {0};
+    struct reading reading;
+
+    int error = reading_begin(&reading, from, &state);
+    if (!error)
+        error = content_new(&to->shelf, to->writer, &stream.content);
+    if (!error)
+        error = bytes_stream(&reading, &stream, from->meter);
+    if (!error) {
+        stream_seal(&stream);
+        error = layout_copy(&reading, stream.content);
+    }
+    if (!error)
+        error = manifest_save(stream.content);
+    if (!error)
+        *copy = stream.content->levels[stream.content->depth - 1].ref;
+    stream_free(&stream);
+    content_unref(stream.content);
+    reading_end(&reading);
+    return error;
+}
+
+/* Returns 1 if they differ. */
+static int readings_differ(struct reading *a, struct reading *b, struct meter *meter)
+{
+    int result = a->content->size != b->content->size || !ranges_equal(&a->readable, &b->readable);
+
+    for (size_t i = 0; i < a->readable.count && !result; i++) {
+        struct range range = a->readable.items[i];
+        for (uint64_t at = range.start; at < range.end && !result; at += BLOCK) {
+            size_t size = min_u64(BLOCK, range.end - at);
+            result = block_read(a, size, at, range.end);
+            if (!result)
+                result = block_read(b, size, at, range.end);
+            if (!result)
+                result = memcmp(a->block, b->block, size) != 0;
+            meter_add(meter, size);
+        }
+    }
+    return result;
+}
+
+int state_compare(struct audit *from, const struct state *state, struct audit *to,
+                  const struct state *copy)
+{
+    struct reading old, new = {0};
+
+    int result = reading_begin(&old, from, state);
+    if (!result)
+        result = reading_begin(&new, to, copy);
+    if (!result)
+        result = readings_differ(&old, &new, from->meter);
+    reading_end(&old);
+    reading_end(&new);
+    return result > 0 ? fail(-EIO, "a file in %s differs from its original", log_path(to->log))
+                      : result;
+}

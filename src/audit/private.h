@@ -1,0 +1,94 @@
+/* What verify and compact share: an archive held still at one commit, and what is wrong with it.
+ * Only the caller's thread uses the tree, so nothing here takes its locks. */
+#ifndef AUDIT_PRIVATE_H
+#define AUDIT_PRIVATE_H
+
+#include "audit/audit.h"
+#include "tree/private.h"
+
+/* Progress over several passes, shown as a share of the size of the files. */
+struct meter {
+    const struct epochfs_options *options;
+    uint64_t done, work, bytes;
+};
+
+/* One version of one path, or a file whose names were all in lost commits. */
+struct holding {
+    struct path *path; /* NULL for the latter. */
+    uint64_t number;   /* Of the version, or else of the inode. */
+    bool current;
+    bool lost, partly_readable, source_lost;
+    struct attrs attrs;
+    struct state state;
+    struct ref new_manifest, new_source; /* Where compact has put them. */
+};
+
+struct audit {
+    struct inquiry *inquiry;
+    struct meter *meter;
+    struct tree *tree;
+    struct store *store;
+    struct log *log;
+    uint64_t end;           /* Of the last commit. */
+    struct ranges freed;    /* As of that commit. */
+    struct failure refusal; /* Why only salvaging could open it. */
+
+    struct holding *holdings; /* Oldest content first. */
+    size_t count, capacity;
+    uint64_t content_bytes, record_bytes;
+    struct map bad_chunks;
+    char refuge[32]; /* The folder for what is salvaged in part; empty unless salvaging. */
+};
+
+/* What the disk cannot read is damage too, and so is freed content that a file still needs. */
+static inline bool is_damage(int error)
+{
+    return error == -EDAMAGED || error == -EIO || error == -ESTALE;
+}
+
+/* ---- verify.c ---- */
+
+void meter_add(struct meter *meter, uint64_t work);
+
+/* audit_close() must follow, also after a failure. */
+int audit_open(struct audit *audit, struct inquiry *inquiry, struct meter *meter);
+void audit_close(struct audit *audit);
+int audit_report(struct audit *audit, struct finding *finding);
+/* Learns what a writer has pruned since the audit began, which is no damage. */
+void audit_catch_up(struct audit *audit);
+bool audit_pruned_since(const struct audit *audit, uint64_t offset);
+
+/* ---- verify_log.c ---- */
+
+/* Checks the headers, the chain of commits, the indexes and every record. */
+int audit_log(struct audit *audit);
+
+/* ---- verify_files.c ---- */
+
+/* The state of all that a manifest covers, whatever its size. */
+struct state state_of_manifest(struct ref manifest);
+/* Decodes every chunk that a holding needs, and marks and reports the holdings that are damaged. */
+int audit_files(struct audit *audit);
+/* Sorts a content's bytes, holes aside, into two empty sets. */
+int audit_sort_bytes(const struct audit *audit, const struct content *content,
+                     struct ranges *readable, struct ranges *unreadable);
+/* The name in the refuge for what is readable of a holding. */
+void holding_refuge_name(const struct holding *holding, char name[NAME_SIZE_MAX + 1]);
+
+/* ---- compact_content.c ---- */
+
+/* Writes the readable bytes under a manifest to the tree `to`. */
+int manifest_copy(struct audit *from, struct ref manifest, struct tree *to, struct ref *copy);
+/* Fails unless `copy` in `to` has exactly the readable bytes of `state` in `from`. */
+int state_compare(struct audit *from, const struct state *state, struct audit *to,
+                  const struct state *copy);
+
+/* ---- compact_names.c ---- */
+
+/* The state of a holding's copy. */
+int holding_copied(struct audit *audit, const struct holding *holding, struct state *state);
+/* Turns the names of the old archive into those of the new, once every holding is copied. The
+ * holdings' paths are no use afterwards. */
+int names_carry_over(struct audit *audit);
+
+#endif

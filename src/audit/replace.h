@@ -1,0 +1,33 @@
+/* A new archive that is built beside an old one, and then takes its place or a name of its own.
+ *
+ * The old archive is locked throughout. The new one has a working name until it is whole, synced
+ * and checked, and only who holds its lock renames or removes it. */
+#ifndef AUDIT_REPLACE_H
+#define AUDIT_REPLACE_H
+
+#include "log/log.h"
+
+#include <limits.h>
+
+struct successor {
+    const struct io *io;
+    void *old, *new; /* Open for their locks. */
+    bool replaces, made;
+    char target[PATH_MAX];
+    char working[PATH_MAX + 16];
+    char kept[PATH_MAX + 16]; /* The name under which a replaced archive stays, or empty. */
+};
+
+/* Locks the archive at `path`. A NULL `new_path` means that it is to be replaced, and with
+ * options->salvage kept under another name. successor_end() must follow, also after a failure. */
+int successor_begin(struct successor *successor, const char *path, const char *new_path,
+                    const struct log_options *options);
+/* Makes `working` an empty file, for log_open(). */
+int successor_make(struct successor *successor);
+/* Locks it, once that log is closed. */
+int successor_lock(struct successor *successor);
+int successor_install(struct successor *successor);
+/* Unlocks, and removes a new archive that was not installed. Keeps this thread's error text. */
+void successor_end(struct successor *successor);
+
+#endif

@@ -1,0 +1,210 @@
+/* Decoding every chunk that a version needs, each once, and then naming the versions that suffer.
+ */
+#include "audit/private.h"
+
+#include <stdio.h>
+
+enum { BATCH_CHUNKS = 256 };
+
+struct batch {
+    struct audit *audit;
+    struct map seen;
+    bool troubled; /* Some version has something to report. */
+    struct chunk_info chunks[BATCH_CHUNKS];
+    bool bad[BATCH_CHUNKS];
+    size_t count;
+};
+
+struct state state_of_manifest(struct ref manifest)
+{
+    struct state state = {.size = UINT64_MAX, .manifest = manifest};
+
+    state_stamp(&state);
+    return state;
+}
+
+/* Covers all that reading checks, since two manifests could differ on one record. */
+static uint64_t chunk_key(const struct chunk_info *info)
+{
+    uint64_t facts[] = {info->ref.offset, info->ref.tag, info->hash, info->size, info->depth};
+
+    return hash_64(facts, sizeof facts, 0);
+}
+
+static int chunk_check(void *context, size_t index)
+{
+    struct batch *batch = context;
+    int error = store_verify(batch->audit->store, &batch->chunks[index]);
+
+    batch->bad[index] = is_damage(error);
+    return is_damage(error) ? 0 : error;
+}
+
+static int batch_flush(struct batch *batch)
+{
+    struct audit *audit = batch->audit;
+    int error = pool_each(audit->tree->pool, batch->count, chunk_check, batch);
+
+    for (size_t i = 0; i < batch->count && !error; i++) {
+        meter_add(audit->meter, batch->chunks[i].size);
+        if (batch->bad[i])
+            error = map_add(&audit->bad_chunks, chunk_key(&batch->chunks[i]), audit);
+    }
+    batch->count = 0;
+    return error;
+}
+
+static int batch_add(struct batch *batch, const struct state *state)
+{
+    struct audit *audit = batch->audit;
+    struct content *content;
+
+    int error = content_share(&audit->tree->shelf, audit->store, state, &content);
+    batch->troubled |= is_damage(error);
+    if (error)
+        return is_damage(error) ? 0 : error;
+    for (size_t i = 0; i < content->count && !error; i++) {
+        const struct chunk *chunk = content->extents[i].chunk;
+        if (chunk->state != CHUNK_STORED || map_get(&batch->seen, chunk_key(&chunk->info)))
+            continue;
+        batch->chunks[batch->count++] = chunk->info;
+        error = map_add(&batch->seen, chunk_key(&chunk->info), batch);
+        if (!error && batch->count == BATCH_CHUNKS)
+            error = batch_flush(batch);
+    }
+    content_unref(content);
+    return error;
+}
+
+int audit_sort_bytes(const struct audit *audit, const struct content *content,
+                     struct ranges *readable, struct ranges *unreadable)
+{
+    int error = 0;
+
+    for (size_t i = 0; i < content->count && !error; i++) {
+        const struct extent *extent = &content->extents[i];
+        bool bad = extent->chunk->state == CHUNK_STORED &&
+                   map_get(&audit->bad_chunks, chunk_key(&extent->chunk->info)) &&
+                   !audit_pruned_since(audit, extent->chunk->info.ref.offset);
+        error = ranges_add(bad ? unreadable : readable, extent->offset,
+                           extent->offset + extent->length);
+    }
+    ranges_sort(readable);
+    ranges_sort(unreadable);
+    return error;
+}
+
+void holding_refuge_name(const struct holding *holding, char name[NAME_SIZE_MAX + 1])
+{
+    if (holding->path)
+        snprintf(name, NAME_SIZE_MAX + 1, "%" PRIu64 ".%" PRIu64 "-%.200s.partial",
+                 holding->path->id, holding->number, holding->path->name);
+    else
+        snprintf(name, NAME_SIZE_MAX + 1, "inode-%" PRIu64 "%s", holding->number,
+                 holding->lost ? ".partial" : "");
+}
+
+static void path_spell(const struct path *path, struct buffer *text)
+{
+    size_t size = 0;
+
+    for (const struct path *step = path; step->parent; step = step->parent)
+        size += strlen(step->name) + 1;
+    if (!buffer_extend(text, size))
+        return;
+    for (char after = 0; path->parent; path = path->parent, after = '/') {
+        text->data[--size] = (uint8_t)after;
+        size -= strlen(path->name);
+        memcpy(text->data + size, path->name, strlen(path->name));
+    }
+}
+
+static int holding_report(struct audit *audit, const struct holding *holding,
+                          struct finding *finding)
+{
+    struct buffer path = {0}, saved = {0};
+    char name[NAME_SIZE_MAX + 1];
+
+    holding_refuge_name(holding, name);
+    if (holding->path)
+        path_spell(holding->path, &path);
+    else
+        buffer_printf(&path, "inode-%" PRIu64, holding->number);
+    if (finding->damage.kind == EPOCHFS_DAMAGED_FILE && holding->partly_readable && *audit->refuge)
+        buffer_printf(&saved, "%s/%s", audit->refuge, name);
+    finding->path = holding->path && S_ISREG(holding->attrs.mode) ? holding->path->id : 0;
+    finding->damage.path = (const char *)path.data;
+    finding->damage.saved_as = (const char *)saved.data;
+    finding->damage.version = holding->path ? holding->number : 0;
+    finding->damage.current = holding->current;
+    int error = path.failed || saved.failed ? fail_memory() : audit_report(audit, finding);
+    buffer_free(&path);
+    buffer_free(&saved);
+    return error;
+}
+
+/* Reports the holding's content or its source, if that is damaged. */
+static int holding_judge(struct audit *audit, struct holding *holding, bool source)
+{
+    struct state state = source ? state_of_manifest(holding->state.source) : holding->state;
+    struct finding finding = {.damage.kind =
+                                  source ? EPOCHFS_DAMAGED_SOURCE : EPOCHFS_DAMAGED_FILE};
+    struct ranges readable = {0}, unreadable = {0};
+    struct content *content;
+
+    int error = content_share(&audit->tree->shelf, audit->store, &state, &content);
+    if (!error) {
+        error = audit_sort_bytes(audit, content, &readable, &unreadable);
+        content_unref(content);
+        finding.unreadable = &unreadable;
+        finding.damage.unreadable = ranges_size(&unreadable);
+        finding.damage.cause = unreadable.count ? "chunks that it needs are damaged" : NULL;
+    } else if (is_damage(error)) {
+        error = 0;
+        finding.damage.unreadable = source ? 0 : state.size;
+        finding.damage.cause =
+            state.unreadable ? "part of it was in a lost commit" : "its manifest is damaged";
+    }
+    if (!error && finding.damage.cause)
+        audit_catch_up(audit);
+    if (!error && finding.damage.cause && !audit_pruned_since(audit, state.manifest.offset)) {
+        holding->source_lost |= source;
+        holding->lost |= !source;
+        holding->partly_readable |= !source && readable.count;
+        error = holding_report(audit, holding, &finding);
+    } else if (!error && !source && !holding->path) {
+        holding->partly_readable = true;
+        finding.damage.cause = "its name was in a lost commit";
+        error = holding_report(audit, holding, &finding);
+    }
+    ranges_free(&readable);
+    ranges_free(&unreadable);
+    return error;
+}
+
+int audit_files(struct audit *audit)
+{
+    struct batch batch = {.audit = audit};
+    int error = 0;
+
+    for (size_t i = 0; i < audit->count && !error; i++) {
+        const struct holding *holding = &audit->holdings[i];
+        struct state source = state_of_manifest(holding->state.source);
+        batch.troubled |= !holding->path;
+        error = batch_add(&batch, &holding->state);
+        if (!error && source.manifest.offset)
+            error = batch_add(&batch, &source);
+    }
+    if (!error)
+        error = batch_flush(&batch);
+    map_free(&batch.seen);
+    if (!batch.troubled && !audit->bad_chunks.count)
+        return error;
+    audit_catch_up(audit);
+    for (size_t i = 0; i < audit->count && !error; i++) {
+        error = holding_judge(audit, &audit->holdings[i], false);
+        if (!error && audit->holdings[i].state.source.offset)
+            error = holding_judge(audit, &audit->holdings[i], true);
+    }
+    return error;
+}

@@ -1,0 +1,233 @@
+/* Checking the log, whatever its records mean.
+ *
+ * Workers each take a stretch and note the ranges of its sound records. What is then neither
+ * sound, freed nor abandoned is damage. */
+#include "audit/private.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { STRETCH_SIZE = 8 << 20, STRETCHES = 64, UNREADABLE_STEP = 4096 };
+
+struct sweep {
+    struct audit *audit;
+    struct ranges accounted;
+    struct stretch {
+        struct range range; /* Where its records start. */
+        struct ranges sound;
+        uint64_t records;
+    } stretches[STRETCHES];
+    size_t count;
+};
+
+static int report_at(struct audit *audit, enum epochfs_damage_kind kind, uint64_t offset,
+                     uint64_t size, const char *cause)
+{
+    struct finding finding = {
+        .damage = {.kind = kind, .cause = cause, .offset = offset, .size = size}};
+
+    return audit_report(audit, &finding);
+}
+
+static int headers_check(struct audit *audit)
+{
+    static const char *const causes[] = {"the header is damaged", "the header's copy is damaged"};
+    static const uint64_t bounds[] = {0, HEADER_COPY_AT, FIRST_RECORD_AT};
+    size_t bad = 0;
+
+    for (size_t i = 0; i < COUNT_OF(causes); i++) {
+        int error = log_check_header(audit->log, i);
+        bad += is_damage(error);
+        if (is_damage(error))
+            error = report_at(audit, EPOCHFS_DAMAGED_HEADER, bounds[i], bounds[i + 1] - bounds[i],
+                              causes[i]);
+        if (error)
+            return error;
+    }
+    if (!audit->refusal.code || bad == COUNT_OF(causes))
+        return 0;
+    return report_at(audit, EPOCHFS_LOST_COMMITS, 0, 0, audit->refusal.text);
+}
+
+/* Whether a failure to read the record at `offset` is something to report. */
+static bool shows_damage(struct audit *audit, int error, uint64_t offset)
+{
+    if (!is_damage(error))
+        return false;
+    audit_catch_up(audit);
+    return !audit_pruned_since(audit, offset);
+}
+
+static int index_check(struct audit *audit, const struct commit *commit, struct buffer *scratch,
+                       bool *indexed)
+{
+    char cause[128];
+
+    if (!commit->index.offset)
+        return 0;
+    int error = log_read_blob(audit->log, commit->index, RECORD_INDEX, scratch, NULL);
+    *indexed |= !error;
+    if (error == -ESTALE || !shows_damage(audit, error, commit->index.offset))
+        return is_damage(error) ? 0 : error;
+    snprintf(cause, sizeof cause, "the index of commit %" PRIu64 " is damaged", commit->sequence);
+    return report_at(audit, EPOCHFS_DAMAGED_INDEX, commit->index.offset, 0, cause);
+}
+
+/* Reports the unreadable parent of `commit`, and moves that to the last readable one before. */
+static int gap_pass(struct audit *audit, struct commit *commit, struct buffer *scratch, bool lost)
+{
+    struct commit later = *commit;
+    char cause[256];
+
+    int error = log_commit_before(audit->log, later.parent.offset, scratch, commit);
+    if (error && error != -ENOENT && !is_damage(error))
+        return error;
+    if (error)
+        *commit = (struct commit){0};
+    snprintf(cause, sizeof cause,
+             "what was committed after commit %" PRIu64 " and before commit %" PRIu64 " %s",
+             commit->sequence, later.sequence,
+             lost ? "is lost, so files changed then may be missing or old"
+                  : "is damaged, but a later index holds the outcome");
+    return report_at(audit, lost ? EPOCHFS_LOST_COMMITS : EPOCHFS_DAMAGED_COMMIT,
+                     later.parent.offset, 0, cause);
+}
+
+/* Walks back from the head, and adds the ranges that commits have abandoned. */
+static int commits_check(struct audit *audit, struct ranges *abandoned)
+{
+    struct buffer scratch = {0};
+    struct commit commit = log_head(audit->log), parent;
+    bool indexed = false;
+    int error = 0;
+
+    while (commit.ref.offset && !error) {
+        if (commit.abandoned)
+            error = ranges_add(abandoned, commit.abandoned, commit.ref.offset);
+        if (!error)
+            error = index_check(audit, &commit, &scratch, &indexed);
+        if (error || !commit.parent.offset)
+            break;
+        int status = log_read_commit(audit->log, commit.parent, &scratch, &parent, NULL);
+        if (!status) {
+            commit = parent;
+        } else if (!(status == -ESTALE && indexed) &&
+                   shows_damage(audit, status, commit.parent.offset)) {
+            error = gap_pass(audit, &commit, &scratch, !indexed);
+        } else {
+            error = is_damage(status) ? 0 : status;
+            break;
+        }
+    }
+    buffer_free(&scratch);
+    if (error || !audit->tree->members[0].lost || audit->inquiry->verdict.losses)
+        return error;
+    return report_at(audit, EPOCHFS_LOST_COMMITS, 0, 0,
+                     "some commits could not be read at first, so files may be missing or old");
+}
+
+/* Moves `*at` to the next record header before `end`, or to `end`. */
+static int header_seek(struct log *log, uint64_t *at, uint64_t end)
+{
+    struct record record;
+
+    int error = log_scan_forward(log, *at + RECORD_ALIGN, end, &record);
+    if (!error)
+        *at = record.offset;
+    else
+        *at = error == -EIO ? *at + UNREADABLE_STEP : end;
+    return error == -EIO || error == -ENOENT ? 0 : error;
+}
+
+static int stretch_check(void *context, size_t index)
+{
+    struct sweep *sweep = context;
+    struct stretch *stretch = &sweep->stretches[index];
+    struct log *log = sweep->audit->log;
+    struct buffer scratch = {0};
+    uint64_t at = stretch->range.start, end = stretch->range.end, run = at;
+    int error = 0;
+
+    log_will_read(log, at, end - at);
+    while (at < end && !error) {
+        struct record record;
+        struct cursor payload;
+        error = log_read_at(log, at, 480, &scratch, &record, &payload);
+        if (!error) {
+            stretch->records++;
+            at = record.end;
+        } else if (is_damage(error)) {
+            error = ranges_add(&stretch->sound, run, at);
+            if (!error)
+                error = header_seek(log, &at, end);
+            run = at;
+        }
+    }
+    buffer_free(&scratch);
+    return error ? error : ranges_add(&stretch->sound, run, at);
+}
+
+static int sweep_flush(struct sweep *sweep)
+{
+    struct audit *audit = sweep->audit;
+    int error = pool_each(audit->tree->pool, sweep->count, stretch_check, sweep);
+
+    for (; sweep->count; sweep->count--) {
+        struct stretch *stretch = &sweep->stretches[sweep->count - 1];
+        for (size_t i = 0; i < stretch->sound.count && !error; i++)
+            error = ranges_add(&sweep->accounted, stretch->sound.items[i].start,
+                               stretch->sound.items[i].end);
+        ranges_free(&stretch->sound);
+        audit->inquiry->verdict.records += stretch->records;
+        meter_add(audit->meter, stretch->range.end - stretch->range.start);
+    }
+    return error;
+}
+
+static int sweep_gaps(struct sweep *sweep, struct ranges *gaps)
+{
+    int error = log_freed(sweep->audit->log, &sweep->accounted);
+
+    ranges_sort(&sweep->accounted);
+    return error ? error : ranges_gaps(&sweep->accounted, FIRST_RECORD_AT, sweep->audit->end, gaps);
+}
+
+static int records_check(struct sweep *sweep)
+{
+    struct ranges due = {0}, bad = {0};
+
+    int error = sweep_gaps(sweep, &due);
+    for (size_t i = 0; i < due.count && !error; i++) {
+        for (uint64_t at = due.items[i].start; at < due.items[i].end && !error;
+             at += STRETCH_SIZE) {
+            sweep->stretches[sweep->count++] =
+                (struct stretch){.range = {at, min_u64(at + STRETCH_SIZE, due.items[i].end)}};
+            error = sweep->count == STRETCHES ? sweep_flush(sweep) : 0;
+        }
+    }
+    if (!error)
+        error = sweep_flush(sweep);
+    audit_catch_up(sweep->audit);
+    if (!error)
+        error = sweep_gaps(sweep, &bad);
+    for (size_t i = 0; i < bad.count && !error; i++)
+        error = report_at(sweep->audit, EPOCHFS_DAMAGED_RECORDS, bad.items[i].start,
+                          bad.items[i].end - bad.items[i].start,
+                          "records fail their checksums or cannot be read");
+    ranges_free(&due);
+    ranges_free(&bad);
+    return error;
+}
+
+int audit_log(struct audit *audit)
+{
+    struct sweep sweep = {.audit = audit};
+
+    int error = headers_check(audit);
+    if (!error)
+        error = commits_check(audit, &sweep.accounted);
+    if (!error)
+        error = records_check(&sweep);
+    ranges_free(&sweep.accounted);
+    return error;
+}

@@ -1,0 +1,131 @@
+#include "base/text.h"
+
+#include <locale.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+bool text_hex(const char *text, size_t digits, uint32_t *number)
+{
+    uint32_t sum = 0;
+
+    for (size_t i = 0; i < digits; i++) {
+        unsigned digit = (uint8_t)text[i] - (unsigned)'0';
+        unsigned letter = ((uint8_t)text[i] | 0x20U) - 'a';
+        if (digit > 9 && letter > 5)
+            return false;
+        sum = sum << 4 | (digit > 9 ? letter + 10 : digit);
+    }
+    *number = sum;
+    return true;
+}
+
+double text_to_double(const char *text, const char **end)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    char *stop;
+    double number = plain ? strtod_l(text, &stop, plain) : strtod(text, &stop);
+
+    if (plain)
+        freelocale(plain);
+    if (end)
+        *end = stop;
+    return number;
+}
+
+size_t text_character(const char *text, size_t size)
+{
+    static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
+    uint32_t code = (uint8_t)text[0];
+
+    if (code < 0x80)
+        return 1;
+    size_t length = (size_t)__builtin_clz(~(code << 24));
+    if (length < 2 || length > 4 || length > size)
+        return 0;
+    code &= 0x7fU >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3f);
+    }
+    return code < lowest[length] || code > 0x10ffff || code >> 11 == 0xd800 >> 11 ? 0 : length;
+}
+
+bool text_ends_with(const char *text, const char *end)
+{
+    size_t size = strlen(text), end_size = strlen(end);
+
+    return size >= end_size && !strcmp(text + size - end_size, end);
+}
+
+void text_put(struct buffer *out, const char *text)
+{
+    buffer_put(out, text, strlen(text));
+}
+
+void text_put_utf8(struct buffer *out, uint32_t code)
+{
+    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+
+    buffer_u8(out, (uint8_t)(leads[more] | code >> 6 * more));
+    while (more--)
+        buffer_u8(out, 0x80 | (code >> 6 * more & 0x3f));
+}
+
+void text_put_int(struct buffer *out, int64_t number)
+{
+    char digits[20];
+    size_t at = sizeof digits;
+    uint64_t rest = number < 0 ? -(uint64_t)number : (uint64_t)number;
+
+    do
+        digits[--at] = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (number < 0)
+        digits[--at] = '-';
+    buffer_put(out, digits + at, sizeof digits - at);
+}
+
+void text_put_double(struct buffer *out, double number)
+{
+    char text[40];
+
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, number);
+        if (digits == 17 || strtod(text, NULL) == number)
+            break;
+    }
+    /* The locale's decimal point is whatever follows the first digits. */
+    size_t whole = strspn(text, "-0123456789");
+    buffer_put(out, text, whole);
+    if (text[whole] != 'e')
+        text_put(out, text[whole] ? "." : ".0");
+    text_put(out, text + whole + strcspn(text + whole, "e0123456789"));
+}
+
+void text_put_json(struct buffer *out, const char *text, size_t size)
+{
+    size_t written = 0;
+
+    buffer_u8(out, '"');
+    for (size_t at = 0, length; at < size; at += max_u64(length, 1)) {
+        uint8_t byte = (uint8_t)text[at];
+
+        length = text_character(text + at, size - at);
+        bool high_control = byte == 0xc2 && length && (uint8_t)text[at + 1] < 0xa0;
+        if (length && byte >= ' ' && byte != '"' && byte != '\\' && byte != 0x7f && !high_control)
+            continue;
+        buffer_put(out, text + written, at - written);
+        written = at + max_u64(length, 1);
+        if (!length)
+            buffer_printf(out, "%%%02X", byte);
+        else if (byte == '"' || byte == '\\')
+            buffer_printf(out, "\\%c", byte);
+        else
+            buffer_printf(out, "\\u%04x", (uint8_t)text[at + length - 1]);
+    }
+    if (written < size)
+        buffer_put(out, text + written, size - written);
+    buffer_u8(out, '"');
+}

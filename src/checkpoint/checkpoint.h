@@ -1,0 +1,79 @@
+/* One checkpoint, opened as a tree of folders, tensors and plain values.
+ *
+ * Opening reads headers and pickles, never tensor data, and executes nothing. The result never
+ * changes and keeps no hold on the file, so any number of threads may share it. Offsets count from
+ * the start of the file, not of the span. */
+#ifndef CHECKPOINT_CHECKPOINT_H
+#define CHECKPOINT_CHECKPOINT_H
+
+#include "base/buffer.h"
+#include "formats/formats.h"
+
+struct checkpoint;
+struct tensor;
+struct value;
+
+enum item_kind {
+    ITEM_FOLDER, /* The root, or a dict, sequence, module or other object with a tensor inside. */
+    ITEM_TENSOR,
+    ITEM_VALUE, /* Anything with no tensor inside, nested or not. It has no children. */
+};
+
+/* The root is always a folder. If what was saved is a lone tensor or value, that is its one child,
+ * with the key "tensor" or "value". */
+struct item {
+    enum item_kind kind;
+    const char *key; /* Any bytes, maybe none, then a NUL. Other keys than text are spelt out. */
+    size_t key_size;
+    size_t twin; /* How many earlier siblings have the same key, as 1 and "1" do. */
+    const struct item *parent;
+    const struct item *children; /* In the order saved. */
+    size_t child_count;
+
+    /* For tensors. */
+    const char *dtype; /* As torch spells it ("float32"), or numpy where torch has no such type. */
+    const uint64_t *shape;
+    size_t rank;
+
+    /* For this layer only. */
+    const struct value *value;
+    const struct tensor *tensor;
+    const struct item **by_key;
+    const char *stand_in; /* What describes a value that cannot be written out. */
+};
+
+/* Bad bytes do not fail it: they give a checkpoint with a flaw, holding what could be read. It
+ * fails only if `reader` does, or for lack of memory. */
+int checkpoint_open(const struct reader *reader, const struct span *span,
+                    struct checkpoint **checkpoint);
+/* Opens a whole .distcp file as one checkpoint, with the names that `metadata`, its folder's opened
+ * .metadata, gives to the parts of `file_name`. -ENOENT if that names no such file. The result does
+ * not depend on `metadata` staying open. */
+int checkpoint_open_distcp(const struct reader *reader, const struct checkpoint *metadata,
+                           const char *file_name, struct checkpoint **checkpoint);
+void checkpoint_free(struct checkpoint *checkpoint);
+
+const struct item *checkpoint_root(const struct checkpoint *checkpoint);
+/* Why it is incomplete, or NULL if it is complete. */
+const char *checkpoint_flaw(const struct checkpoint *checkpoint);
+/* The bytes of memory that it holds. */
+size_t checkpoint_memory(const struct checkpoint *checkpoint);
+
+/* The child with that key and twin number, or NULL. It is a binary search. */
+const struct item *item_find(const struct item *folder, const char *key, size_t key_size,
+                             size_t twin);
+
+/* The bytes of the file that a tensor's elements come from. Other items have none. */
+void item_place(const struct item *item, uint64_t *offset, uint64_t *size);
+
+/* Appends to `name` what an item is called in its folder, without an extension. */
+typedef void item_name_fn(void *context, const struct item *item, struct buffer *name);
+
+/* Appends the text of meta.json. A tensor's "name" there is the names from the root down to it,
+ * joined by "/". With a NULL `name` the keys serve. Fails only for lack of memory. */
+int checkpoint_describe(const struct checkpoint *checkpoint, item_name_fn *name, void *context,
+                        struct buffer *json);
+/* Appends an item as JSON on one line, tensors left out. Fails only for lack of memory. */
+int item_describe(const struct item *item, struct buffer *json);
+
+#endif

@@ -1,0 +1,160 @@
+/* The objects that a checkpoint describes, whatever its format: Python values, storages, tensors.
+ *
+ * A graph owns all of them and frees them together. They may be shared and form cycles. Running out
+ * of memory or over the limit is remembered, and every function that makes something then gives
+ * NULL. Every function that inspects a value takes NULL too. */
+#ifndef CHECKPOINT_GRAPH_H
+#define CHECKPOINT_GRAPH_H
+
+#include "base/map.h"
+#include "checkpoint/dtype.h"
+#include "checkpoint/limits.h"
+#include "checkpoint/range_reader.h"
+
+enum value_kind {
+    VALUE_NONE,
+    VALUE_BOOL,
+    VALUE_INT,
+    VALUE_FLOAT,
+    VALUE_BIG,    /* `text`: little-endian bytes, or digits if `opcode` is OP_LONG. */
+    VALUE_TEXT,   /* `text`: meant to be UTF-8. */
+    VALUE_GLOBAL, /* `text`: a module, a newline and a name. */
+    VALUE_BLOB,   /* Bytes, or text that stands for bytes. */
+    VALUE_OPAQUE, /* Something that only the program that saved it could look up. */
+    VALUE_STORAGE,
+    VALUE_TENSOR,
+    /* The rest have `items`. */
+    VALUE_TUPLE,
+    VALUE_LIST,
+    VALUE_SET,
+    VALUE_FROZENSET,
+    VALUE_DICT,   /* Keys and values in turn. */
+    VALUE_OBJECT, /* One item per slot, NULL where there is none. */
+};
+
+enum slot {
+    SLOT_CALLABLE,
+    SLOT_ARGUMENTS,
+    SLOT_KEYWORDS,
+    SLOT_LIST, /* What was appended to the object. */
+    SLOT_DICT, /* What was assigned to its keys. */
+    SLOT_STATE,
+    SLOT_TENSOR, /* What it turned out to be. */
+    SLOT_COUNT
+};
+
+struct value {
+    uint8_t kind;
+    uint8_t opcode; /* The one that made it, if a pickle did. */
+    bool visited;   /* By the one pass that a graph gets: naming or measuring. */
+    bool shared;    /* The pickle refers to it again. */
+    uint32_t count; /* Of items, or of bytes before the NUL that ends `text`. */
+    union {
+        int64_t integer;
+        double real;
+        const char *text;
+        struct blob *blob;
+        struct storage *storage;
+        struct tensor *tensor;
+        struct value **items;
+    };
+    /* See measure.h. */
+    uint32_t order, tensors, text_size;
+    bool loops;
+};
+
+struct blob {
+    struct range range;
+    const char *bytes; /* A copy with a NUL after it, if it is small. */
+    bool examined;     /* For being a legacy torch file, with this result: */
+    struct storage *storage;
+};
+
+struct storage {
+    const struct dtype *dtype;
+    struct range range; /* Its size is what was declared. */
+    uint64_t present;   /* How much of that the file has. */
+    const char *key;
+    uint64_t name;     /* As the scanner reports it. */
+    uint8_t element;   /* Likewise. */
+    uint8_t swap_unit; /* If above 1, numbers of this size are big-endian. */
+};
+
+enum layout { LAYOUT_DENSE, LAYOUT_QUANTISED, LAYOUT_SPARSE, LAYOUT_META };
+
+struct tensor {
+    const struct dtype *dtype;
+    const struct storage *storage;
+    const uint64_t *shape, *stride;
+    uint64_t offset; /* In elements, as are the strides. */
+    uint64_t count;
+    /* Those that torch rebuilds it from, starting with storage, offset, shape and strides. */
+    const struct value *arguments;
+    const struct tensor *values; /* Of a sparse tensor, which has no storage of its own. */
+    uint8_t rank, layout;
+    bool conjugate, negative; /* What is stored has yet to be conjugated or negated. */
+    bool is_array;            /* A pickle holds it as a numpy array. */
+};
+
+struct graph {
+    struct value *root;
+    struct value *notes;  /* The __metadata__ of a safetensors file. */
+    struct map storages;  /* By the hash of their key. */
+    char flaw[200];       /* The first one found. */
+    bool out_of_memory;   /* An error, unlike the limit, which is a flaw. */
+    bool full;            /* For either reason. */
+    bool salvaged;        /* A pickle broke off, so any container may lack items. */
+    uint64_t parsed;      /* Bytes of pickles and headers. */
+    size_t memory, limit; /* Counting what graph_charge() was told of. */
+    struct block *blocks;
+    uint8_t *spare;
+    size_t spare_size;
+};
+
+void graph_init(struct graph *graph);
+void graph_free(struct graph *graph);
+/* Zeroed memory that lasts as long as the graph. */
+void *graph_alloc(struct graph *graph, size_t size);
+char *graph_copy(struct graph *graph, const void *text, size_t size);
+/* Counts memory held elsewhere against the limit. */
+bool graph_charge(struct graph *graph, size_t size);
+/* Notes that an allocation elsewhere failed. */
+void graph_starve(struct graph *graph);
+__attribute__((format(printf, 2, 3))) void graph_flaw(struct graph *graph, const char *format, ...);
+
+struct value *value_new(struct graph *graph, enum value_kind kind);
+struct value *value_new_int(struct graph *graph, enum value_kind kind, int64_t integer);
+struct value *value_new_text(struct graph *graph, enum value_kind kind, const void *text,
+                             size_t size);
+struct value *value_new_tensor(struct graph *graph, struct tensor *tensor);
+/* Adds items, none of them NULL. A tuple takes all of its items in one call. */
+bool value_extend(struct graph *graph, struct value *value, struct value *const *items,
+                  size_t count);
+bool value_put(struct graph *graph, struct value *dict, const char *key, size_t key_size,
+               struct value *value);
+
+static inline bool value_has(const struct value *value, enum value_kind kind)
+{
+    return value && value->kind == kind;
+}
+
+/* An item of a tuple or list. */
+struct value *value_at(const struct value *value, size_t index);
+struct value *value_slot(const struct value *value, enum slot slot);
+/* Under a text key of a dict or of an object that acts as one. */
+struct value *value_get(const struct value *value, const char *key);
+/* Text, or a small string of Python 2. */
+const char *value_text(const struct value *value);
+bool value_is_text(const struct value *value, const char *text);
+/* The name of a global in `package` or a module below it, else "". */
+const char *value_name_in(const struct value *value, const char *package);
+/* Whether it is an object that was made by calling such a global. */
+bool value_calls(const struct value *value, const char *package, const char *name);
+/* An integer from 0 up. */
+bool value_size(const struct value *value, uint64_t *size);
+struct tensor *value_tensor(const struct value *value);
+
+struct storage *storage_new(struct graph *graph, const struct dtype *dtype, uint64_t count);
+struct storage *storage_find(const struct graph *graph, const char *key);
+
+#endif

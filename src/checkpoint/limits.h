@@ -1,0 +1,33 @@
+/* The limits on what is opened as a checkpoint. A file beyond them is stored like any other, and
+ * its flaw names the limit. epochfs-formats(7) lists them. */
+#ifndef CHECKPOINT_LIMITS_H
+#define CHECKPOINT_LIMITS_H
+
+#include "base/util.h"
+
+/* Memory for the objects of one pickle or header. Tensor data does not count. */
+#define GRAPH_MEMORY_MAX (256 * MIB)
+/* The same while a plain pickle is being written. Beyond it, only its end is looked for. */
+#define SCANNED_PICKLE_MEMORY_MAX (32 * MIB)
+/* The pickles and headers of one checkpoint, once inflated. */
+#define HEADER_SIZE_MAX (100 * MIB)
+/* The plain values in meta.json, with shared ones counted each time that they appear. */
+#define VALUES_TEXT_MAX (32 * MIB)
+/* The paths of all tensors together. */
+#define NAMES_TEXT_MAX (64 * MIB)
+/* What all tensors are rebuilt from, in the measure of plain values. Listing them goes through it.
+ */
+#define RECIPES_TEXT_MAX (256 * MIB)
+/* The elements of a tensor that has more of them than its storage, when written out in full. */
+#define EXPANDED_MAX (UINT64_C(1) << 32)
+/* Keeps every sum and product of sizes far from overflow. */
+#define TENSOR_BYTES_MAX (UINT64_C(1) << 56)
+
+enum {
+    NESTING_MAX = 500,
+    TENSORS_MAX = 200000,
+    ITEMS_MAX = 1000000, /* Tensors, folders and the values beside them. */
+    RANK_MAX = 64,
+};
+
+#endif

@@ -1,0 +1,99 @@
+#include "checkpoint/measure.h"
+
+#include "checkpoint/tensor.h"
+#include "formats/pickle/tensors.h"
+
+enum { SCALAR_TEXT = 8, FLOAT_TEXT = 20, ESCAPE_TEXT = 6 };
+
+struct measurer {
+    struct graph *graph;
+    struct stream *stream;
+    uint32_t order;
+    int error;
+};
+
+static void count_add(uint32_t *count, uint64_t more)
+{
+    *count = (uint32_t)min_u64(*count + more, UINT32_MAX);
+}
+
+static uint64_t measure_text(const char *text, size_t size)
+{
+    uint64_t total = size + 2;
+
+    for (size_t i = 0; i < size; i++)
+        total += text[i] < ' ' || text[i] > '~' ? ESCAPE_TEXT - 1 : 0;
+    return total;
+}
+
+/* Without what is inside it. */
+static uint64_t measure_own_text(const struct value *value)
+{
+    switch (value->kind) {
+    case VALUE_FLOAT:
+        return FLOAT_TEXT;
+    case VALUE_BIG:
+    case VALUE_TEXT:
+    case VALUE_GLOBAL:
+        return measure_text(value->text, value->count);
+    case VALUE_BLOB:
+        return value->blob->bytes ? measure_text(value->blob->bytes, value->blob->range.size)
+                                  : FLOAT_TEXT;
+    default:
+        return SCALAR_TEXT;
+    }
+}
+
+static void measure_value(struct measurer *measurer, struct value *value, unsigned depth);
+
+static void measure_inside(struct measurer *measurer, struct value *value, unsigned depth)
+{
+    for (uint32_t i = 0; i < value->count && !measurer->error; i++) {
+        struct value *inner = value->items[i];
+
+        if (!inner)
+            continue;
+        measure_value(measurer, inner, depth + 1);
+        value->loops |= !inner->order || inner->loops;
+        count_add(&value->text_size, inner->order ? inner->text_size : FLOAT_TEXT);
+        /* A tensor that is a key has no name. */
+        if (inner->order && (value->kind != VALUE_DICT || i % 2))
+            count_add(&value->tensors, inner->tensors);
+    }
+}
+
+static void measure_value(struct measurer *measurer, struct value *value, unsigned depth)
+{
+    struct graph *graph = measurer->graph;
+
+    if (value->visited || graph->full)
+        return;
+    if (depth > NESTING_MAX) {
+        graph_flaw(graph, "its nesting exceeds the limit of %d levels", NESTING_MAX);
+        return;
+    }
+    value->visited = true;
+    count_add(&value->text_size, measure_own_text(value));
+    if (value->kind >= VALUE_TUPLE)
+        measure_inside(measurer, value, depth);
+    /* One whose attributes lead back out may hold the whole checkpoint, so it stays a folder. */
+    if (value->kind == VALUE_OBJECT && !value->loops && !measurer->error)
+        measurer->error = rebuild_object(graph, measurer->stream, value);
+    const struct tensor *tensor = value_tensor(value);
+    if (tensor || value->kind == VALUE_STORAGE)
+        value->tensors = 1;
+    if (tensor && tensor->storage && tensor_end(tensor) > tensor->storage->present)
+        graph_flaw(graph, "a tensor reaches beyond the data that the file has for it");
+    value->order = ++measurer->order;
+}
+
+int measure_graph(struct graph *graph, struct stream *stream)
+{
+    struct measurer measurer = {.graph = graph, .stream = stream};
+
+    if (graph->notes)
+        measure_value(&measurer, graph->notes, 0);
+    if (graph->root)
+        measure_value(&measurer, graph->root, 0);
+    return measurer.error;
+}

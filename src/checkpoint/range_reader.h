@@ -1,0 +1,46 @@
+/* Reading ranges of a file by offset, also those that lie inside deflated or text-coded bytes.
+ *
+ * A stream is for one thread at a time. Its memory is bounded whatever the bytes expand to. */
+#ifndef CHECKPOINT_RANGE_READER_H
+#define CHECKPOINT_RANGE_READER_H
+
+#include "convert/convert.h"
+
+enum coding {
+    CODING_DEFLATE,
+    CODING_LATIN1, /* Each byte is a character in UTF-8, as pickles before protocol 3 keep bytes. */
+    CODING_COUNT
+};
+
+struct range {
+    const struct coded *in; /* What the offset counts in, once decoded. NULL for the file. */
+    uint64_t offset, size;
+};
+
+/* No coding lies inside the same coding. */
+struct coded {
+    enum coding coding;
+    struct range packed;
+};
+
+/* Zeroed but for `origin` at first. */
+struct stream {
+    struct origin origin;
+    struct decoder *decoders[CODING_COUNT];
+    bool malformed; /* A read failed because of what the bytes are, not because of the origin. */
+};
+
+/* Reads exactly `size` bytes at `offset` within the range. Later reads may go on to its end. */
+int stream_read(struct stream *stream, const struct range *range, void *data, size_t size,
+                uint64_t offset);
+/* Frees the decoders. The stream may be used again. */
+void stream_release(struct stream *stream);
+
+struct stream stream_over(const struct reader *reader);
+
+static inline struct range range_part(const struct range *range, uint64_t offset, uint64_t size)
+{
+    return (struct range){range->in, range->offset + offset, size};
+}
+
+#endif

@@ -1,0 +1,78 @@
+#include "cli/cli.h"
+#include "cli/commands/verify.h"
+#include "cli/words.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+/* Without the holes that pruning made, and the blocks set aside past the end. */
+static uint64_t disk_use(const char *path)
+{
+    struct stat status;
+
+    if (stat(path, &status))
+        return 0;
+    return min_u64((uint64_t)status.st_size, (uint64_t)status.st_blocks * S_BLKSIZE);
+}
+
+static void original_tell(const char *path)
+{
+    char real[PATH_MAX];
+
+    fputs("The original is kept as ", stdout);
+    print_name(realpath(path, real) ? real : path);
+    fputs(".damaged\n", stdout);
+}
+
+static int compact_run(const struct call *call)
+{
+    const char *path = call->operands[0], *new_path = call->operands[1];
+    const char *made = new_path ? new_path : path;
+    struct epochfs_options options = call->settings.options;
+    bool salvage = call_flag(call, "salvage");
+    uint64_t before = disk_use(path);
+    struct epochfs_verdict verdict;
+    struct progress progress;
+
+    signal(SIGXFSZ, SIG_IGN);
+    progress_begin(&progress, "Compacting", 0);
+    options.progress = progress_set;
+    options.context = &progress;
+    int error = epochfs_compact(path, new_path, &options, salvage ? EPOCHFS_SALVAGE : 0,
+                                salvage ? damage_print : NULL, &progress, &verdict);
+    progress_end(&progress);
+    if (archive_explain_busy(path, error))
+        return report(NULL);
+    if (verdict.torn)
+        printf("Left out the last %s, which were in no commit.\n", size_words(verdict.torn).text);
+    print_name(made);
+    printf(": %s, from %s\n", size_words(disk_use(made)).text, size_words(before).text);
+    if (salvage && !new_path)
+        original_tell(path);
+    if (!verdict.losses)
+        return STATUS_OK;
+    fflush(stdout);
+    say("%s is sound, but not everything could be saved; keep the list above", made);
+    return STATUS_FAILED;
+}
+
+const struct command command_compact = {
+    .name = "compact",
+    .usage = "[-o OPTS] [--salvage] ARCHIVE [NEW]",
+    .summary = "rewrite an archive without what was pruned, or salvage one",
+    .description =
+        "Copies every file and version to a new archive, coded as the options say, and\n"
+        "compares the copy with the original. It then becomes NEW, or without NEW takes\n"
+        "the place of ARCHIVE in one step. The archive must not be mounted for writing.\n"
+        "\n"
+        "A damaged archive needs --salvage, which lists what it cannot save and then\n"
+        "exits with 1. Without NEW it keeps the original as ARCHIVE.damaged.\n",
+    .example = "  epochfs compact run.epochs\n"
+               "  epochfs compact --salvage run.epochs saved.epochs\n",
+    .flags = {FLAG_OPTIONS, {0, "salvage", NULL, "copy what is readable of a damaged archive"}},
+    .settings = FOR_WORKING | FOR_CODING,
+    .least = 1,
+    .most = 2,
+    .run = compact_run,
+};

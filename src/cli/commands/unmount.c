@@ -1,0 +1,136 @@
+/* The kernel's unmount does not wait for the daemon. So this syncs through the mount first, which
+ * shows a failure, and afterwards waits for the daemon to let go of the archive's lock. */
+#include "cli/daemonize.h"
+#include "cli/paths.h"
+#include "cli/spawn.h"
+#include "fuse/mounts.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/mount.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+enum { UNLOCK_SECONDS = 30 };
+
+bool folder_is_stale(const char *folder)
+{
+    struct statfs space;
+
+    /* Unlike stat(), this is never answered from the kernel's cache. */
+    return statfs(folder, &space) && (errno == ENOTCONN || errno == ECONNABORTED);
+}
+
+static int refuse_busy(const char *folder)
+{
+    return fail(-EBUSY,
+                "%s is busy: a process has a file open or is working there; 'fuser -vm %s' "
+                "lists them",
+                folder, folder);
+}
+
+static int detach_as_user(const char *folder, bool lazy)
+{
+    const char *const words[] = {"fusermount3", lazy ? "-uz" : "-u", "--", folder, NULL};
+    struct buffer output = {0};
+    int result = spawn_capture(words, STDERR_FILENO, &output);
+    const char *text = (const char *)output.data;
+
+    if (result > 0 && strstr(text, "busy"))
+        result = refuse_busy(folder);
+    else if (result > 0)
+        result = fail(-EPERM, "cannot unmount %s: %.*s; ask the user who mounted it", folder,
+                      (int)strcspn(text, "\n"), text);
+    buffer_free(&output);
+    return result;
+}
+
+int folder_unmount(const char *folder, bool lazy)
+{
+    if (umount2(folder, UMOUNT_NOFOLLOW | (lazy ? MNT_DETACH : 0)) == 0)
+        return 0;
+    if (errno == EPERM)
+        return detach_as_user(folder, lazy);
+    if (errno == EBUSY)
+        return refuse_busy(folder);
+    return fail(-EIO, "cannot unmount %s: %s", folder, error_name(errno));
+}
+
+static int sync_through(const struct mount_entry *mount)
+{
+    int fd = open(mount->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC), error = 0;
+
+    /* Root cannot enter a user's mount. The daemon still syncs before it unlocks. */
+    if (fd < 0)
+        return 0;
+    if (fsync(fd))
+        error = fail(-EIO,
+                     "%s could not be synced: %s; the last saves may be lost, so read the "
+                     "daemon's log and run 'epochfs verify'",
+                     mount->source, error_name(errno));
+    close(fd);
+    return error;
+}
+
+static void on_alarm(int number)
+{
+    (void)number;
+}
+
+static int wait_for_unlock(const char *archive)
+{
+    int fd = open(archive, O_RDONLY | O_CLOEXEC | O_NONBLOCK), error = 0;
+
+    if (fd < 0)
+        return 0;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
+    alarm(UNLOCK_SECONDS);
+    if (flock(fd, LOCK_SH) && errno == EINTR)
+        error = fail(-EBUSY,
+                     "%s is unmounted here but still locked; a bind mount or a container may "
+                     "hold the mount, so end that too",
+                     archive);
+    alarm(0);
+    close(fd);
+    return error;
+}
+
+static int refuse_unmounted(const char *path)
+{
+    struct mount_entry mount;
+
+    if (mounts_find_writer(path, &mount))
+        return fail(-EINVAL, "%s is the archive; run 'epochfs unmount %s'", path, mount.folder);
+    return fail(-EINVAL, "%s is not an epochfs mount; 'findmnt -t fuse.epochfs' lists them", path);
+}
+
+static int unmount_run(const struct call *call)
+{
+    const char *path = call->operands[0];
+    char folder[PATH_MAX];
+    struct mount_entry mount;
+
+    if (path_absolute(path, folder))
+        return report(path);
+    if (!mounts_find_folder(folder, &mount) || !mount.is_epochfs)
+        return refuse_unmounted(path), report(NULL);
+    bool stale = folder_is_stale(folder);
+    bool writes = !stale && !mount.read_only;
+    int status = writes && sync_through(&mount) ? report(NULL) : STATUS_OK;
+    if (folder_unmount(folder, stale) || (writes && wait_for_unlock(mount.source)))
+        return report(NULL);
+    return status;
+}
+
+const struct command command_unmount = {
+    .name = "unmount",
+    .usage = "DIR",
+    .summary = "sync an archive and unmount it",
+    .description = "Unmounts DIR, and returns when its archive is synced and unlocked. It also\n"
+                   "clears the stale mount that a killed daemon leaves.\n",
+    .example = "  epochfs unmount ckpt\n",
+    .least = 1,
+    .most = 1,
+    .run = unmount_run,
+};

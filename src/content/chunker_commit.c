@@ -1,0 +1,137 @@
+/* What a commit does to a content: find its checkpoints, then write a manifest or make a tail. */
+#include "content/chunker.h"
+
+#include <stdlib.h>
+
+enum {
+    /* Tails stay in memory for as long as the archive is open, so only these ride inline. */
+    INLINE_FILE_MAX = 128,
+    INLINE_APPEND_MAX = 1024,
+};
+
+static int survey_read(void *context, void *data, size_t size, uint64_t offset)
+{
+    ssize_t count = content_read(context, data, size, offset);
+
+    return count < 0 ? (int)count : 0;
+}
+
+static int survey_found(void *context, const struct span *span)
+{
+    return content_add_span(context, span);
+}
+
+static int spans_update(struct stream *stream, uint64_t same)
+{
+    struct content *content = stream->content;
+    struct reader reader = {content->size, survey_read, content};
+    uint64_t from = 0;
+
+    for (; content->span_count; content->span_count--) {
+        const struct span *span = &content->spans[content->span_count - 1];
+        if (span->complete && span->offset + span->length <= same) {
+            from = span->offset + span->length;
+            break;
+        }
+    }
+    content->spans_saved = min_u64(content->spans_saved, content->span_count);
+    /* A saver that set the size first and then died has left a hole, not a whole checkpoint. */
+    if (stream_unfinished(stream) && stream->at > from &&
+        content_seek(content, stream->at, false) == content->size)
+        reader.size = min_u64(stream->at, content->size);
+    int error = from < reader.size ? survey_spans(&reader, from, survey_found, content) : 0;
+    return error == -EDAMAGED ? 0 : error; /* Old damage must not keep new bytes out. */
+}
+
+/* Makes all from `start` on an inline chunk, in place of the chunks being filled. */
+static int tail_make(struct stream *stream, uint64_t start, struct state *state)
+{
+    struct content *content = stream->content;
+    size_t size = content->size - start;
+
+    if (size) {
+        state->tail = malloc(size);
+        if (!state->tail)
+            return fail_memory();
+        state->tail_size = (uint16_t)size;
+        int error = survey_read(content, state->tail, size, start);
+        if (error)
+            return error;
+        struct chunk *tail = chunk_inline(content->store, state->tail, size);
+        error = tail ? content_put(content, start, size, tail, 0) : fail_memory();
+        chunk_unref(tail);
+        if (error)
+            return error;
+    }
+    chunk_unref(stream->tensor);
+    chunk_unref(stream->loose);
+    stream->tensor = stream->loose = NULL;
+    stream->cutter = (struct cutter){0};
+    if (!start) {
+        pthread_mutex_lock(&content->lock);
+        content->depth = content->manifest_size = content->manifest_spans = content->saved = 0;
+        content->kept = 0;
+        pthread_mutex_unlock(&content->lock);
+    }
+    return 0;
+}
+
+/* Moves what is left of a tail into a chunk that will be stored. */
+static int tail_store(struct stream *stream)
+{
+    struct content *content = stream->content;
+    uint8_t bytes[TAIL_MAX];
+    int error = 0;
+
+    for (size_t i = content_find(content, content->saved); i < content->count && !error;) {
+        struct extent extent = content->extents[i++];
+        if (extent.chunk->state != CHUNK_INLINE)
+            continue;
+        error = chunk_read(extent.chunk, bytes, extent.length, extent.skip);
+        if (!error)
+            error = stream_patch(stream, bytes, extent.length, extent.offset);
+        i = content_find(content, extent.offset + extent.length);
+    }
+    return error;
+}
+
+static bool append_is_tiny(const struct content *content, uint64_t same)
+{
+    return same && !content->manifest_spans && content->saved == content->manifest_size &&
+           content->size - same <= INLINE_APPEND_MAX &&
+           content->size - content->manifest_size <= TAIL_MAX;
+}
+
+int stream_save(struct stream *stream, uint64_t same, bool may_inline, struct state *state)
+{
+    struct content *content = stream->content;
+
+    *state = (struct state){.size = content->size};
+    same = min_u64(same, content->size);
+    int error = spans_update(stream, same);
+    if (error)
+        return error;
+    may_inline &= !content->span_count;
+    if (may_inline && content->size <= INLINE_FILE_MAX) {
+        error = tail_make(stream, 0, state);
+    } else if (may_inline && append_is_tiny(content, same)) {
+        error = tail_make(stream, content->manifest_size, state);
+    } else {
+        error = tail_store(stream);
+        stream_seal(stream);
+        if (!error)
+            error = manifest_save(content);
+    }
+    if (error) {
+        state_free(state);
+        return error;
+    }
+    if (content->depth)
+        state->manifest = content->levels[content->depth - 1].ref;
+    state->holes = content->size - content->filled;
+    state->checkpoints = content->span_count;
+    for (size_t i = 0; i < content->span_count; i++)
+        state->incomplete |= !content->spans[i].complete;
+    state_stamp(state);
+    return 0;
+}

@@ -1,0 +1,131 @@
+/* The bytes of one version of a file: extents over chunks, and where its checkpoints lie.
+ *
+ * A content is changed by at most one thread, which may read it freely. Other threads take its
+ * lock. Once it is on the shelf under a stamp it does not change. */
+#ifndef CONTENT_CONTENT_H
+#define CONTENT_CONTENT_H
+
+#include "formats/formats.h"
+#include "store/store.h"
+
+#define FILE_SIZE_MAX (UINT64_C(1) << 56)
+
+enum {
+    TAIL_MAX = 4096,
+    LEVELS_MAX = 16, /* The longest chain of manifests. */
+};
+
+/* What the tree records of a version: enough to load its content. */
+struct state {
+    uint64_t size, holes;
+    uint64_t checkpoints;
+    uint64_t stamp;      /* A hash of `manifest`, `tail`, `size` and `origin`. */
+    struct ref manifest; /* Covers all but the tail. */
+    struct ref source;
+    uint8_t *tail; /* The last bytes, which ride in commits. Also a symbolic link's target. */
+    uint16_t tail_size;
+    uint16_t origin; /* Which of the merged archives holds it. */
+    bool incomplete;
+    uint8_t unreadable; /* 0, or the errno value that opening it gives. */
+};
+
+void state_stamp(struct state *state);
+int state_copy(struct state *to, const struct state *from);
+void state_free(struct state *state);
+
+/* A range of the file, and where it starts in a chunk. What no extent covers is a hole. */
+struct extent {
+    uint64_t offset;
+    uint32_t length, skip;
+    struct chunk *chunk;
+    size_t level; /* The manifests below this place in the chain may lack it. */
+};
+
+/* One manifest in a chain. It keeps so many bytes and spans of the one below, and lays its extents
+ * over them. */
+struct level {
+    struct ref ref;
+    uint64_t kept, spans_kept;
+    uint64_t start;  /* Of its extents; at most `kept`. */
+    uint64_t weight; /* Its size. */
+};
+
+struct content {
+    struct shelf *shelf;
+    struct store *store;
+    unsigned refs;         /* shelf->lock */
+    uint64_t stamp;        /* shelf->lock; 0 unless it can be found on the shelf. */
+    struct list all, idle; /* shelf->lock */
+
+    pthread_mutex_t lock;
+    uint64_t size, filled; /* `filled` is the size without holes. */
+    struct extent *extents;
+    size_t count, capacity;
+    struct span *spans;
+    size_t span_count, span_capacity;
+    struct level levels[LEVELS_MAX];
+    size_t depth;
+    uint64_t manifest_size, manifest_spans; /* Of the file that the chain describes. */
+    uint64_t saved, spans_saved;            /* How much at the start is as the chain says. */
+    uint64_t kept;                          /* The same, but for extents that were laid over it. */
+};
+
+/* ---- shelf.c: every content in memory, and the idle ones kept for the next open ---- */
+
+struct shelf {
+    pthread_mutex_t lock;
+    struct list all, idle;
+    struct map by_stamp;
+    uint64_t idle_bytes;
+};
+
+void shelf_init(struct shelf *shelf);
+/* Frees the idle contents. */
+void shelf_clear(struct shelf *shelf);
+void shelf_destroy(struct shelf *shelf);
+
+int content_new(struct shelf *shelf, struct store *store, struct content **content);
+/* The content of a state, shared with other readers. */
+int content_share(struct shelf *shelf, struct store *store, const struct state *state,
+                  struct content **content);
+/* The same, for the caller alone to change. */
+int content_edit(struct shelf *shelf, struct store *store, const struct state *state,
+                 struct content **content);
+/* Lets others find a content that will not change any more. */
+void content_publish(struct content *content, uint64_t stamp);
+struct content *content_ref(struct content *content);
+void content_unref(struct content *content);
+
+/* ---- extents.c ---- */
+
+/* The first extent that ends after `offset`, or `count`. */
+size_t content_find(const struct content *content, uint64_t offset);
+/* Makes a range show part of `chunk`, or a hole for NULL. The file grows if it must. */
+int content_put(struct content *content, uint64_t offset, uint64_t length, struct chunk *chunk,
+                size_t skip);
+void content_resize(struct content *content, uint64_t size);
+int content_add_span(struct content *content, const struct span *span);
+
+/* What lies at one place of a file, up to the next change. A slice holds its chunk. */
+struct slice {
+    uint64_t length; /* 0 at the end of the file. */
+    size_t skip;
+    struct chunk *chunk; /* NULL for a hole. */
+};
+
+struct slice content_slice(struct content *content, uint64_t offset, uint64_t most);
+uint64_t content_size(struct content *content);
+/* The next hole or data at or after `offset`, or the size of the file. */
+uint64_t content_seek(struct content *content, uint64_t offset, bool hole);
+ssize_t content_read(struct content *content, void *data, size_t size, uint64_t offset);
+/* Starts decoding a range. `more` bytes after it are likely to be wanted too. */
+void content_prefetch(struct content *content, uint64_t from, uint64_t to, uint64_t more);
+
+/* ---- manifest.c ---- */
+
+/* Fills an empty content. If `used` is given, it gains the ranges of the manifests. */
+int manifest_load(struct content *content, struct ref ref, struct ranges *used);
+/* Waits for the content's chunks, none of them inline or still filling, and adds to its chain. */
+int manifest_save(struct content *content);
+
+#endif

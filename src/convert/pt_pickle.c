@@ -1,0 +1,300 @@
+#include "convert/pt_pickle.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+void pickler_refuse(struct pickler *pickler, const char *why)
+{
+    if (!pickler->error)
+        pickler->error = fail(-ENOTSUP, "%s", why);
+}
+
+static void put_sized(struct pickler *pickler, uint8_t narrow, uint8_t wide, uint64_t size)
+{
+    buffer_u8(pickler->out, size > INT32_MAX ? wide : narrow);
+    if (size > INT32_MAX || narrow == wide)
+        buffer_u64(pickler->out, size);
+    else
+        buffer_u32(pickler->out, (uint32_t)size);
+}
+
+void pickler_int(struct pickler *pickler, int64_t integer)
+{
+    struct buffer *out = pickler->out;
+
+    if (integer >= 0 && integer <= UINT8_MAX) {
+        buffer_u8(out, OP_BININT1);
+        buffer_u8(out, (uint8_t)integer);
+    } else if (integer >= INT32_MIN && integer <= INT32_MAX) {
+        buffer_u8(out, OP_BININT);
+        buffer_u32(out, (uint32_t)integer);
+    } else {
+        buffer_u8(out, OP_LONG1);
+        buffer_u8(out, sizeof integer);
+        buffer_u64(out, (uint64_t)integer);
+    }
+}
+
+void pickler_text(struct pickler *pickler, const char *text, size_t size)
+{
+    put_sized(pickler, OP_BINUNICODE, OP_BINUNICODE8, size);
+    buffer_put(pickler->out, text, size);
+}
+
+static void put_float(struct pickler *pickler, double real)
+{
+    uint64_t bits;
+
+    memcpy(&bits, &real, sizeof bits);
+    buffer_u8(pickler->out, OP_BINFLOAT);
+    buffer_u64(pickler->out, __builtin_bswap64(bits));
+}
+
+static void put_big(struct pickler *pickler, const struct value *value)
+{
+    struct buffer *out = pickler->out;
+
+    if (value->opcode == OP_LONG) {
+        buffer_printf(out, "%c%sL\n", OP_LONG, value->text);
+        return;
+    }
+    buffer_u8(out, value->count > UINT8_MAX ? OP_LONG4 : OP_LONG1);
+    if (value->count > UINT8_MAX)
+        buffer_u32(out, value->count);
+    else
+        buffer_u8(out, (uint8_t)value->count);
+    buffer_put(out, value->text, value->count);
+}
+
+static void put_global(struct pickler *pickler, const struct value *value)
+{
+    const char *name = memchr(value->text, '\n', value->count);
+
+    /* Python looks for a class within a class only from protocol 4. */
+    if (name && strchr(name, '.') && !pickler->out->failed)
+        pickler->out->data[1] = 4;
+    buffer_u8(pickler->out, OP_GLOBAL);
+    buffer_put(pickler->out, value->text, value->count);
+    buffer_u8(pickler->out, '\n');
+}
+
+static void put_blob(struct pickler *pickler, const struct value *value)
+{
+    const struct blob *blob = value->blob;
+    struct slice slice = slice_of_bytes(&blob->range);
+
+    if (opcode_is_text(value->opcode)) {
+        put_sized(pickler, OP_BINUNICODE, OP_BINUNICODE8, blob->range.size);
+    } else if (value->opcode == OP_SHORT_BINSTRING) {
+        buffer_u8(pickler->out, OP_SHORT_BINSTRING);
+        buffer_u8(pickler->out, (uint8_t)blob->range.size);
+    } else if (value->opcode == OP_BINSTRING) {
+        put_sized(pickler, OP_BINSTRING, OP_BINBYTES8, blob->range.size);
+    } else if (value->opcode == OP_BYTEARRAY8) {
+        put_sized(pickler, OP_BYTEARRAY8, OP_BYTEARRAY8, blob->range.size);
+    } else {
+        put_sized(pickler, OP_BINBYTES, OP_BINBYTES8, blob->range.size);
+    }
+    if (blob->bytes)
+        buffer_put(pickler->out, blob->bytes, blob->range.size);
+    else
+        plan_add_slice(pickler->plan, &slice);
+}
+
+static bool put_memo_reference(struct pickler *pickler, const struct value *value, bool replacing)
+{
+    uintptr_t entry = (uintptr_t)map_get(&pickler->memo, (uintptr_t)value);
+
+    if (!entry)
+        return false;
+    if (replacing)
+        buffer_u8(pickler->out, OP_POP);
+    buffer_u8(pickler->out, OP_LONG_BINGET);
+    buffer_u32(pickler->out, (uint32_t)entry - 1);
+    return true;
+}
+
+static bool is_remembered(const struct pickler *pickler, const struct value *value)
+{
+    return value->shared || value == pickler->top;
+}
+
+/* Notes the value that was just written. False if a cycle through its parts wrote it first: that
+ * copy then takes its place, and has been filled already. */
+static bool remember(struct pickler *pickler, const struct value *value)
+{
+    uintptr_t index = pickler->memo.count;
+
+    if (!is_remembered(pickler, value))
+        return true;
+    if (put_memo_reference(pickler, value, true))
+        return false;
+    buffer_u8(pickler->out, OP_LONG_BINPUT);
+    buffer_u32(pickler->out, (uint32_t)index);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the map holds indices. */
+    pickler->out->failed |= map_add(&pickler->memo, (uintptr_t)value, (void *)(index + 1)) != 0;
+    return true;
+}
+
+static void put_marked(struct pickler *pickler, const struct value *group, uint8_t opcode)
+{
+    buffer_u8(pickler->out, OP_MARK);
+    for (uint32_t i = 0; i < group->count && !pickler->error; i++)
+        pickler_value(pickler, group->items[i]);
+    buffer_u8(pickler->out, opcode);
+}
+
+static void put_filled(struct pickler *pickler, const struct value *value, uint8_t empty,
+                       uint8_t fill)
+{
+    buffer_u8(pickler->out, empty);
+    remember(pickler, value);
+    if (value->count)
+        put_marked(pickler, value, fill);
+}
+
+/* TorchScript's classes exist only in its own code, so their attributes stand for them. */
+static const struct value *script_content(const struct value *object)
+{
+    const struct value *function = object->items[SLOT_CALLABLE];
+
+    if (*value_name_in(function, "__torch__"))
+        return object->items[SLOT_STATE];
+    return *value_name_in(function, "torch.jit._pickle")
+               ? value_at(object->items[SLOT_ARGUMENTS], 0)
+               : NULL;
+}
+
+static void put_call(struct pickler *pickler, const struct value *object)
+{
+    const struct value *arguments = object->items[SLOT_ARGUMENTS];
+
+    if (object->opcode == OP_OBJ)
+        buffer_u8(pickler->out, OP_MARK);
+    pickler_value(pickler, object->items[SLOT_CALLABLE]);
+    if (object->opcode == OP_OBJ) {
+        for (uint32_t i = 0; i < arguments->count; i++)
+            pickler_value(pickler, arguments->items[i]);
+    } else if (!pickler_tensor_arguments(pickler, object)) {
+        pickler_value(pickler, arguments);
+    }
+    if (object->items[SLOT_KEYWORDS])
+        pickler_value(pickler, object->items[SLOT_KEYWORDS]);
+    buffer_u8(pickler->out, object->opcode);
+}
+
+static void put_object(struct pickler *pickler, const struct value *object)
+{
+    const struct value *content = script_content(object);
+
+    if (content) {
+        pickler_value(pickler, content);
+        remember(pickler, object);
+        return;
+    }
+    put_call(pickler, object);
+    if (!remember(pickler, object))
+        return;
+    if (object->items[SLOT_LIST])
+        put_marked(pickler, object->items[SLOT_LIST], OP_APPENDS);
+    if (object->items[SLOT_DICT])
+        put_marked(pickler, object->items[SLOT_DICT], OP_SETITEMS);
+    if (object->items[SLOT_STATE]) {
+        pickler_value(pickler, object->items[SLOT_STATE]);
+        buffer_u8(pickler->out, OP_BUILD);
+    }
+}
+
+/* Writes a value that is whole as soon as it exists. */
+static void put_fixed(struct pickler *pickler, const struct value *value)
+{
+    switch (value->kind) {
+    case VALUE_NONE:
+        buffer_u8(pickler->out, OP_NONE);
+        break;
+    case VALUE_BOOL:
+        buffer_u8(pickler->out, value->integer ? OP_NEWTRUE : OP_NEWFALSE);
+        break;
+    case VALUE_INT:
+        pickler_int(pickler, value->integer);
+        break;
+    case VALUE_FLOAT:
+        put_float(pickler, value->real);
+        break;
+    case VALUE_BIG:
+        put_big(pickler, value);
+        break;
+    case VALUE_TEXT:
+        pickler_text(pickler, value->text, value->count);
+        break;
+    case VALUE_GLOBAL:
+        put_global(pickler, value);
+        break;
+    case VALUE_BLOB:
+        put_blob(pickler, value);
+        break;
+    case VALUE_STORAGE:
+        pickler_storage(pickler, value->storage);
+        break;
+    case VALUE_TUPLE:
+    case VALUE_FROZENSET:
+        put_marked(pickler, value, value->kind == VALUE_TUPLE ? OP_TUPLE : OP_FROZENSET);
+        break;
+    default:
+        pickler_refuse(pickler, "it refers to an object that is not in the file");
+    }
+}
+
+void pickler_value(struct pickler *pickler, const struct value *value)
+{
+    if (pickler->depth > NESTING_MAX || pickler->out->size > 2 * HEADER_SIZE_MAX)
+        pickler_refuse(pickler, "its pickle would exceed the limit on nesting or size");
+    if (!pickler->error)
+        pickler->error = buffer_status(pickler->out);
+    if (pickler->error ||
+        (is_remembered(pickler, value) && put_memo_reference(pickler, value, false)))
+        return;
+    pickler->depth++;
+    if (pickler_needs_new_tensor(pickler, value)) {
+        pickler_new_tensor(pickler, value_tensor(value));
+        remember(pickler, value);
+    } else if (value->kind == VALUE_OBJECT) {
+        put_object(pickler, value);
+    } else if (value->kind == VALUE_LIST) {
+        put_filled(pickler, value, OP_EMPTY_LIST, OP_APPENDS);
+    } else if (value->kind == VALUE_DICT) {
+        put_filled(pickler, value, OP_EMPTY_DICT, OP_SETITEMS);
+    } else if (value->kind == VALUE_SET) {
+        put_filled(pickler, value, OP_EMPTY_SET, OP_ADDITEMS);
+    } else {
+        put_fixed(pickler, value);
+        remember(pickler, value);
+    }
+    pickler->depth--;
+}
+
+static int put_pickle(struct pickler pickler)
+{
+    buffer_u8(pickler.out, OP_PROTO);
+    buffer_u8(pickler.out, 2);
+    pickler_value(&pickler, pickler.top);
+    buffer_u8(pickler.out, OP_STOP);
+    map_free(&pickler.memo);
+    return pickler.error ? pickler.error : buffer_status(pickler.out);
+}
+
+int repickle(const struct value *value, enum target_cast cast, struct plan *plan,
+             struct storages *storages)
+{
+    struct pickler pickler = {
+        .top = value, .cast = cast, .plan = plan, .out = &plan->text, .storages = storages};
+    int error = put_pickle(pickler);
+
+    if (!error)
+        error = storages_settle(storages);
+    if (error)
+        return error;
+    plan->text.size = plan->piece_count = plan->pieces_size = 0;
+    pickler.settled = true;
+    return put_pickle(pickler);
+}

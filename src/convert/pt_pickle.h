@@ -1,0 +1,45 @@
+/* Writes a value as the data.pkl of a torch zip.
+ *
+ * It uses the opcodes that torch.save would wherever the original could have, so that what loaded
+ * with weights_only=True still does. repickle.c writes Python's values, and repickle_tensor.c the
+ * tensors. They go through the value twice: to learn which storages it uses, then to write. */
+#ifndef CONVERT_PT_PICKLE_H
+#define CONVERT_PT_PICKLE_H
+
+#include "convert/layout.h"
+#include "convert/pt_storages.h"
+#include "formats/pickle/opcodes.h"
+
+/* Fills an empty plan, and gives the storages that the pickle names by their index. */
+int repickle(const struct value *value, enum target_cast cast, struct plan *plan,
+             struct storages *storages);
+
+/* ---- Between the two files ---- */
+
+struct pickler {
+    const struct value *top;
+    enum target_cast cast;
+    struct plan *plan;
+    struct buffer *out; /* The plan's text. */
+    struct storages *storages;
+    bool settled; /* This is the second time. */
+    size_t uses;  /* Met so far. */
+    struct map memo;
+    unsigned depth;
+    int error;
+};
+
+void pickler_value(struct pickler *pickler, const struct value *value);
+void pickler_int(struct pickler *pickler, int64_t integer);
+void pickler_text(struct pickler *pickler, const char *text, size_t size);
+void pickler_refuse(struct pickler *pickler, const char *why);
+
+/* Whether the value is written by pickler_new_tensor(), and not as the call that it was saved as.
+ */
+bool pickler_needs_new_tensor(const struct pickler *pickler, const struct value *value);
+void pickler_new_tensor(struct pickler *pickler, const struct tensor *tensor);
+void pickler_storage(struct pickler *pickler, const struct storage *storage);
+/* Writes the arguments of an object that rebuilds a tensor. False if they are to stay as saved. */
+bool pickler_tensor_arguments(struct pickler *pickler, const struct value *object);
+
+#endif

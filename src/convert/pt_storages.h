@@ -1,0 +1,33 @@
+/* Decides which storages a converted .pt has. Tensors that touch or overlap share one, so ties are
+ * kept, and what no tensor uses is left out. A zeroed struct is empty. */
+#ifndef CONVERT_PT_STORAGES_H
+#define CONVERT_PT_STORAGES_H
+
+#include "convert/elements.h"
+
+/* What one tensor needs. */
+struct use {
+    const struct tensor *tensor; /* NULL if it needs the storage as it is. */
+    const struct storage *storage;
+    const struct dtype *from, *to;
+    bool untyped;        /* Its storage is counted in bytes. */
+    uint64_t start, end; /* In bytes. */
+
+    /* Set by storages_settle(). */
+    size_t key;      /* The index of its new storage. */
+    uint64_t offset; /* In that, in elements. */
+    bool gathered;   /* It has become row-major. */
+};
+
+struct storages {
+    struct use *uses;
+    size_t use_count, use_capacity;
+    struct slice *slices;
+    size_t count;
+};
+
+int storages_add(struct storages *storages, const struct use *use);
+int storages_settle(struct storages *storages);
+void storages_free(struct storages *storages);
+
+#endif

@@ -1,0 +1,202 @@
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/tensor.h"
+#include "convert/pt_pickle.h"
+
+#include <stdio.h>
+
+enum { AFTER_STRIDES = 4, DTYPE_ARGUMENT = 6 };
+
+static void put_name(struct pickler *pickler, const char *module, const char *name)
+{
+    buffer_u8(pickler->out, OP_GLOBAL);
+    text_put(pickler->out, module);
+    buffer_u8(pickler->out, '\n');
+    text_put(pickler->out, name);
+    buffer_u8(pickler->out, '\n');
+}
+
+static void put_word(struct pickler *pickler, const char *word)
+{
+    pickler_text(pickler, word, strlen(word));
+}
+
+static void put_sizes(struct pickler *pickler, const uint64_t *sizes, size_t rank)
+{
+    buffer_u8(pickler->out, OP_MARK);
+    for (size_t axis = 0; axis < rank; axis++)
+        pickler_int(pickler, (int64_t)sizes[axis]);
+    buffer_u8(pickler->out, OP_TUPLE);
+}
+
+/* The first time it only notes the use. The second, it writes the storage and updates `use`. */
+static void put_use(struct pickler *pickler, struct use *use)
+{
+    char key[24];
+
+    if (pickler->error)
+        return;
+    if (!pickler->settled) {
+        pickler->error = storages_add(pickler->storages, use);
+        return;
+    }
+    *use = pickler->storages->uses[pickler->uses++];
+    uint64_t size = slice_size(&pickler->storages->slices[use->key]);
+    buffer_u8(pickler->out, OP_MARK);
+    put_word(pickler, "storage");
+    if (use->untyped)
+        put_name(pickler, "torch.storage", "UntypedStorage");
+    else
+        put_name(pickler, "torch", use->to->storage);
+    snprintf(key, sizeof key, "%zu", use->key);
+    put_word(pickler, key);
+    put_word(pickler, "cpu");
+    pickler_int(pickler, (int64_t)(use->untyped ? size : size / use->to->size));
+    buffer_u8(pickler->out, OP_TUPLE);
+    buffer_u8(pickler->out, OP_BINPERSID);
+}
+
+static struct use use_of_storage(const struct storage *storage)
+{
+    return (struct use){.storage = storage,
+                        .from = storage->dtype,
+                        .to = storage->dtype,
+                        .untyped = !storage->dtype->storage,
+                        .end = storage->range.size};
+}
+
+void pickler_storage(struct pickler *pickler, const struct storage *storage)
+{
+    struct use use = use_of_storage(storage);
+
+    put_use(pickler, &use);
+}
+
+/* Writes the storage, offset, shape and strides. */
+static void put_geometry(struct pickler *pickler, const struct tensor *tensor,
+                         const struct dtype *to, bool untyped)
+{
+    bool packed = tensor_is_packed(tensor);
+    uint64_t strides[RANK_MAX], step = 1;
+    struct use use = {.tensor = tensor,
+                      .storage = tensor->storage,
+                      .from = tensor->dtype,
+                      .to = to,
+                      .untyped = untyped,
+                      .start = tensor->count ? tensor->offset * tensor->dtype->size : 0,
+                      .end = tensor_end(tensor)};
+
+    if (packed)
+        use = use_of_storage(tensor->storage);
+    put_use(pickler, &use);
+    pickler_int(pickler, (int64_t)(packed ? tensor->offset : use.offset));
+    put_sizes(pickler, tensor->shape, tensor->rank);
+    for (size_t axis = tensor->rank; axis--; step *= tensor->shape[axis])
+        strides[axis] = use.gathered ? step : tensor->stride[axis];
+    put_sizes(pickler, strides, tensor->rank);
+}
+
+/* torch has no strings or dates, so these stay arrays: ndarray(shape, dtype, buffer). */
+static void put_array(struct pickler *pickler, const struct tensor *tensor)
+{
+    struct slice slice;
+
+    if (!tensor->dtype->numpy || tensor->dtype->numpy[0] == '[') {
+        pickler_refuse(pickler, "torch has no such type of element");
+        return;
+    }
+    pickler->error = slice_of_tensor(tensor, tensor->dtype, &slice);
+    if (pickler->error)
+        return;
+    put_name(pickler, "numpy", "ndarray");
+    buffer_u8(pickler->out, OP_MARK);
+    put_sizes(pickler, tensor->shape, tensor->rank);
+    put_word(pickler, tensor->dtype->numpy);
+    buffer_u8(pickler->out, OP_BYTEARRAY8);
+    buffer_u64(pickler->out, slice_size(&slice));
+    plan_add_slice(pickler->plan, &slice);
+    buffer_u8(pickler->out, OP_TUPLE);
+    buffer_u8(pickler->out, OP_REDUCE);
+}
+
+bool pickler_needs_new_tensor(const struct pickler *pickler, const struct value *value)
+{
+    const struct tensor *tensor = value_tensor(value);
+
+    if (!tensor || tensor->arguments || tensor->layout != LAYOUT_DENSE)
+        return false;
+    /* Within a container, the program that saved an array or a storage expects one back. */
+    if (value == pickler->top)
+        return true;
+    if (tensor->is_array)
+        return slice_cast(tensor->dtype, pickler->cast) != tensor->dtype;
+    return !value_calls(value, "torch", "_load_from_bytes");
+}
+
+void pickler_new_tensor(struct pickler *pickler, const struct tensor *tensor)
+{
+    const struct dtype *to = slice_cast(tensor->dtype, pickler->cast);
+
+    if (to->numpy_only) {
+        put_array(pickler, tensor);
+        return;
+    }
+    put_name(pickler, "torch._utils", to->storage ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");
+    buffer_u8(pickler->out, OP_MARK);
+    put_geometry(pickler, tensor, to, !to->storage);
+    buffer_u8(pickler->out, OP_NEWFALSE);
+    put_name(pickler, "collections", "OrderedDict");
+    buffer_u8(pickler->out, OP_EMPTY_TUPLE);
+    buffer_u8(pickler->out, OP_REDUCE);
+    if (!to->storage)
+        put_name(pickler, "torch", to->name);
+    buffer_u8(pickler->out, OP_TUPLE);
+    buffer_u8(pickler->out, OP_REDUCE);
+}
+
+/* The arguments that `function` was saved with, for the new storage and type. */
+static void put_own_arguments(struct pickler *pickler, const struct value *function,
+                              const struct tensor *tensor)
+{
+    const enum target_cast cast = pickler->cast;
+    const struct dtype *to = slice_cast(tensor->dtype, cast);
+    bool untyped = !strcmp(value_name_in(function, "torch"), "_rebuild_tensor_v3");
+
+    buffer_u8(pickler->out, OP_MARK);
+    put_geometry(pickler, tensor, to, untyped || !to->storage);
+    /* The scales of a quantised tensor must stay as they are. */
+    pickler->cast = CAST_NONE;
+    for (uint32_t i = AFTER_STRIDES; i < tensor->arguments->count; i++) {
+        if (untyped && i == DTYPE_ARGUMENT)
+            put_name(pickler, "torch", to->name);
+        else
+            pickler_value(pickler, tensor->arguments->items[i]);
+    }
+    pickler->cast = cast;
+    buffer_u8(pickler->out, OP_TUPLE);
+}
+
+bool pickler_tensor_arguments(struct pickler *pickler, const struct value *object)
+{
+    const struct tensor *tensor = value_tensor(object);
+    const struct value *arguments = object->items[SLOT_ARGUMENTS];
+
+    if (!tensor || !tensor->arguments)
+        return false;
+    if (tensor->arguments == arguments) {
+        put_own_arguments(pickler, object->items[SLOT_CALLABLE], tensor);
+        return true;
+    }
+    /* A subclass has (function, class, arguments, state). */
+    if (tensor->arguments != value_at(arguments, 2))
+        return false;
+    buffer_u8(pickler->out, OP_MARK);
+    for (uint32_t i = 0; i < arguments->count; i++) {
+        if (i == 2)
+            put_own_arguments(pickler, arguments->items[0], tensor);
+        else
+            pickler_value(pickler, arguments->items[i]);
+    }
+    buffer_u8(pickler->out, OP_TUPLE);
+    return true;
+}

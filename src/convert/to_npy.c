@@ -1,0 +1,70 @@
+#include "base/error.h"
+#include "base/text.h"
+#include "convert/layout.h"
+
+enum { NPY_ALIGNMENT = 64 };
+
+static void npy_put_header(struct buffer *header, const struct item *item,
+                           const struct dtype *dtype)
+{
+    /* A type that only numpy has is kept as it was spelt. */
+    const char *order = dtype->numpy_only ? "" : dtype->size == 1 ? "|" : "<";
+    const char *quote = dtype->numpy[0] == '[' ? "" : "'";
+
+    buffer_printf(header, "{'descr': %s%s%s%s, 'fortran_order': False, 'shape': (", quote, order,
+                  dtype->numpy, quote);
+    for (size_t axis = 0; axis < item->rank; axis++) {
+        text_put_int(header, (int64_t)item->shape[axis]);
+        text_put(header, axis + 1 < item->rank ? ", " : axis ? "" : ",");
+    }
+    text_put(header, "), }");
+}
+
+/* Version 1 is Latin-1 and short, 2 may be long, and 3 is UTF-8. */
+static uint8_t npy_version(const struct buffer *header)
+{
+    size_t at = 0;
+    bool wide = false;
+
+    for (size_t length = 1; at < header->size && length; at += length) {
+        length = text_character((const char *)header->data + at, header->size - at);
+        wide |= length > 1;
+    }
+    if (wide && at == header->size)
+        return 3;
+    return header->size > UINT16_MAX - NPY_ALIGNMENT ? 2 : 1;
+}
+
+int plan_npy(struct plan *plan, const struct checkpoint *checkpoint, const struct item *item,
+             enum target_cast cast)
+{
+    struct buffer header = {0}, *text = &plan->text;
+    struct slice slice;
+
+    (void)checkpoint;
+    if (item->kind != ITEM_TENSOR || item->tensor->layout != LAYOUT_DENSE)
+        return fail(-ENOTSUP, "an npy file holds one dense tensor: ask for .pt");
+    const struct dtype *dtype = slice_cast(item->tensor->dtype, cast);
+    if (!dtype->numpy)
+        return fail(-ENOTSUP, "numpy has no type %s: ask for .pt", dtype->name);
+    int error = slice_of_tensor(item->tensor, dtype, &slice);
+    if (error)
+        return error;
+
+    npy_put_header(&header, item, dtype);
+    uint8_t version = npy_version(&header);
+    size_t prefix = version == 1 ? 10 : 12;
+    size_t size = round_up(prefix + header.size + 1, NPY_ALIGNMENT) - prefix;
+    text_put(text, "\x93NUMPY");
+    buffer_u16(text, version);
+    if (version == 1)
+        buffer_u16(text, (uint16_t)size);
+    else
+        buffer_u32(text, (uint32_t)size);
+    buffer_put(text, header.data, header.size);
+    buffer_printf(text, "%*s", (int)(size - header.size), "\n");
+    plan_add_slice(plan, &slice);
+    error = buffer_status(&header);
+    buffer_free(&header);
+    return error;
+}

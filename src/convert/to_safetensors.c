@@ -1,0 +1,155 @@
+/* Tensors are named by their keys joined with dots. Plain values go into __metadata__, as JSON. */
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "convert/layout.h"
+
+#include <inttypes.h>
+
+enum { ELEMENT_SIZE_MAX = 8, HEADER_READ_MAX = 100000000 /* By the safetensors library. */ };
+
+struct writer {
+    enum target_cast cast;
+    struct buffer *header, path, scratch;
+    struct plan data;
+    struct map
+        names; /* The hash of each name in the open JSON object, to how often it was asked. */
+    size_t element_size; /* Of the tensors to write now, or 0 for the plain values. */
+};
+
+/* Gives how often the name was asked for before. */
+static uintptr_t name_claim(struct writer *writer, const void *name, size_t size)
+{
+    uint64_t hash = hash_64(name, size, 0);
+    void *entry = map_get(&writer->names, hash);
+    uintptr_t before = (uintptr_t)entry;
+
+    if (entry)
+        map_remove(&writer->names, hash, entry);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the map holds counts. */
+    writer->header->failed |= map_add(&writer->names, hash, (void *)(before + 1)) != 0;
+    return before;
+}
+
+/* A name that is taken ends in "%~" and a number, as in the views. */
+static void put_name(struct writer *writer, const char *name, size_t size)
+{
+    struct buffer *header = writer->header;
+
+    text_put(header, header->size && header->data[header->size - 1] == '{' ? "" : ",");
+    size_t start = header->size;
+    text_put_json(header, name, size);
+    for (uintptr_t twin; !header->failed &&
+                         (twin = name_claim(writer, header->data + start, header->size - start));) {
+        header->size--;
+        buffer_printf(header, "%%~%" PRIuPTR "\"", twin);
+    }
+    text_put(header, ":");
+}
+
+static int put_value(struct writer *writer, const struct item *item)
+{
+    writer->scratch.size = 0;
+    int error = item_describe(item, &writer->scratch);
+
+    put_name(writer, (const char *)writer->path.data, writer->path.size);
+    text_put_json(writer->header, (const char *)writer->scratch.data, writer->scratch.size);
+    return error;
+}
+
+static int put_tensor(struct writer *writer, const struct tensor *tensor)
+{
+    const struct dtype *dtype = slice_cast(tensor->dtype, writer->cast);
+    bool paired = dtype == dtype_named("float4_e2m1fn_x2");
+    struct slice slice;
+
+    if (tensor->layout != LAYOUT_DENSE)
+        return fail(-ENOTSUP, "safetensors has no quantised, sparse or meta tensors: ask for .pt");
+    if (!dtype->safetensors || (paired && !tensor->rank))
+        return fail(-ENOTSUP, "safetensors has no type %s: ask for .pt", dtype->name);
+    if (dtype->size != writer->element_size)
+        return 0;
+    int error = slice_of_tensor(tensor, dtype, &slice);
+    if (error)
+        return error;
+    put_name(writer, (const char *)writer->path.data, writer->path.size);
+    buffer_printf(writer->header, "{\"dtype\":\"%s\",\"shape\":[", dtype->safetensors);
+    for (size_t axis = 0; axis < tensor->rank; axis++)
+        buffer_printf(writer->header, "%s%" PRIu64, axis ? "," : "",
+                      tensor->shape[axis] << (paired && axis + 1 == tensor->rank));
+    uint64_t start = plan_size(&writer->data);
+    plan_add_slice(&writer->data, &slice);
+    buffer_printf(writer->header, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", start,
+                  plan_size(&writer->data));
+    return 0;
+}
+
+static int put_item(struct writer *writer, const struct item *item, bool top)
+{
+    size_t size = writer->path.size;
+    int error = 0;
+
+    if (!top || item->kind != ITEM_FOLDER)
+        buffer_put(&writer->path, item->key, item->key_size);
+    if (item->kind == ITEM_TENSOR)
+        error = put_tensor(writer, item->tensor);
+    else if (item->kind == ITEM_VALUE && !writer->element_size)
+        error = put_value(writer, item);
+    text_put(&writer->path, top ? "" : ".");
+    for (size_t i = 0; i < item->child_count && !error; i++)
+        error = put_item(writer, &item->children[i], false);
+    writer->path.size = size;
+    if (!error && writer->header->size > HEADER_READ_MAX)
+        return fail(-ENOTSUP, "the header would exceed what safetensors reads: ask for .pt");
+    return error;
+}
+
+static int put_metadata(struct writer *writer, const struct value *notes, const struct item *item)
+{
+    for (uint32_t i = 0; value_has(notes, VALUE_DICT) && i < notes->count; i += 2) {
+        const struct value *key = notes->items[i], *note = notes->items[i + 1];
+
+        if (key->kind == VALUE_TEXT && note->kind == VALUE_TEXT) {
+            put_name(writer, key->text, key->count);
+            text_put_json(writer->header, note->text, note->count);
+        }
+    }
+    /* transformers asks for this. */
+    if (!value_get(notes, "format")) {
+        put_name(writer, "format", strlen("format"));
+        text_put(writer->header, "\"pt\"");
+    }
+    return put_item(writer, item, true);
+}
+
+int plan_safetensors(struct plan *plan, const struct checkpoint *checkpoint,
+                     const struct item *item, enum target_cast cast)
+{
+    static const char reserved[] = "\"__metadata__\"";
+    struct buffer *header = &plan->text;
+    struct writer writer = {.cast = cast, .header = header};
+
+    if (item->kind == ITEM_VALUE)
+        return fail(-ENOTSUP, "safetensors holds tensors, and this has none: ask for .pt");
+    buffer_u64(header, 0);
+    buffer_printf(header, "{%s:{", reserved);
+    int error = put_metadata(&writer, item->parent ? NULL : checkpoint->graph.notes, item);
+    text_put(header, "}");
+    map_free(&writer.names);
+    name_claim(&writer, reserved, sizeof reserved - 1);
+    /* The widest first, so that each is aligned with no gap. */
+    for (size_t size = ELEMENT_SIZE_MAX; size && !error; size /= 2) {
+        writer.element_size = size;
+        error = put_item(&writer, item, true);
+    }
+    buffer_printf(header, "%-*s", (int)(8 - header->size % 8), "}");
+    if (!header->failed)
+        store_le64(header->data, header->size - 8);
+    plan_add_plan(plan, &writer.data);
+    header->failed |= writer.path.failed;
+    plan_free(&writer.data);
+    map_free(&writer.names);
+    buffer_free(&writer.path);
+    buffer_free(&writer.scratch);
+    return error;
+}

@@ -1,0 +1,370 @@
+#include "formats/pickle/opcodes.h"
+
+#include <stdlib.h>
+
+enum {
+    SHORT_PAYLOAD = 32, /* These are always held, to recognise a file by. */
+    UNSURE_BYTES = 4096,
+    MARKS_MAX = 100000,
+    MEMO_GAP_MAX = 65536,
+};
+
+enum { PUSHES = 1, MARKED = 2, PAYLOAD = 4, LINES = 8, PLAIN = 16 };
+
+/* `size` counts the bytes of the argument, or its lines. `pops` lie below the mark, if any. */
+static const struct rule {
+    uint8_t flags, size, pops;
+} rules[256] = {
+    [OP_MARK] = {PLAIN, 0, 0},
+    [OP_STOP] = {PLAIN, 0, 1},
+    [OP_POP] = {PLAIN, 0, 1},
+    [OP_POP_MARK] = {MARKED, 0, 0},
+    [OP_DUP] = {PUSHES, 0, 0},
+    [OP_PROTO] = {PLAIN, 1, 0},
+    [OP_FRAME] = {PLAIN, 8, 0},
+
+    [OP_NONE] = {PUSHES, 0, 0},
+    [OP_NEWTRUE] = {PUSHES, 0, 0},
+    [OP_NEWFALSE] = {PUSHES, 0, 0},
+    [OP_BININT1] = {PUSHES, 1, 0},
+    [OP_BININT2] = {PUSHES, 2, 0},
+    [OP_BININT] = {PUSHES, 4, 0},
+    [OP_BINFLOAT] = {PUSHES, 8, 0},
+    [OP_INT] = {PUSHES | LINES, 1, 0},
+    [OP_LONG] = {PUSHES | LINES, 1, 0},
+    [OP_FLOAT] = {PUSHES | LINES, 1, 0},
+    [OP_STRING] = {PUSHES | LINES, 1, 0},
+    [OP_UNICODE] = {PUSHES | LINES, 1, 0},
+    [OP_LONG1] = {PUSHES | PAYLOAD, 1, 0},
+    [OP_LONG4] = {PUSHES | PAYLOAD, 4, 0},
+    [OP_SHORT_BINSTRING] = {PUSHES | PAYLOAD, 1, 0},
+    [OP_BINSTRING] = {PUSHES | PAYLOAD, 4, 0},
+    [OP_SHORT_BINBYTES] = {PUSHES | PAYLOAD, 1, 0},
+    [OP_BINBYTES] = {PUSHES | PAYLOAD, 4, 0},
+    [OP_BINBYTES8] = {PUSHES | PAYLOAD, 8, 0},
+    [OP_BYTEARRAY8] = {PUSHES | PAYLOAD, 8, 0},
+    [OP_SHORT_BINUNICODE] = {PUSHES | PAYLOAD, 1, 0},
+    [OP_BINUNICODE] = {PUSHES | PAYLOAD, 4, 0},
+    [OP_BINUNICODE8] = {PUSHES | PAYLOAD, 8, 0},
+
+    [OP_EMPTY_TUPLE] = {PUSHES, 0, 0},
+    [OP_EMPTY_LIST] = {PUSHES, 0, 0},
+    [OP_EMPTY_DICT] = {PUSHES, 0, 0},
+    [OP_EMPTY_SET] = {PUSHES, 0, 0},
+    [OP_TUPLE1] = {PUSHES, 0, 1},
+    [OP_TUPLE2] = {PUSHES, 0, 2},
+    [OP_TUPLE3] = {PUSHES, 0, 3},
+    [OP_TUPLE] = {PUSHES | MARKED, 0, 0},
+    [OP_LIST] = {PUSHES | MARKED, 0, 0},
+    [OP_DICT] = {PUSHES | MARKED, 0, 0},
+    [OP_FROZENSET] = {PUSHES | MARKED, 0, 0},
+    [OP_APPEND] = {PUSHES, 0, 2},
+    [OP_SETITEM] = {PUSHES, 0, 3},
+    [OP_APPENDS] = {PUSHES | MARKED, 0, 1},
+    [OP_SETITEMS] = {PUSHES | MARKED, 0, 1},
+    [OP_ADDITEMS] = {PUSHES | MARKED, 0, 1},
+
+    [OP_GLOBAL] = {PUSHES | LINES, 2, 0},
+    [OP_STACK_GLOBAL] = {PUSHES, 0, 2},
+    [OP_REDUCE] = {PUSHES, 0, 2},
+    [OP_NEWOBJ] = {PUSHES, 0, 2},
+    [OP_NEWOBJ_EX] = {PUSHES, 0, 3},
+    [OP_INST] = {PUSHES | MARKED | LINES, 2, 0},
+    [OP_OBJ] = {PUSHES | MARKED, 0, 0},
+    [OP_BUILD] = {PUSHES, 0, 2},
+    [OP_PERSID] = {PUSHES | LINES, 1, 0},
+    [OP_BINPERSID] = {PUSHES, 0, 1},
+    [OP_EXT1] = {PUSHES, 1, 0},
+    [OP_EXT2] = {PUSHES, 2, 0},
+    [OP_EXT4] = {PUSHES, 4, 0},
+    [OP_NEXT_BUFFER] = {PUSHES, 0, 0},
+    [OP_READONLY_BUFFER] = {PUSHES, 0, 1},
+
+    [OP_GET] = {PUSHES | LINES, 1, 0},
+    [OP_BINGET] = {PUSHES, 1, 0},
+    [OP_LONG_BINGET] = {PUSHES, 4, 0},
+    [OP_PUT] = {PUSHES | LINES, 1, 1},
+    [OP_BINPUT] = {PUSHES, 1, 1},
+    [OP_LONG_BINPUT] = {PUSHES, 4, 1},
+    [OP_MEMOIZE] = {PUSHES, 0, 1},
+};
+
+void pickle_start(struct pickle *pickle, struct graph *graph, const struct coded *in, uint64_t at,
+                  bool building)
+{
+    *pickle =
+        (struct pickle){.graph = graph, .in = in, .start = at, .at = at, .building = building};
+}
+
+void pickle_free(struct pickle *pickle)
+{
+    buffer_free(&pickle->held);
+    free(pickle->marks);
+    free(pickle->stack);
+    free(pickle->memo);
+    *pickle = (struct pickle){0};
+}
+
+static void pickle_break(struct pickle *pickle, const char *problem)
+{
+    unpickle_salvage(pickle);
+    pickle->phase = PICKLE_BROKEN;
+    pickle->problem = problem;
+}
+
+static bool pickle_holds(const struct pickle *pickle, const char *text, size_t size)
+{
+    return pickle->held.size >= size && !memcmp(pickle->held.data, text, size);
+}
+
+static void pickle_recognise(struct pickle *pickle)
+{
+    static const char magic[] = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+    static const char digits[] = "119547037146038801333356";
+    static const char joblib[] = "joblib.numpy_pickle";
+
+    if (pickle->opcode == OP_GLOBAL || pickle->opcode == OP_SHORT_BINUNICODE)
+        pickle->joblib |= pickle_holds(pickle, joblib, sizeof joblib - 1);
+    else if (pickle->opcode == OP_LONG1 && pickle->opcodes < 3)
+        pickle->legacy_magic = pickle_holds(pickle, magic, sizeof magic - 1);
+    else if (pickle->opcode == OP_LONG && pickle->opcodes < 3)
+        pickle->legacy_magic = pickle_holds(pickle, digits, sizeof digits - 1);
+    pickle->sure |= pickle->legacy_magic;
+}
+
+static uint64_t pickle_line_number(const struct pickle *pickle)
+{
+    uint64_t number = 0;
+
+    if (pickle->held.size < 2 || pickle->held.size > 11)
+        return UINT64_MAX;
+    for (size_t i = 0; i + 1 < pickle->held.size; i++) {
+        unsigned digit = pickle->held.data[i] - (unsigned)'0';
+        if (digit > 9)
+            return UINT64_MAX;
+        number = number * 10 + digit;
+    }
+    return number;
+}
+
+static const char *pickle_check_put(struct pickle *pickle)
+{
+    /* Python counts from 0, or from 1 in version 2. */
+    bool in_turn =
+        pickle->number == pickle->memo_size || (!pickle->memo_size && pickle->number < 2);
+
+    if (pickle->number > pickle->memo_size + MEMO_GAP_MAX)
+        return "a memo index is out of range";
+    pickle->odd |= !in_turn;
+    /* Text may happen to hold one numbered line, but hardly two in turn. */
+    pickle->sure |= in_turn && (pickle->opcode != OP_PUT || pickle->memo_size);
+    pickle->memo_size = max_u64(pickle->memo_size, pickle->number + 1);
+    return NULL;
+}
+
+/* Checks what is particular to an opcode. `count` operands lie above the mark, if it takes one. */
+static const char *pickle_check(struct pickle *pickle, size_t count)
+{
+    switch (pickle->opcode) {
+    case OP_PROTO:
+        pickle->protocol = (uint8_t)pickle->number;
+        return pickle->opcodes || pickle->number > 5 ? "a protocol number is out of place" : NULL;
+    case OP_FRAME:
+        if (pickle->frame_end > pickle->at - 9 || pickle->number > TENSOR_BYTES_MAX)
+            return "a frame has the wrong size";
+        pickle->frame_end = pickle->at + pickle->number;
+        pickle->sure |= pickle->protocol >= 4;
+        return NULL;
+    case OP_STOP:
+        /* Python leaves at most three bytes after the last frame. */
+        pickle->odd |= pickle->frame_end && pickle->at - pickle->frame_end > 3;
+        return pickle->depth != 1 || pickle->mark_count ? "it stops with objects unfinished" : NULL;
+    case OP_MEMOIZE:
+        pickle->number = pickle->memo_size;
+        return pickle_check_put(pickle);
+    case OP_PUT:
+    case OP_BINPUT:
+    case OP_LONG_BINPUT:
+        return pickle_check_put(pickle);
+    case OP_GET:
+    case OP_BINGET:
+    case OP_LONG_BINGET:
+        return pickle->number >= pickle->memo_size ? "it refers to an object that it lacks" : NULL;
+    case OP_DICT:
+    case OP_SETITEMS:
+        return count % 2 ? "a key has no value" : NULL;
+    case OP_DUP:
+    case OP_OBJ:
+        return count ? NULL : "an opcode lacks its operands";
+    case OP_PERSID:
+    case OP_BINPERSID:
+        pickle->persistent = true;
+        return NULL;
+    default:
+        return NULL;
+    }
+}
+
+static void pickle_mark(struct pickle *pickle)
+{
+    if (pickle->mark_count == MARKS_MAX) {
+        pickle_break(pickle, "it is nested too deeply");
+    } else if (array_reserve(&pickle->marks, &pickle->mark_capacity,
+                             max_u64(pickle->mark_count + 1, 8), sizeof *pickle->marks)) {
+        graph_starve(pickle->graph);
+        pickle_break(pickle, "memory ran out");
+    } else {
+        pickle->marks[pickle->mark_count++] = pickle->depth;
+    }
+}
+
+/* The opcode and all that belongs to it have arrived. */
+static void pickle_execute(struct pickle *pickle)
+{
+    struct rule rule = rules[pickle->opcode];
+    size_t marks = pickle->mark_count, base = pickle->depth;
+    size_t count = base - (marks ? pickle->marks[marks - 1] : 0);
+
+    if (pickle->opcode == OP_POP && !count)
+        rule = rules[OP_POP_MARK];
+    if (rule.flags & MARKED && marks)
+        base = pickle->marks[--marks];
+    if ((rule.flags & MARKED && !pickle->mark_count) ||
+        base - (marks ? pickle->marks[marks - 1] : 0) < rule.pops) {
+        pickle_break(pickle, "an opcode lacks its operands");
+        return;
+    }
+    if (rule.flags & (PAYLOAD | LINES))
+        pickle_recognise(pickle);
+    if (pickle->opcode == OP_GET || pickle->opcode == OP_PUT)
+        pickle->number = pickle_line_number(pickle);
+    const char *problem = pickle_check(pickle, count);
+    if (problem) {
+        pickle_break(pickle, problem);
+        return;
+    }
+    base -= rule.pops;
+    pickle->phase = pickle->opcode == OP_STOP ? PICKLE_DONE : PICKLE_OPCODE;
+    if (pickle->building && (rule.flags & PUSHES || pickle->opcode == OP_STOP))
+        unpickle_step(pickle, base);
+    pickle->mark_count = marks;
+    pickle->depth = base + (rule.flags & PUSHES);
+    pickle->sure |= ++pickle->opcodes > 6 && pickle->protocol;
+    if (pickle->opcode == OP_MARK)
+        pickle_mark(pickle);
+}
+
+static void pickle_take_opcode(struct pickle *pickle, uint8_t opcode)
+{
+    struct rule rule = rules[opcode];
+
+    pickle->opcode = opcode;
+    pickle->number = pickle->held.size = 0;
+    pickle->left = rule.size;
+    if (!rule.flags)
+        pickle_break(pickle, "it has an unknown opcode");
+    else if (!rule.size)
+        pickle_execute(pickle);
+    else
+        pickle->phase = rule.flags & LINES ? PICKLE_LINE : PICKLE_NUMBER;
+}
+
+static void pickle_take_digit(struct pickle *pickle, uint8_t byte)
+{
+    struct rule rule = rules[pickle->opcode];
+
+    pickle->number |= (uint64_t)byte << 8 * (rule.size - pickle->left);
+    if (--pickle->left)
+        return;
+    if (!(rule.flags & PAYLOAD) || !pickle->number) {
+        pickle->holding = true;
+        pickle_execute(pickle);
+    } else if (pickle->number > TENSOR_BYTES_MAX) {
+        pickle_break(pickle, "the size of a string overflows");
+    } else {
+        pickle->phase = PICKLE_PAYLOAD;
+        pickle->left = pickle->number;
+        pickle->holding = pickle->number <= SHORT_PAYLOAD || unpickle_holds(pickle);
+    }
+}
+
+static void pickle_hold(struct pickle *pickle, const uint8_t *data, size_t size)
+{
+    buffer_put(&pickle->held, data, size);
+    if (pickle->held.failed) {
+        graph_starve(pickle->graph);
+        pickle_break(pickle, "memory ran out");
+    }
+}
+
+static size_t pickle_take_payload(struct pickle *pickle, const uint8_t *data, size_t size)
+{
+    size = min_u64(size, pickle->left);
+    pickle->at += size;
+    pickle->left -= size;
+    if (pickle->holding)
+        pickle_hold(pickle, data, size);
+    if (!pickle->left && pickle->phase == PICKLE_PAYLOAD)
+        pickle_execute(pickle);
+    return size;
+}
+
+/* A line that a tear left open runs on into the next checkpoint, and may end well there. */
+static bool line_is_odd(uint8_t opcode, const uint8_t *data, size_t size)
+{
+    for (size_t i = 0; opcode != OP_UNICODE && i < size; i++)
+        if (data[i] < ' ' && data[i] != '\n')
+            return true;
+    return false;
+}
+
+static size_t pickle_take_line(struct pickle *pickle, const uint8_t *data, size_t size)
+{
+    const uint8_t *newline = memchr(data, '\n', size);
+
+    size = newline ? (size_t)(newline - data) + 1 : size;
+    pickle->at += size;
+    pickle->odd |= line_is_odd(pickle->opcode, data, size);
+    if (pickle->building && !graph_charge(pickle->graph, size))
+        unpickle_salvage(pickle);
+    if (pickle->building || pickle->held.size < SHORT_PAYLOAD)
+        pickle_hold(pickle, data, pickle->building ? size : min_u64(size, SHORT_PAYLOAD));
+    if (newline && !--pickle->left && pickle->phase == PICKLE_LINE)
+        pickle_execute(pickle);
+    return size;
+}
+
+size_t pickle_feed(struct pickle *pickle, const uint8_t *data, size_t size)
+{
+    size_t used = 0;
+
+    /* Without a protocol number, any text might be a pickle for a while. */
+    bool on_trial = !pickle->sure && !pickle->protocol;
+    if (on_trial)
+        size = min_u64(size, pickle->start + UNSURE_BYTES - pickle->at);
+    if (pickle->phase == PICKLE_PAYLOAD) {
+        used = pickle_take_payload(pickle, data, size);
+        size = used;
+    }
+    while (used < size && pickle->phase < PICKLE_PAYLOAD) {
+        if (pickle->phase == PICKLE_LINE) {
+            used += pickle_take_line(pickle, data + used, size - used);
+            continue;
+        }
+        pickle->at++;
+        if (pickle->phase == PICKLE_OPCODE)
+            pickle_take_opcode(pickle, data[used++]);
+        else
+            pickle_take_digit(pickle, data[used++]);
+    }
+    if (!pickle->sure && !pickle->protocol && pickle->at == pickle->start + UNSURE_BYTES)
+        pickle_break(pickle, "it does not start like a pickle");
+    return used;
+}
+
+uint64_t pickle_wants(const struct pickle *pickle)
+{
+    if (pickle->phase == PICKLE_NUMBER)
+        return pickle->left + !(rules[pickle->opcode].flags & PAYLOAD);
+    return pickle->phase == PICKLE_OPCODE ? 1 : pickle->left + 1;
+}

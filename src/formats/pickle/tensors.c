@@ -1,0 +1,246 @@
+#include "formats/pickle/tensors.h"
+
+#include "checkpoint/tensor.h"
+#include "formats/read_one.h"
+
+/* Ample for the pickles around one storage. */
+#define INNER_MEMORY_MAX MIB
+
+struct blob *rebuild_bytes(const struct value *value, bool *as_text)
+{
+    *as_text = value_calls(value, "_codecs", "encode");
+    if (*as_text)
+        value = value_at(value_slot(value, SLOT_ARGUMENTS), 0);
+    return value_has(value, VALUE_BLOB) ? value->blob : NULL;
+}
+
+/* Decoded text may be shorter than this range says, which reading it would find. */
+static struct range blob_content(struct graph *graph, const struct blob *blob, bool as_text)
+{
+    if (!as_text)
+        return blob->range;
+    struct coded *coded = graph_alloc(graph, sizeof *coded);
+    if (!coded)
+        return (struct range){0};
+    *coded = (struct coded){CODING_LATIN1, blob->range};
+    return (struct range){coded, 0, blob->range.size};
+}
+
+/* ---- numpy ---- */
+
+const struct dtype *rebuild_numpy_dtype(const struct value *object, bool *big_endian)
+{
+    *big_endian = value_is_text(value_at(value_slot(object, SLOT_STATE), 1), ">");
+    if (!value_calls(object, "numpy", "dtype"))
+        return NULL;
+    return dtype_of_numpy(value_text(value_at(value_slot(object, SLOT_ARGUMENTS), 0)));
+}
+
+static struct tensor *rebuild_array(struct graph *graph, const struct value *data,
+                                    const struct value *type, const struct value *shape)
+{
+    bool big_endian, as_text;
+    const struct dtype *dtype = rebuild_numpy_dtype(type, &big_endian);
+    const struct blob *blob = rebuild_bytes(data, &as_text);
+    struct tensor *tensor = dtype ? tensor_new(graph, dtype, shape) : NULL;
+    struct storage *storage = tensor_add_storage(graph, tensor);
+
+    if (!tensor || !storage || (!blob && tensor->count))
+        return NULL;
+    struct range content = blob ? blob_content(graph, blob, as_text) : (struct range){0};
+    storage->present = min_u64(content.size, storage->range.size);
+    storage->range = range_part(&content, 0, storage->range.size);
+    storage->swap_unit = big_endian ? (uint8_t)dtype_unit(dtype) : 0;
+    tensor->is_array = true;
+    return tensor;
+}
+
+/* The state is (version, shape, dtype, is it column-major, data). */
+static struct tensor *rebuild_array_from_state(struct graph *graph, const struct value *state)
+{
+    struct tensor *tensor =
+        rebuild_array(graph, value_at(state, 4), value_at(state, 2), value_at(state, 1));
+    const struct value *fortran = value_at(state, 3);
+
+    if (tensor && value_has(fortran, VALUE_BOOL) && fortran->integer)
+        tensor_set_column_major(tensor);
+    return tensor;
+}
+
+/* Protocol 5 passes (data, dtype, shape, order), and for the order "K" the axes. */
+static struct tensor *rebuild_array_from_buffer(struct graph *graph, const struct value *arguments)
+{
+    struct tensor *tensor = rebuild_array(graph, value_at(arguments, 0), value_at(arguments, 1),
+                                          value_at(arguments, 2));
+    const struct value *order = value_at(arguments, 3);
+
+    if (tensor && value_is_text(order, "F"))
+        tensor_set_column_major(tensor);
+    if (tensor && value_is_text(order, "K") &&
+        !tensor_permute(graph, tensor, value_at(arguments, 4)))
+        return NULL;
+    return tensor;
+}
+
+/* ---- torch ---- */
+
+/* Plain pickle keeps each storage as a legacy file of its own, in bytes. */
+static int blob_examine(struct graph *graph, struct stream *stream, struct blob *blob, bool as_text)
+{
+    struct range content = blob_content(graph, blob, as_text);
+    struct record record;
+    struct graph inner;
+
+    blob->examined = true;
+    graph_init(&inner);
+    inner.limit = INNER_MEMORY_MAX;
+    inner.parsed = graph->parsed;
+    int error = record_read(&inner, stream, &content, WALK_TO_OPEN, &record);
+    if (record.format == FORMAT_TORCH_LEGACY && value_has(inner.root, VALUE_STORAGE))
+        blob->storage = graph_alloc(graph, sizeof *blob->storage);
+    if (blob->storage) {
+        *blob->storage = *inner.root->storage;
+        blob->storage->key = NULL;
+    } else {
+        graph_flaw(graph, "a pickled storage is malformed");
+    }
+    graph->parsed = inner.parsed;
+    graph_free(&inner);
+    return error;
+}
+
+static const struct storage *storage_of(const struct value *value)
+{
+    const struct tensor *whole = value_tensor(value);
+
+    if (value_has(value, VALUE_STORAGE))
+        return value->storage;
+    return whole && value_calls(value, "torch", "_load_from_bytes") ? whole->storage : NULL;
+}
+
+static bool flag_is_set(const struct value *flags, const char *name)
+{
+    const struct value *flag = value_get(flags, name);
+
+    return value_has(flag, VALUE_BOOL) && flag->integer;
+}
+
+/* From (storage, offset, shape, strides, ...). A NULL `dtype` means that of the storage. */
+static struct tensor *rebuild_strided(struct graph *graph, const struct value *arguments,
+                                      const struct dtype *dtype, enum layout layout,
+                                      const struct value *flags)
+{
+    const struct storage *storage = storage_of(value_at(arguments, 0));
+    struct tensor *tensor =
+        storage ? tensor_new(graph, dtype ? dtype : storage->dtype, value_at(arguments, 2)) : NULL;
+
+    if (!tensor || !value_at(arguments, 3) ||
+        !tensor_set_strides(graph, tensor, value_at(arguments, 1), value_at(arguments, 3)))
+        return NULL;
+    tensor->storage = storage;
+    tensor->arguments = arguments;
+    tensor->layout = layout;
+    tensor->conjugate = flag_is_set(flags, "conj") && tensor->dtype->is_complex;
+    tensor->negative = flag_is_set(flags, "neg");
+    return tensor;
+}
+
+/* From (indices, values, shape, ...), or with two tensors of indices. */
+static struct tensor *rebuild_sparse(struct graph *graph, const struct value *parts)
+{
+    size_t at = value_tensor(value_at(parts, 2)) ? 2 : 1;
+    const struct tensor *values = value_tensor(value_at(parts, at));
+    struct tensor *tensor = values && values->layout == LAYOUT_DENSE
+                                ? tensor_new(graph, values->dtype, value_at(parts, at + 1))
+                                : NULL;
+
+    if (tensor) {
+        tensor->layout = LAYOUT_SPARSE;
+        tensor->values = values;
+    }
+    return tensor;
+}
+
+static struct tensor *rebuild_meta(struct graph *graph, const struct value *arguments)
+{
+    const struct dtype *dtype = dtype_named(value_name_in(value_at(arguments, 0), "torch"));
+    struct tensor *tensor = dtype ? tensor_new(graph, dtype, value_at(arguments, 1)) : NULL;
+
+    if (tensor)
+        tensor->layout = LAYOUT_META;
+    return tensor;
+}
+
+/* Devices without storages save a copy on the CPU, which then stands for the tensor. */
+static struct tensor *rebuild_from_copy(struct graph *graph, const struct tensor *copy)
+{
+    bool dense = copy && copy->layout == LAYOUT_DENSE && !copy->conjugate && !copy->negative;
+    struct tensor *tensor = dense ? graph_alloc(graph, sizeof *tensor) : NULL;
+
+    if (tensor) {
+        *tensor = *copy;
+        tensor->arguments = NULL;
+        tensor->is_array = false;
+    }
+    return tensor;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return !strncmp(text, start, strlen(start));
+}
+
+static struct tensor *rebuild_torch(struct graph *graph, const struct value *function,
+                                    const struct value *arguments)
+{
+    const char *name = value_name_in(function, "torch");
+
+    if (!strcmp(name, "_rebuild_tensor_v2") || !strcmp(name, "_rebuild_tensor"))
+        return rebuild_strided(graph, arguments, NULL, LAYOUT_DENSE, value_at(arguments, 6));
+    if (!strcmp(name, "_rebuild_tensor_v3")) {
+        const struct dtype *dtype = dtype_named(value_name_in(value_at(arguments, 6), "torch"));
+        return dtype
+                   ? rebuild_strided(graph, arguments, dtype, LAYOUT_DENSE, value_at(arguments, 7))
+                   : NULL;
+    }
+    if (!strcmp(name, "_rebuild_qtensor"))
+        return rebuild_strided(graph, arguments, NULL, LAYOUT_QUANTISED, NULL);
+    if (starts_with(name, "_rebuild_parameter"))
+        return value_tensor(value_at(arguments, 0));
+    if (starts_with(name, "_rebuild_sparse_"))
+        return rebuild_sparse(graph, value_at(arguments, 1));
+    if (!strcmp(name, "_rebuild_meta_tensor_no_storage"))
+        return rebuild_meta(graph, arguments);
+    if (starts_with(name, "_rebuild_device_tensor_from_") || !strcmp(name, "_rebuild_xla_tensor"))
+        return rebuild_from_copy(graph, value_tensor(value_at(arguments, 0)));
+    return NULL;
+}
+
+int rebuild_object(struct graph *graph, struct stream *stream, struct value *object)
+{
+    const struct value *function = object->items[SLOT_CALLABLE];
+    const struct value *arguments = object->items[SLOT_ARGUMENTS];
+    struct tensor *tensor = NULL;
+    int error = 0;
+
+    if (value_calls(object, "numpy", "_reconstruct")) {
+        tensor = rebuild_array_from_state(graph, object->items[SLOT_STATE]);
+    } else if (value_calls(object, "numpy", "_frombuffer")) {
+        tensor = rebuild_array_from_buffer(graph, arguments);
+    } else if (value_calls(object, "torch", "_load_from_bytes")) {
+        bool as_text;
+        struct blob *blob = rebuild_bytes(value_at(arguments, 0), &as_text);
+
+        if (blob && !blob->examined)
+            error = blob_examine(graph, stream, blob, as_text);
+        if (blob && blob->storage)
+            tensor = tensor_of_storage(graph, blob->storage);
+    } else if (starts_with(value_name_in(function, "torch"), "_rebuild_from_type")) {
+        /* A subclass: (function, class, arguments, state). */
+        tensor = rebuild_torch(graph, value_at(arguments, 0), value_at(arguments, 2));
+    } else {
+        tensor = rebuild_torch(graph, function, arguments);
+    }
+    object->items[SLOT_TENSOR] = value_new_tensor(graph, tensor);
+    return error;
+}

@@ -1,0 +1,453 @@
+/* The values that a pickle's opcodes make. A call is recorded as an object, never made. */
+#include "base/hash.h"
+#include "base/text.h"
+#include "formats/pickle/opcodes.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum {
+    BLOB_HELD_MAX = 1024,
+    GLOBAL_SIZE_MAX = 4096,
+    SMALL_INTS = 16,
+    CONSTANT_NONE = SMALL_INTS,
+    CONSTANT_FALSE,
+    CONSTANT_TRUE,
+    CONSTANT_TUPLE,
+};
+
+bool opcode_is_text(uint8_t opcode)
+{
+    return opcode == OP_BINUNICODE || opcode == OP_SHORT_BINUNICODE || opcode == OP_BINUNICODE8;
+}
+
+const struct value *unpickle_peek(const struct pickle *pickle, size_t below)
+{
+    return pickle->building && below < pickle->depth ? pickle->stack[pickle->depth - 1 - below]
+                                                     : NULL;
+}
+
+/* Whether the current payload is bytes, which may be tensor data and so stay in the file. */
+static bool unpickle_is_blob(const struct pickle *pickle)
+{
+    if (opcode_is_text(pickle->opcode))
+        return !strcmp(value_name_in(unpickle_peek(pickle, 0), "_codecs"), "encode");
+    return pickle->opcode != OP_LONG1 && pickle->opcode != OP_LONG4;
+}
+
+bool unpickle_holds(struct pickle *pickle)
+{
+    if (!pickle->building)
+        return false;
+    if (pickle->number <= BLOB_HELD_MAX)
+        return true;
+    if (unpickle_is_blob(pickle))
+        return false;
+    if (!graph_charge(pickle->graph, pickle->number))
+        unpickle_salvage(pickle);
+    return pickle->building;
+}
+
+static struct value *unpickle_refuse(struct pickle *pickle, const char *problem)
+{
+    graph_flaw(pickle->graph, "the pickle is malformed: %s", problem);
+    return NULL;
+}
+
+static struct value *unpickle_constant(struct pickle *pickle, size_t index, enum value_kind kind,
+                                       int64_t integer)
+{
+    if (!pickle->constants[index])
+        pickle->constants[index] = value_new_int(pickle->graph, kind, integer);
+    return pickle->constants[index];
+}
+
+static struct value *unpickle_int(struct pickle *pickle, int64_t integer)
+{
+    if (integer >= 0 && integer < SMALL_INTS)
+        return unpickle_constant(pickle, (size_t)integer, VALUE_INT, integer);
+    return value_new_int(pickle->graph, VALUE_INT, integer);
+}
+
+static struct value *unpickle_bool(struct pickle *pickle, bool truth)
+{
+    return unpickle_constant(pickle, CONSTANT_FALSE + truth, VALUE_BOOL, truth);
+}
+
+static struct value *unpickle_float(struct pickle *pickle, double real)
+{
+    struct value *value = value_new(pickle->graph, VALUE_FLOAT);
+
+    if (value)
+        value->real = real;
+    return value;
+}
+
+static struct value *unpickle_long(struct pickle *pickle)
+{
+    const struct buffer *held = &pickle->held;
+    uint8_t bytes[8];
+
+    if (held->size > sizeof bytes)
+        return value_new_text(pickle->graph, VALUE_BIG, held->data, held->size);
+    if (!held->size)
+        return unpickle_int(pickle, 0);
+    memset(bytes, held->data[held->size - 1] & 0x80 ? 0xff : 0, sizeof bytes);
+    memcpy(bytes, held->data, held->size);
+    return unpickle_int(pickle, (int64_t)load_le64(bytes));
+}
+
+static struct value *unpickle_digits(struct pickle *pickle, const char *line, size_t size)
+{
+    size_t sign = line[0] == '-';
+
+    if (pickle->opcode == OP_INT && (!strcmp(line, "00") || !strcmp(line, "01")))
+        return unpickle_bool(pickle, line[1] == '1');
+    size -= size && line[size - 1] == 'L';
+    if (size == sign || strspn(line + sign, "0123456789") != size - sign)
+        return unpickle_refuse(pickle, "a number has other characters than digits");
+    errno = 0;
+    int64_t integer = strtoll(line, NULL, 10);
+    if (!errno)
+        return unpickle_int(pickle, integer);
+    struct value *value = value_new_text(pickle->graph, VALUE_BIG, line, size);
+    if (value)
+        value->opcode = OP_LONG;
+    return value;
+}
+
+/* Protocol 0 writes Latin-1, with \u and \U for the rest. */
+static struct value *unpickle_escaped(struct pickle *pickle, const char *line, size_t size)
+{
+    struct buffer text = {0};
+
+    for (size_t i = 0; i < size; i++) {
+        uint32_t code = (uint8_t)line[i];
+        size_t digits = line[i + 1] == 'u' ? 4 : 8;
+
+        if (code == '\\' && (line[i + 1] | 0x20) == 'u' && text_hex(line + i + 2, digits, &code))
+            i += 1 + digits;
+        text_put_utf8(&text, code);
+    }
+    if (text.failed)
+        graph_starve(pickle->graph);
+    struct value *value = value_new_text(pickle->graph, VALUE_TEXT, text.data, text.size);
+    buffer_free(&text);
+    return value;
+}
+
+static struct value *unpickle_line(struct pickle *pickle)
+{
+    char *line = (char *)pickle->held.data;
+    size_t size = pickle->held.size - 1;
+
+    line[size] = '\0';
+    switch (pickle->opcode) {
+    case OP_FLOAT:
+        return unpickle_float(pickle, text_to_double(line, NULL));
+    case OP_UNICODE:
+        return unpickle_escaped(pickle, line, size);
+    case OP_STRING:
+        if (size < 2 || strchr(line, '\\'))
+            return value_new(pickle->graph, VALUE_OPAQUE);
+        return value_new_text(pickle->graph, VALUE_TEXT, line + 1, size - 2);
+    case OP_GLOBAL:
+    case OP_INST:
+        if (size > GLOBAL_SIZE_MAX)
+            return unpickle_refuse(pickle, "the name of a class is too long");
+        return value_new_text(pickle->graph, VALUE_GLOBAL, line, size);
+    default:
+        return unpickle_digits(pickle, line, size);
+    }
+}
+
+static struct value *unpickle_payload(struct pickle *pickle)
+{
+    struct graph *graph = pickle->graph;
+
+    if (!unpickle_is_blob(pickle))
+        return value_new_text(graph, VALUE_TEXT, pickle->held.data, pickle->held.size);
+    struct blob *blob = graph_alloc(graph, sizeof *blob);
+    struct value *value = value_new(graph, VALUE_BLOB);
+    if (!blob || !value)
+        return NULL;
+    blob->range = (struct range){pickle->in, pickle->at - pickle->number, pickle->number};
+    if (pickle->holding)
+        blob->bytes = graph_copy(graph, pickle->held.data, pickle->held.size);
+    value->blob = blob;
+    value->opcode = pickle->opcode;
+    return value;
+}
+
+static struct value *unpickle_global(struct pickle *pickle, struct value **operands)
+{
+    const struct value *module = operands[0], *name = operands[1];
+    char text[GLOBAL_SIZE_MAX];
+
+    if (module->kind != VALUE_TEXT || name->kind != VALUE_TEXT ||
+        module->count + name->count >= sizeof text || memchr(module->text, '\n', module->count) ||
+        memchr(name->text, '\n', name->count))
+        return unpickle_refuse(pickle, "a class has no proper name");
+    memcpy(text, module->text, module->count);
+    text[module->count] = '\n';
+    memcpy(text + module->count + 1, name->text, name->count);
+    return value_new_text(pickle->graph, VALUE_GLOBAL, text, module->count + 1 + name->count);
+}
+
+static struct value *unpickle_group(struct pickle *pickle, enum value_kind kind,
+                                    struct value **items, size_t count)
+{
+    if (kind == VALUE_TUPLE && !count)
+        return unpickle_constant(pickle, CONSTANT_TUPLE, kind, 0);
+    struct value *value = value_new(pickle->graph, kind);
+    return value_extend(pickle->graph, value, items, count) ? value : NULL;
+}
+
+/* Adds the other operands to the first, which is of that kind or an object acting as one. */
+static struct value *unpickle_add(struct pickle *pickle, enum value_kind kind,
+                                  struct value **operands, size_t count)
+{
+    struct value *target = operands[0];
+
+    if (target->kind == VALUE_OBJECT && kind != VALUE_SET) {
+        struct value **slot = &target->items[kind == VALUE_DICT ? SLOT_DICT : SLOT_LIST];
+        target = *slot = *slot ? *slot : value_new(pickle->graph, kind);
+    } else if (target->kind != kind) {
+        return NULL;
+    }
+    return value_extend(pickle->graph, target, operands + 1, count - 1) ? operands[0] : NULL;
+}
+
+static struct value *unpickle_object(struct pickle *pickle, struct value *callable,
+                                     struct value *arguments, struct value *keywords)
+{
+    struct value *value = value_new(pickle->graph, VALUE_OBJECT);
+
+    if (!value || !callable || !value_has(arguments, VALUE_TUPLE))
+        return NULL;
+    value->opcode = pickle->opcode == OP_INST ? OP_OBJ : pickle->opcode;
+    value->items[SLOT_CALLABLE] = callable;
+    value->items[SLOT_ARGUMENTS] = arguments;
+    value->items[SLOT_KEYWORDS] = keywords;
+    return value;
+}
+
+static struct storage *unpickle_storage(struct graph *graph, const char *key,
+                                        const struct dtype *dtype, uint64_t count)
+{
+    struct storage *storage = storage_find(graph, key);
+
+    /* Only a storage without data may be named with two types. */
+    if (storage)
+        return count || storage->dtype == dtype ? storage : storage_new(graph, dtype, 0);
+    storage = storage_new(graph, dtype, count);
+    if (!storage || !graph_charge(graph, 3 * sizeof(struct map_slot)))
+        return NULL;
+    storage->key = key;
+    storage->name = graph->storages.count;
+    if (map_add(&graph->storages, hash_64(key, strlen(key), 0), storage)) {
+        graph_starve(graph);
+        return NULL;
+    }
+    return storage;
+}
+
+/* torch writes ("storage", class, key, device, count), or ("module", class, ...) in legacy files.
+ */
+static struct value *unpickle_persistent(struct pickle *pickle, const struct value *id)
+{
+    const struct dtype *dtype = dtype_of_storage(value_name_in(value_at(id, 1), "torch"));
+    const char *key = value_text(value_at(id, 2));
+    const struct value *view = value_at(id, 5);
+    uint64_t count;
+
+    if (value_is_text(value_at(id, 0), "module"))
+        return value_at(id, 1);
+    if (!value_is_text(value_at(id, 0), "storage"))
+        return value_new(pickle->graph, VALUE_OPAQUE);
+    if (!dtype || !key || strnlen(key, 256) == 256 || !value_size(value_at(id, 4), &count) ||
+        (view && view->kind != VALUE_NONE)) {
+        graph_flaw(pickle->graph, "a storage has an unknown type or an impossible size");
+        return value_new(pickle->graph, VALUE_OPAQUE);
+    }
+    struct storage *storage = unpickle_storage(pickle->graph, key, dtype, count);
+    struct value *value = value_new(pickle->graph, storage ? VALUE_STORAGE : VALUE_OPAQUE);
+    if (value)
+        value->storage = storage;
+    return value;
+}
+
+static bool unpickle_reserve(struct pickle *pickle, struct value ***array, size_t *capacity,
+                             size_t needed)
+{
+    const size_t before = *capacity, each = sizeof(struct value *);
+
+    if (needed <= before)
+        return true;
+    if (array_reserve(array, capacity, max_u64(needed, 32), each)) {
+        graph_starve(pickle->graph);
+        return false;
+    }
+    memset(*array + before, 0, (*capacity - before) * each);
+    return graph_charge(pickle->graph, (*capacity - before) * each);
+}
+
+static struct value *unpickle_share(struct value *value)
+{
+    if (value)
+        value->shared = true;
+    return value;
+}
+
+static struct value *unpickle_scalar(struct pickle *pickle)
+{
+    uint64_t bits = __builtin_bswap64(pickle->number);
+    double real;
+
+    switch (pickle->opcode) {
+    case OP_NONE:
+        return unpickle_constant(pickle, CONSTANT_NONE, VALUE_NONE, 0);
+    case OP_NEWTRUE:
+    case OP_NEWFALSE:
+        return unpickle_bool(pickle, pickle->opcode == OP_NEWTRUE);
+    case OP_BININT:
+    case OP_BININT1:
+    case OP_BININT2:
+        return unpickle_int(pickle, (int32_t)pickle->number);
+    case OP_LONG1:
+    case OP_LONG4:
+        return unpickle_long(pickle);
+    case OP_BINFLOAT:
+        memcpy(&real, &bits, sizeof real);
+        return unpickle_float(pickle, real);
+    case OP_INT:
+    case OP_LONG:
+    case OP_FLOAT:
+    case OP_STRING:
+    case OP_UNICODE:
+    case OP_GLOBAL:
+        return unpickle_line(pickle);
+    case OP_PERSID:
+    case OP_EXT1:
+    case OP_EXT2:
+    case OP_EXT4:
+    case OP_NEXT_BUFFER:
+        return value_new(pickle->graph, VALUE_OPAQUE);
+    default:
+        return unpickle_payload(pickle);
+    }
+}
+
+static struct value *unpickle_value(struct pickle *pickle, struct value **operands, size_t count)
+{
+    switch (pickle->opcode) {
+    case OP_STOP:
+        return pickle->result = operands[0];
+    case OP_READONLY_BUFFER:
+        return operands[0];
+    case OP_DUP:
+        return unpickle_share(operands[-1]);
+    case OP_GET:
+    case OP_BINGET:
+    case OP_LONG_BINGET:
+        return unpickle_share(pickle->memo[pickle->number]);
+    case OP_PUT:
+    case OP_BINPUT:
+    case OP_LONG_BINPUT:
+    case OP_MEMOIZE:
+        if (!unpickle_reserve(pickle, &pickle->memo, &pickle->memo_capacity, pickle->memo_size))
+            return NULL;
+        return pickle->memo[pickle->number] = operands[0];
+    case OP_EMPTY_TUPLE:
+    case OP_TUPLE:
+    case OP_TUPLE1:
+    case OP_TUPLE2:
+    case OP_TUPLE3:
+        return unpickle_group(pickle, VALUE_TUPLE, operands, count);
+    case OP_EMPTY_LIST:
+    case OP_LIST:
+        return unpickle_group(pickle, VALUE_LIST, operands, count);
+    case OP_EMPTY_DICT:
+    case OP_DICT:
+        return unpickle_group(pickle, VALUE_DICT, operands, count);
+    case OP_EMPTY_SET:
+        return unpickle_group(pickle, VALUE_SET, operands, count);
+    case OP_FROZENSET:
+        return unpickle_group(pickle, VALUE_FROZENSET, operands, count);
+    case OP_APPEND:
+    case OP_APPENDS:
+        return unpickle_add(pickle, VALUE_LIST, operands, count);
+    case OP_SETITEM:
+    case OP_SETITEMS:
+        return unpickle_add(pickle, VALUE_DICT, operands, count);
+    case OP_ADDITEMS:
+        return unpickle_add(pickle, VALUE_SET, operands, count);
+    case OP_STACK_GLOBAL:
+        return unpickle_global(pickle, operands);
+    case OP_REDUCE:
+    case OP_NEWOBJ:
+    case OP_NEWOBJ_EX:
+        return unpickle_object(pickle, operands[0], operands[1], count > 2 ? operands[2] : NULL);
+    case OP_OBJ:
+        return unpickle_object(pickle, operands[0],
+                               unpickle_group(pickle, VALUE_TUPLE, operands + 1, count - 1), NULL);
+    case OP_INST:
+        return unpickle_object(pickle, unpickle_line(pickle),
+                               unpickle_group(pickle, VALUE_TUPLE, operands, count), NULL);
+    case OP_BUILD:
+        if (operands[0]->kind != VALUE_OBJECT)
+            return NULL;
+        operands[0]->items[SLOT_STATE] = operands[1];
+        return operands[0];
+    case OP_BINPERSID:
+        return unpickle_persistent(pickle, operands[0]);
+    default:
+        return unpickle_scalar(pickle);
+    }
+}
+
+void unpickle_step(struct pickle *pickle, size_t base)
+{
+    struct value *value = NULL;
+
+    if (unpickle_reserve(pickle, &pickle->stack, &pickle->stack_capacity, base + 1))
+        value = unpickle_value(pickle, pickle->stack + base, pickle->depth - base);
+    if (value && !pickle->graph->full) {
+        pickle->stack[base] = value;
+        return;
+    }
+    if (!pickle->graph->full)
+        unpickle_refuse(pickle, "an opcode has the wrong kind of operand");
+    unpickle_salvage(pickle);
+}
+
+/* Items wait above a mark until their batch is whole. This hands them to what they are for. */
+static void unpickle_close_batch(struct pickle *pickle, size_t mark, size_t top)
+{
+    struct value **operands = pickle->stack + mark - 1;
+    size_t count = top - mark;
+
+    while (count && operands[count]->kind == VALUE_GLOBAL)
+        count--;
+    if (operands[0]->kind == VALUE_LIST)
+        unpickle_add(pickle, VALUE_LIST, operands, 1 + count);
+    else if (operands[0]->kind == VALUE_DICT || operands[0]->kind == VALUE_OBJECT)
+        unpickle_add(pickle, VALUE_DICT, operands, 1 + count - count % 2);
+}
+
+void unpickle_salvage(struct pickle *pickle)
+{
+    size_t top = pickle->depth;
+
+    if (!pickle->building)
+        return;
+    pickle->building = false;
+    pickle->graph->salvaged = true;
+    for (size_t i = pickle->mark_count; i-- && pickle->marks[i]; top = pickle->marks[i])
+        unpickle_close_batch(pickle, pickle->marks[i], top);
+    /* A lone key and value have no mark. */
+    if (top >= 3)
+        unpickle_close_batch(pickle, 1, 3);
+    if (top && pickle->stack[0]->kind >= VALUE_TUPLE)
+        pickle->result = pickle->stack[0];
+}

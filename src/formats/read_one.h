@@ -1,0 +1,21 @@
+/* Reads the one checkpoint that starts a range of a file. The survey and the parser share this, so
+ * that they agree on what a checkpoint is. */
+#ifndef FORMATS_READ_ONE_H
+#define FORMATS_READ_ONE_H
+
+#include "formats/parser.h"
+
+struct record {
+    enum format format; /* 0 if it is no checkpoint. */
+    bool ended;         /* Its end was found. It may have a flaw all the same. */
+    bool odd;           /* That end may be another checkpoint's. */
+    bool persistent;    /* A bare pickle that refers to data outside itself. */
+    uint64_t end;       /* How far the reading got. */
+    uint64_t trusted;   /* No other checkpoint starts within it before this. */
+};
+
+/* Fills an empty graph. Bad bytes give it a flaw and no error. */
+int record_read(struct graph *graph, struct stream *stream, const struct range *range,
+                enum walk_purpose purpose, struct record *record);
+
+#endif

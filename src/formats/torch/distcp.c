@@ -1,0 +1,84 @@
+/* A file of torch.distributed.checkpoint: torch zips end to end, one for each tensor, shard or
+ * value. The `storage_data` of the folder's .metadata maps their names to their places. */
+#include "base/error.h"
+#include "base/text.h"
+#include "checkpoint/private.h"
+#include "formats/read_one.h"
+
+/* A dataclass keeps its fields in a dict, or with __slots__ in the second of two. */
+static const struct value *field_of(const struct value *object, const char *name)
+{
+    const struct value *state = value_slot(object, SLOT_STATE);
+
+    return value_get(value_at(state, 1) ? value_at(state, 1) : state, name);
+}
+
+/* A shard that does not start its tensor says where it does: "weight@512,0". */
+static void part_name(const struct value *index, struct buffer *name)
+{
+    const struct value *corner = value_at(value_slot(field_of(index, "offset"), SLOT_ARGUMENTS), 0);
+    const char *whole = value_text(field_of(index, "fqn"));
+    bool moved = false;
+    uint64_t start;
+
+    name->size = 0;
+    text_put(name, whole ? whole : "");
+    size_t size = name->size;
+    for (size_t axis = 0; axis < RANK_MAX && value_size(value_at(corner, axis), &start); axis++) {
+        text_put(name, axis ? "," : "@");
+        text_put_int(name, (int64_t)start);
+        moved |= start != 0;
+    }
+    if (!moved)
+        name->size = size;
+}
+
+static int part_read(struct graph *graph, struct stream *stream, uint64_t size,
+                     const struct value *place, struct value **part)
+{
+    struct range range = {0};
+    struct record record;
+
+    *part = NULL;
+    if (!value_size(field_of(place, "offset"), &range.offset) ||
+        !value_size(field_of(place, "length"), &range.size) || range.offset >= size) {
+        graph_flaw(graph, "it is truncated: it lacks a part that its .metadata names");
+        return 0;
+    }
+    range.size = min_u64(range.size, size - range.offset);
+    map_free(&graph->storages);
+    graph->root = NULL;
+    int error = record_read(graph, stream, &range, WALK_TO_OPEN, &record);
+    if (record.format && graph->root)
+        *part = graph->root;
+    else
+        graph_flaw(graph, "a part that its .metadata names is not a checkpoint");
+    return error;
+}
+
+int distcp_read(struct graph *graph, struct stream *stream, uint64_t size,
+                const struct value *metadata, const char *file_name)
+{
+    const struct value *places = field_of(metadata, "storage_data");
+    struct value *parts = value_new(graph, VALUE_DICT), *part;
+    struct buffer name = {0};
+    bool named = false;
+    int error = 0;
+
+    for (size_t i = 0; value_has(places, VALUE_DICT) && i < places->count && !error; i += 2) {
+        if (!value_is_text(field_of(places->items[i + 1], "relative_path"), file_name))
+            continue;
+        named = true;
+        if (graph->full)
+            break;
+        part_name(places->items[i], &name);
+        error = buffer_status(&name);
+        if (!error)
+            error = part_read(graph, stream, size, places->items[i + 1], &part);
+        if (!error)
+            value_put(graph, parts, (const char *)name.data, name.size, part);
+    }
+    buffer_free(&name);
+    graph->root = parts;
+    return named ? error : fail(-ENOENT, "the .metadata beside %s does not name it", file_name);
+}

@@ -1,0 +1,106 @@
+#include "base/error.h"
+#include "formats/zip/zip.h"
+
+#include <stdlib.h>
+
+/* A zip with a longer comment is walked instead. */
+enum { TAIL_SIZE = 512 };
+/* Room for any one entry. */
+#define BATCH_SIZE (256 * KIB)
+
+struct directory {
+    uint64_t offset, size; /* Within the range. */
+    uint64_t declared;     /* The offset by the zip's own count, which may start elsewhere. */
+};
+
+static bool directory_find(const uint8_t *tail, size_t size, uint64_t range_size,
+                           struct directory *directory)
+{
+    const size_t wide_size = ZIP_END64_SIZE + ZIP_LOCATOR_SIZE;
+    size_t at = size - ZIP_END_SIZE;
+
+    while (load_le32(tail + at) != ZIP_END || at + ZIP_END_SIZE + load_le16(tail + at + 20) != size)
+        if (!at--)
+            return false;
+    directory->size = load_le32(tail + at + 12);
+    directory->declared = load_le32(tail + at + 16);
+    if (at >= wide_size && load_le32(tail + at - ZIP_LOCATOR_SIZE) == ZIP_LOCATOR &&
+        load_le32(tail + at - wide_size) == ZIP_END64) {
+        at -= wide_size;
+        directory->size = load_le64(tail + at + 40);
+        directory->declared = load_le64(tail + at + 48);
+    }
+    uint64_t end = range_size - size + at;
+    directory->offset = end - directory->size;
+    return directory->size && directory->size <= end;
+}
+
+/* Adds the whole entries in a batch and returns their size. */
+static size_t directory_take(struct zip *zip, struct graph *graph, const uint8_t *batch,
+                             size_t size)
+{
+    size_t at = 0;
+
+    while (size - at >= ZIP_ENTRY_SIZE && load_le32(batch + at) == ZIP_ENTRY &&
+           zip_header_size(batch + at) <= size - at && !zip_is_foreign(zip) &&
+           zip_add(zip, graph, batch + at))
+        at += zip_header_size(batch + at);
+    return at;
+}
+
+static int directory_read(struct zip *zip, struct graph *graph, struct stream *stream,
+                          const struct range *entries, bool *whole)
+{
+    uint8_t *batch = malloc(min_u64(BATCH_SIZE, entries->size));
+    uint64_t at = 0;
+    int error = batch ? 0 : fail_memory();
+
+    for (size_t used = 1; !error && used && at < entries->size; at += used) {
+        size_t size = min_u64(BATCH_SIZE, entries->size - at);
+
+        error = stream_read(stream, entries, batch, size, at);
+        used = error ? 0 : directory_take(zip, graph, batch, size);
+    }
+    free(batch);
+    *whole = at == entries->size;
+    return error;
+}
+
+int zip_read_directory(struct zip *zip, struct graph *graph, struct stream *stream,
+                       const struct range *range, bool *found)
+{
+    uint8_t tail[TAIL_SIZE];
+    size_t size = min_u64(sizeof tail, range->size);
+    struct directory directory;
+    uint64_t first = UINT64_MAX;
+
+    *found = false;
+    if (size < ZIP_END_SIZE)
+        return 0;
+    int error = stream_read(stream, range, tail, size, range->size - size);
+    if (error || !directory_find(tail, size, range->size, &directory))
+        return error;
+    /* Offsets count from the start of the zip or from that of the file. */
+    uint64_t shift = range->offset + directory.offset - directory.declared;
+    if (shift != range->offset && shift != 0)
+        return 0;
+    struct range entries = range_part(range, directory.offset, min_u64(directory.size, 4 * KIB));
+    /* One of many appended zips must not pay for the whole directory of the last. */
+    if (shift != range->offset) {
+        error = directory_read(zip, graph, stream, &entries, found);
+        *found = zip->count && zip->members[0].header == range->offset;
+        zip_free(zip);
+        if (error || !*found)
+            return error;
+    }
+    entries.size = directory.size;
+    error = directory_read(zip, graph, stream, &entries, found);
+    for (size_t i = 0; i < zip->count; i++) {
+        zip->members[i].header += shift;
+        first = min_u64(first, zip->members[i].header);
+    }
+    *found &= first == range->offset;
+    if (!*found)
+        zip_free(zip);
+    return error;
+}

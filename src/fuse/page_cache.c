@@ -1,0 +1,188 @@
+#include "fuse/page_cache.h"
+
+#include "base/pool.h"
+#include "fuse/adapter.h"
+
+#include <stdlib.h>
+
+/* A file that is open. The cache's lock guards every field. */
+struct cached_node {
+    epochfs_node number;
+    unsigned opens, cached, direct_writers;
+    unsigned mappers; /* Opens that can leave dirty pages. */
+    bool mixed;       /* A cached open has overlapped a direct writer. */
+};
+
+struct drop {
+    struct list link;
+    epochfs_node node;
+    uint64_t offset;
+    size_t size;      /* 0 for the whole file. */
+    fuse_req_t write; /* To answer afterwards, or NULL. */
+};
+
+void page_cache_init(struct page_cache *cache)
+{
+    *cache = (struct page_cache){0};
+    pthread_mutex_init(&cache->lock, NULL);
+    pthread_cond_init(&cache->wake, NULL);
+    list_init(&cache->drops);
+}
+
+void page_cache_free(struct page_cache *cache)
+{
+    map_free(&cache->nodes);
+    pthread_cond_destroy(&cache->wake);
+    pthread_mutex_destroy(&cache->lock);
+}
+
+/* Needs the lock. If it fails, the kernel still drops the pages when it sees the new mtime. */
+static bool drop_queue(struct page_cache *cache, struct drop wanted)
+{
+    struct drop *drop = cache->session ? malloc(sizeof *drop) : NULL;
+
+    if (!drop)
+        return false;
+    *drop = wanted;
+    list_append(&cache->drops, &drop->link);
+    pthread_cond_signal(&cache->wake);
+    return true;
+}
+
+static void *drop_pages(void *context)
+{
+    struct page_cache *cache = context;
+    struct fuse_session *session = CONTAINER_OF(cache, struct adapter, cache)->session;
+
+    pthread_mutex_lock(&cache->lock);
+    while (cache->session || !list_empty(&cache->drops)) {
+        if (list_empty(&cache->drops)) {
+            pthread_cond_wait(&cache->wake, &cache->lock);
+            continue;
+        }
+        struct drop *drop = CONTAINER_OF(list_pop(&cache->drops), struct drop, link);
+        pthread_mutex_unlock(&cache->lock);
+        fuse_lowlevel_notify_inval_inode(session, drop->node, (off_t)drop->offset,
+                                         (off_t)drop->size);
+        if (drop->write)
+            fuse_reply_write(drop->write, drop->size);
+        free(drop);
+        pthread_mutex_lock(&cache->lock);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    return NULL;
+}
+
+int page_cache_start(struct page_cache *cache, struct fuse_session *session)
+{
+    pthread_mutex_lock(&cache->lock);
+    int error = thread_start(&cache->thread, drop_pages, cache);
+    cache->session = error ? NULL : session;
+    pthread_mutex_unlock(&cache->lock);
+    return error;
+}
+
+void page_cache_stop(struct page_cache *cache)
+{
+    const struct cached_node *node;
+    size_t step = 0;
+
+    pthread_mutex_lock(&cache->lock);
+    while ((node = map_next(&cache->nodes, &step)))
+        if (node->mappers)
+            drop_queue(cache, (struct drop){.node = node->number});
+    cache->session = NULL;
+    pthread_cond_signal(&cache->wake);
+    pthread_mutex_unlock(&cache->lock);
+    pthread_join(cache->thread, NULL);
+}
+
+static struct cached_node *node_find_or_add(struct page_cache *cache, epochfs_node number)
+{
+    struct cached_node *node = map_get(&cache->nodes, number);
+
+    if (node)
+        return node;
+    node = calloc(1, sizeof *node);
+    if (!node || map_add(&cache->nodes, number, node)) {
+        free(node);
+        return NULL;
+    }
+    node->number = number;
+    return node;
+}
+
+static bool goes_direct(const struct page_cache *cache, const struct cached_node *node,
+                        const struct epochfs_stat *stat, const struct cache_use *use)
+{
+    if (node->cached || (use->reads && !cache->maps_direct))
+        return false;
+    /* A file opened both ways is being saved if it is empty, and is better off cached if not. */
+    return node->direct_writers || (use->writes && (!use->reads || stat->size == 0));
+}
+
+static void node_count(struct cached_node *node, const struct cache_use *use, unsigned step)
+{
+    node->opens += step;
+    node->cached += use->direct ? 0 : step;
+    node->direct_writers += use->direct && use->writes ? step : 0;
+    node->mappers += use->reads && use->writes ? step : 0;
+}
+
+int page_cache_enter(struct page_cache *cache, const struct epochfs_stat *stat,
+                     struct cache_use *use)
+{
+    pthread_mutex_lock(&cache->lock);
+    struct cached_node *node = node_find_or_add(cache, stat->node);
+    if (node) {
+        use->node = node;
+        use->direct = goes_direct(cache, node, stat, use);
+        use->keep = !use->direct && stat->flags & EPOCHFS_STABLE_NODE;
+        node_count(node, use, 1);
+        node->mixed |= node->cached && node->direct_writers;
+    }
+    pthread_mutex_unlock(&cache->lock);
+    return node ? 0 : fail_memory();
+}
+
+void page_cache_leave(struct page_cache *cache, struct cache_use *use)
+{
+    struct cached_node *node = use->node;
+
+    if (!node)
+        return;
+    pthread_mutex_lock(&cache->lock);
+    node_count(node, use, -1U);
+    if (!node->opens) {
+        map_remove(&cache->nodes, node->number, node);
+        free(node);
+    }
+    pthread_mutex_unlock(&cache->lock);
+}
+
+void page_cache_reply_write(struct page_cache *cache, const struct cache_use *use,
+                            fuse_req_t request, uint64_t offset, size_t size)
+{
+    struct drop drop = {.offset = offset, .size = size, .write = request};
+
+    pthread_mutex_lock(&cache->lock);
+    drop.node = use->node->number;
+    bool queued = use->direct && use->node->mixed && drop_queue(cache, drop);
+    pthread_mutex_unlock(&cache->lock);
+    if (!queued)
+        fuse_reply_write(request, size);
+}
+
+void page_cache_changed(struct page_cache *cache, epochfs_node number)
+{
+    pthread_mutex_lock(&cache->lock);
+    /* Expiring the attributes alone touches no page. Done here, it precedes the reply to whatever
+     * caused the change, and the next open or read finds the new size or mtime and drops them. */
+    if (cache->session)
+        fuse_lowlevel_notify_inval_inode(cache->session, number, -1, 0);
+    /* A mapping asks for no attributes. */
+    const struct cached_node *node = map_get(&cache->nodes, number);
+    if (node && node->cached)
+        drop_queue(cache, (struct drop){.node = number});
+    pthread_mutex_unlock(&cache->lock);
+}

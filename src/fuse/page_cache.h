@@ -1,0 +1,57 @@
+/* Keeps the kernel's page cache true: decides which opens pass it by, and drops what went stale.
+ *
+ * Writing past the cache (direct_io) saves a copy, but leaves cached pages behind. So the opens of
+ * a file at any one time all go one way, the way of the first. Only a kernel that cannot map a
+ * direct file gets a mix, and there a direct write is answered once its pages have been dropped.
+ *
+ * Dropping pages waits for reads in flight, so a thread that holds no lock does it. It is kept
+ * rare, because a daemon killed during that wait lingers until its connection is aborted. */
+#ifndef FUSE_PAGE_CACHE_H
+#define FUSE_PAGE_CACHE_H
+
+#include "base/list.h"
+#include "base/map.h"
+
+#include <epochfs.h>
+#include <pthread.h>
+
+struct fuse_req;
+struct fuse_session;
+
+struct page_cache {
+    bool maps_direct; /* The kernel can map a direct file. Set before the first request. */
+    pthread_t thread;
+
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    struct fuse_session *session; /* lock: NULL unless the thread takes work. */
+    struct map nodes;             /* lock: the open files by node number. */
+    struct list drops;            /* lock */
+};
+
+/* One open of a file. The caller sets `reads` and `writes`. */
+struct cache_use {
+    bool reads, writes;
+    bool direct; /* Pass the cache by. */
+    bool keep;   /* What is cached from earlier opens is still true. */
+    struct cached_node *node;
+};
+
+void page_cache_init(struct page_cache *cache);
+int page_cache_start(struct page_cache *cache, struct fuse_session *session);
+/* Has the kernel write out its mapped pages, and ends the thread. Requests must still be served. */
+void page_cache_stop(struct page_cache *cache);
+void page_cache_free(struct page_cache *cache);
+
+int page_cache_enter(struct page_cache *cache, const struct epochfs_stat *stat,
+                     struct cache_use *use);
+void page_cache_leave(struct page_cache *cache, struct cache_use *use);
+
+/* Answers a write that succeeded, as soon as no reader can see the bytes that it replaced. */
+void page_cache_reply_write(struct page_cache *cache, const struct cache_use *use,
+                            struct fuse_req *request, uint64_t offset, size_t size);
+
+/* A file changed without a request. This never waits for one, so the caller may hold any lock. */
+void page_cache_changed(struct page_cache *cache, epochfs_node node);
+
+#endif

@@ -1,0 +1,227 @@
+/* The tree may change during the walk. That is safe: a version that is chosen had a complete
+ * successor when it was seen, and whatever is retired later is not chosen. */
+#include "prune/retention.h"
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "views/views.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A path that has history, children or a checkpoint. */
+struct spot {
+    uint64_t id;
+    char *path;
+    bool has_children, has_versions;
+    bool exists; /* Something stands there, if only a save that has not been committed. */
+};
+
+struct candidate {
+    struct doomed which;
+    const char *path;
+    char *series;
+    uint64_t size, checkpoints;
+    int64_t saved, retired; /* `retired` is 0 for a current checkpoint. */
+    bool incomplete, stays;
+};
+
+struct survey {
+    struct spot *spots;
+    size_t spot_count, spot_capacity;
+    struct spot at;
+    struct candidate *candidates;
+    size_t count, capacity;
+    int64_t saved; /* Of the version before, at the same path. */
+};
+
+static int spot_add(struct survey *survey, struct spot spot, const char *name)
+{
+    const char *above = survey->at.path ? survey->at.path : "";
+
+    if (array_reserve(&survey->spots, &survey->spot_capacity, survey->spot_count + 1,
+                      sizeof spot) ||
+        asprintf(&spot.path, "%s%s%s", above, *above ? "/" : "", name) < 0)
+        return fail_memory();
+    survey->spots[survey->spot_count++] = spot;
+    return 0;
+}
+
+static int on_path(void *context, const struct path_info *info)
+{
+    struct spot spot = {
+        .id = info->id,
+        .has_children = info->has_children,
+        .has_versions = info->versions > info->has_current || info->current.checkpoints,
+        .exists = info->ino,
+    };
+
+    return spot.has_children || spot.has_versions ? spot_add(context, spot, info->name) : 0;
+}
+
+/* Saves are ranked by when they were written, since `rm *` retires them in any order. Times can be
+ * set at will, though, so within a path the numbers decide. */
+static int64_t saved_time(struct survey *survey, const struct version_info *info)
+{
+    int64_t saved = info->mtime.tv_sec < 0 ? 0
+                    : info->mtime.tv_sec >= info->retired / NANOSECONDS + 1
+                        ? info->retired
+                        : info->mtime.tv_sec * NANOSECONDS + info->mtime.tv_nsec;
+
+    if (saved > survey->saved)
+        survey->saved = saved;
+    return survey->saved;
+}
+
+static int on_version(void *context, const struct version_info *info)
+{
+    struct survey *survey = context;
+    struct candidate candidate = {
+        .which = {survey->at.id, info->number, info->lineage},
+        .path = survey->at.path,
+        .size = info->size,
+        .checkpoints = info->checkpoints,
+        .saved = saved_time(survey, info),
+        .retired = info->retired,
+        .incomplete = info->incomplete,
+    };
+
+    if (array_reserve(&survey->candidates, &survey->capacity, survey->count + 1,
+                      sizeof candidate) ||
+        !(candidate.series = views_series(candidate.path, info->checkpoints)))
+        return fail_memory();
+    survey->candidates[survey->count++] = candidate;
+    return 0;
+}
+
+static bool is_whole(const struct candidate *candidate)
+{
+    return candidate->checkpoints && !candidate->incomplete;
+}
+
+/* Unless one of them is current and whole, spares the last one that is whole. */
+static void last_whole_spare(struct candidate *candidates, size_t count)
+{
+    struct candidate *last = NULL;
+
+    for (size_t i = 0; i < count; i++) {
+        if (is_whole(&candidates[i]) && !candidates[i].retired)
+            return;
+        last = is_whole(&candidates[i]) ? &candidates[i] : last;
+    }
+    if (last)
+        last->stays = true;
+}
+
+static int survey_take(struct survey *survey, struct tree *tree)
+{
+    int error = spot_add(survey, (struct spot){.id = PATH_ROOT, .has_children = true}, "");
+
+    for (size_t i = 0; i < survey->spot_count && !error; i++) {
+        size_t first = survey->count;
+        survey->at = survey->spots[i];
+        survey->saved = 0;
+        if (survey->at.has_versions)
+            error = path_versions(tree, survey->at.id, on_version, survey);
+        if (survey->at.exists && survey->count > first)
+            last_whole_spare(survey->candidates + first, survey->count - first);
+        if (!error && survey->at.has_children)
+            error = path_list(tree, survey->at.id, on_path, survey);
+        error = error == -ENOENT ? 0 : error;
+    }
+    return error;
+}
+
+static int compare_by_path(const void *first, const void *second)
+{
+    const struct doomed *a = first, *b = second;
+
+    return a->path != b->path ? compare_u64(a->path, b->path) : compare_u64(a->number, b->number);
+}
+
+/* By series, and oldest first. */
+static int compare_by_age(const void *first, const void *second)
+{
+    const struct candidate *a = first, *b = second;
+    int order = strcmp(a->series, b->series);
+
+    if (!order)
+        order = compare_u64((uint64_t)a->saved, (uint64_t)b->saved);
+    if (!order)
+        order = strverscmp(a->path, b->path);
+    return order ? order : compare_by_path(&a->which, &b->which);
+}
+
+static void series_judge(struct candidate *series, size_t count,
+                         const struct epochfs_retention *retention, struct choice *choice)
+{
+    int64_t now = clock_ns(CLOCK_REALTIME), newer = 0;
+    bool exists = false;
+
+    /* A trainer may delete one epoch and die while it saves the next. */
+    for (size_t i = 0; i < count; i++)
+        exists |= !series[i].retired && series[i].checkpoints;
+    if (exists)
+        last_whole_spare(series, count);
+    for (size_t i = count; i-- > 0;) {
+        struct candidate *candidate = &series[i];
+        if (!candidate->retired)
+            continue;
+        candidate->stays |= newer++ < retention->keep || !retention_limits(retention);
+        if (candidate->stays || retention->seconds <= 0)
+            continue;
+        int64_t expiry = retention->seconds < (INT64_MAX - candidate->retired) / NANOSECONDS
+                             ? candidate->retired + retention->seconds * NANOSECONDS
+                             : INT64_MAX;
+        candidate->stays = now < expiry;
+        if (candidate->stays && expiry < choice->expiry)
+            choice->expiry = expiry;
+    }
+}
+
+static int choice_make(struct survey *survey, const struct epochfs_retention *retention,
+                       struct choice *choice, epochfs_save_fn *each, void *context)
+{
+    struct candidate *all = survey->candidates;
+    int error = 0;
+
+    choice->versions = malloc(survey->count * sizeof *choice->versions);
+    if (!choice->versions)
+        return fail_memory();
+    qsort(all, survey->count, sizeof *all, compare_by_age);
+    for (size_t start = 0, end = 1; end <= survey->count; end++) {
+        if (end < survey->count && strcmp(all[start].series, all[end].series) == 0)
+            continue;
+        series_judge(all + start, end - start, retention, choice);
+        start = end;
+    }
+    for (const struct candidate *one = all; one < all + survey->count && !error; one++) {
+        choice->kept += one->retired && one->stays;
+        if (!one->retired || one->stays)
+            continue;
+        choice->versions[choice->count++] = one->which;
+        if (each)
+            error = each(context, &(struct epochfs_save){one->path, one->which.number, one->size, 0,
+                                                         one->checkpoints, true, one->incomplete});
+    }
+    qsort(choice->versions, choice->count, sizeof *choice->versions, compare_by_path);
+    return error;
+}
+
+int retention_choose(struct tree *tree, const struct epochfs_retention *retention,
+                     struct choice *choice, epochfs_save_fn *each, void *context)
+{
+    struct survey survey = {0};
+
+    *choice = (struct choice){.expiry = INT64_MAX};
+    int error = survey_take(&survey, tree);
+    if (!error && survey.count)
+        error = choice_make(&survey, retention, choice, each, context);
+    for (size_t i = 0; i < survey.count; i++)
+        free(survey.candidates[i].series);
+    for (size_t i = 0; i < survey.spot_count; i++)
+        free(survey.spots[i].path);
+    free(survey.candidates);
+    free(survey.spots);
+    return error;
+}
