@@ -39,7 +39,7 @@ static int spans_update(struct stream *stream, uint64_t same)
     if (stream_unfinished(stream) && stream->at > from &&
         content_seek(content, stream->at, false) == content->size)
         reader.size = min_u64(stream->at, content->size);
-    int error = from < reader.size ? survey_spans(&reader, from, survey_found, content) : 0;
+    int error = from < reader.size ? find_checkpoints(&reader, from, survey_found, content) : 0;
     return error == -EDAMAGED ? 0 : error; /* Old damage must not keep new bytes out. */
 }
 

@@ -76,7 +76,7 @@ static int subject_open_made(struct views *views, epochfs_node node, struct subj
     if (result)
         return result;
     struct reader reader = {view_file_size(subject->made), made_read_alone, subject->made};
-    result = survey_spans(&reader, 0, take_span, &span);
+    result = find_checkpoints(&reader, 0, take_span, &span);
     if (result <= 0)
         return result ? result : fail_no_checkpoint();
     result = checkpoint_open(&reader, &span, &subject->own);

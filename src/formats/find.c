@@ -218,8 +218,8 @@ static int survey_adopt_stub(struct survey *survey, const struct probe *next, st
     return error;
 }
 
-int survey_spans(const struct reader *reader, uint64_t from,
-                 int (*each)(void *context, const struct span *span), void *context)
+int find_checkpoints(const struct reader *reader, uint64_t from,
+                     int (*each)(void *context, const struct span *span), void *context)
 {
     struct survey survey = {reader, {reader->size, survey_read, &survey}, .allowance = 16 * MIB};
     struct probe current, next;

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "views/views.h"
+#include "saves/names.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -88,7 +88,7 @@ static int on_version(void *context, const struct version_info *info)
 
     if (array_reserve(&survey->candidates, &survey->capacity, survey->count + 1,
                       sizeof candidate) ||
-        !(candidate.series = views_series(candidate.path, info->checkpoints)))
+        !(candidate.series = name_series(candidate.path, info->checkpoints)))
         return fail_memory();
     survey->candidates[survey->count++] = candidate;
     return 0;

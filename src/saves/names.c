@@ -1,7 +1,6 @@
 #include "saves/names.h"
 
 #include "base/buffer.h"
-#include "views/views.h"
 
 #include <stdio.h>
 
@@ -249,7 +248,7 @@ static const char *path_numbered_name(const char *path, bool checkpoint, char re
     return bare;
 }
 
-char *views_series(const char *path, bool checkpoint)
+char *name_series(const char *path, bool checkpoint)
 {
     struct buffer series = {0};
     char rest[NAME_SIZE];

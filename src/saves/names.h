@@ -21,5 +21,8 @@ const char *name_extension(const char *name);
 bool name_suggests_checkpoint(const char *name);
 /* Whether savers use such a name for what they will rename once it is whole. */
 bool name_temporary(const char *name);
+/* The series of a path from the root: the path with its epoch number taken out. `checkpoint` says
+ * whether the file holds one. The caller frees the result, which is NULL for lack of memory. */
+char *name_series(const char *path, bool checkpoint);
 
 #endif

@@ -41,8 +41,4 @@ void view_file_close(struct view_file *file);
 int views_version_name(struct tree *tree, uint64_t path, uint64_t number,
                        char name[EPOCHFS_NAME_MAX + 1]);
 
-/* The series of a path from the root: the path with its epoch number taken out. `checkpoint` says
- * whether the file holds one. The caller frees the result, which is NULL for lack of memory. */
-char *views_series(const char *path, bool checkpoint);
-
 #endif

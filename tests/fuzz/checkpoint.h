@@ -112,7 +112,7 @@ static inline void try_reading(struct conversion *conversion, size_t size)
         require(!conversion_read(conversion, parts + cut, size - cut, cut));
         require(!conversion_read(conversion, parts, cut, 0));
         require(!memcmp(whole, parts, size));
-        require(!survey_spans(&reader, 0, require_whole, &made) && made.spans == 1);
+        require(!find_checkpoints(&reader, 0, require_whole, &made) && made.spans == 1);
     }
     free(whole);
     free(parts);
@@ -200,7 +200,7 @@ static inline void try_file(const uint8_t *data, size_t size)
     struct reader reader = sample_reader(&sample);
 
     require(scan_in_steps(data, size, size) == scan_in_steps(data, size, 1 + size % 37));
-    require(!survey_spans(&reader, 0, try_span, &sample));
+    require(!find_checkpoints(&reader, 0, try_span, &sample));
 }
 
 #endif

@@ -1,6 +1,5 @@
 /* Which number a name gives, what is left of the name, and which series a path is in. */
 #include "saves/names.h"
-#include "views/views.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -112,7 +111,7 @@ static void a_series_is_a_path_without_its_number(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        char *series = views_series(cases[i][0], true);
+        char *series = name_series(cases[i][0], true);
         assert_string_equal(series, cases[i][1]);
         free(series);
     }
