@@ -30,6 +30,11 @@ def lines(*args, **kw):
     return epochfs(*args, **kw).stdout.decode().splitlines()
 
 
+def log(archive):
+    """The events that `log --json` lists."""
+    return json.loads(epochfs("log", "--json", archive).stdout)
+
+
 def assert_one_message(done, *parts):
     """Asserts that a command printed one line, to standard error, and that it has every part."""
     message = done.stderr.decode()
