@@ -77,14 +77,4 @@ unsigned sketch_distance(enum element element, const struct sketch *a, const str
 /* Whether coding `a` against `b` is likely enough to gain that `b` is worth decoding. */
 bool sketch_promising(enum element element, const struct sketch *a, const struct sketch *b);
 
-/* Content-defined cuts: pieces of 64 KiB to CODEC_INPUT_MAX, about 256 KiB on average, however the
- * bytes are divided among calls. Zeroed at the start of a piece. */
-struct cutter {
-    uint64_t hash;
-    size_t size;
-};
-
-/* Returns how many of the bytes belong to the current piece, and sets `*cut` if it ends there. */
-size_t cutter_feed(struct cutter *cutter, const uint8_t *data, size_t size, bool *cut);
-
 #endif

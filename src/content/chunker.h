@@ -6,6 +6,7 @@
 #define CONTENT_CHUNKER_H
 
 #include "content/content.h"
+#include "store/cdc.h"
 
 /* A zeroed stream with a content is ready. */
 struct stream {

@@ -1,4 +1,6 @@
 /* Content-defined cuts. The hash doubles with each byte, so it depends on the last 64 alone. */
+#include "store/cdc.h"
+
 #include "codec/codec.h"
 
 #define PIECE_MIN (64 * KIB)

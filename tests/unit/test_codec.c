@@ -1,6 +1,7 @@
 /* The codec gives back every byte, its kernel sets agree, and its sizes are near the entropy. */
 #include "base/error.h"
 #include "codec/floats.h"
+#include "store/cdc.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
