@@ -39,7 +39,7 @@ struct item {
     const struct value *value;
     const struct tensor *tensor;
     const struct item **by_key;
-    const char *stand_in; /* What describes a value that cannot be written out. */
+    const char *placeholder; /* What describes a value that cannot be written out. */
 };
 
 /* Bad bytes do not fail it: they give a checkpoint with a flaw, holding what could be read. It

@@ -5,7 +5,7 @@
 #include "codec/codec.h"
 
 /* How the bits of one number read. */
-enum number {
+enum number_kind {
     NUMBER_OPAQUE, /* Packed bits, text or records: read byte by byte. */
     NUMBER_UNSIGNED,
     NUMBER_SIGNED,
@@ -23,7 +23,7 @@ enum number {
 struct dtype {
     const char *name;
     uint32_t size;
-    enum number number;
+    enum number_kind number;
     /* These are NULL where the format has no such type. */
     const char *storage, *safetensors, *numpy;
     bool is_complex; /* Two numbers make one element. */

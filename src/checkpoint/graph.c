@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct block {
-    struct block *next;
+struct graph_block {
+    struct graph_block *next;
     uint64_t data[];
 };
 
@@ -19,7 +19,7 @@ void graph_init(struct graph *graph)
 void graph_free(struct graph *graph)
 {
     while (graph->blocks) {
-        struct block *block = graph->blocks;
+        struct graph_block *block = graph->blocks;
         graph->blocks = block->next;
         free(block);
     }
@@ -38,7 +38,7 @@ void graph_flaw(struct graph *graph, const char *format, ...)
     va_end(arguments);
 }
 
-void graph_starve(struct graph *graph)
+void graph_fail_memory(struct graph *graph)
 {
     graph->out_of_memory = graph->full = true;
 }
@@ -58,9 +58,9 @@ static uint8_t *graph_add_block(struct graph *graph, size_t size)
 {
     if (!graph_charge(graph, size))
         return NULL;
-    struct block *block = calloc(1, sizeof *block + size);
+    struct graph_block *block = calloc(1, sizeof *block + size);
     if (!block) {
-        graph_starve(graph);
+        graph_fail_memory(graph);
         return NULL;
     }
     block->next = graph->blocks;
@@ -186,7 +186,7 @@ struct value *value_at(const struct value *value, size_t index)
     return sequence && index < value->count ? value->items[index] : NULL;
 }
 
-struct value *value_slot(const struct value *value, enum slot slot)
+struct value *value_slot(const struct value *value, enum object_slot slot)
 {
     return value_has(value, VALUE_OBJECT) ? value->items[slot] : NULL;
 }

@@ -32,7 +32,7 @@ enum value_kind {
     VALUE_OBJECT, /* One item per slot, NULL where there is none. */
 };
 
-enum slot {
+enum object_slot {
     SLOT_CALLABLE,
     SLOT_ARGUMENTS,
     SLOT_KEYWORDS,
@@ -64,7 +64,7 @@ struct value {
 };
 
 struct blob {
-    struct range range;
+    struct coded_range range;
     const char *bytes; /* A copy with a NUL after it, if it is small. */
     bool examined;     /* For being a legacy torch file, with this result: */
     struct storage *storage;
@@ -72,15 +72,15 @@ struct blob {
 
 struct storage {
     const struct dtype *dtype;
-    struct range range; /* Its size is what was declared. */
-    uint64_t present;   /* How much of that the file has. */
+    struct coded_range range; /* Its size is what was declared. */
+    uint64_t present;         /* How much of that the file has. */
     const char *key;
     uint64_t name;     /* As the scanner reports it. */
     uint8_t element;   /* Likewise. */
     uint8_t swap_unit; /* If above 1, numbers of this size are big-endian. */
 };
 
-enum layout { LAYOUT_DENSE, LAYOUT_QUANTISED, LAYOUT_SPARSE, LAYOUT_META };
+enum tensor_layout { LAYOUT_DENSE, LAYOUT_QUANTISED, LAYOUT_SPARSE, LAYOUT_META };
 
 struct tensor {
     const struct dtype *dtype;
@@ -98,15 +98,15 @@ struct tensor {
 
 struct graph {
     struct value *root;
-    struct value *notes;  /* The __metadata__ of a safetensors file. */
-    struct map storages;  /* By the hash of their key. */
-    char flaw[200];       /* The first one found. */
-    bool out_of_memory;   /* An error, unlike the limit, which is a flaw. */
-    bool full;            /* For either reason. */
-    bool salvaged;        /* A pickle broke off, so any container may lack items. */
-    uint64_t parsed;      /* Bytes of pickles and headers. */
-    size_t memory, limit; /* Counting what graph_charge() was told of. */
-    struct block *blocks;
+    struct value *metadata; /* The __metadata__ of a safetensors file. */
+    struct map storages;    /* By the hash of their key. */
+    char flaw[200];         /* The first one found. */
+    bool out_of_memory;     /* An error, unlike the limit, which is a flaw. */
+    bool full;              /* For either reason. */
+    bool salvaged;          /* A pickle broke off, so any container may lack items. */
+    uint64_t parsed;        /* Bytes of pickles and headers. */
+    size_t memory, limit;   /* Counting what graph_charge() was told of. */
+    struct graph_block *blocks;
     uint8_t *spare;
     size_t spare_size;
 };
@@ -119,7 +119,7 @@ char *graph_copy(struct graph *graph, const void *text, size_t size);
 /* Counts memory held elsewhere against the limit. */
 bool graph_charge(struct graph *graph, size_t size);
 /* Notes that an allocation elsewhere failed. */
-void graph_starve(struct graph *graph);
+void graph_fail_memory(struct graph *graph);
 __attribute__((format(printf, 2, 3))) void graph_flaw(struct graph *graph, const char *format, ...);
 
 struct value *value_new(struct graph *graph, enum value_kind kind);
@@ -140,7 +140,7 @@ static inline bool value_has(const struct value *value, enum value_kind kind)
 
 /* An item of a tuple or list. */
 struct value *value_at(const struct value *value, size_t index);
-struct value *value_slot(const struct value *value, enum slot slot);
+struct value *value_slot(const struct value *value, enum object_slot slot);
 /* Under a text key of a dict or of an object that acts as one. */
 struct value *value_get(const struct value *value, const char *key);
 /* Text, or a small string of Python 2. */

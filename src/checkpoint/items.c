@@ -6,24 +6,25 @@
 
 #include <stdlib.h>
 
-struct builder {
+struct item_builder {
     struct graph *graph;
     struct buffer key;
-    size_t items, names_size, values_size, recipes_size;
+    size_t items, names_size, values_size, attributes_size;
 
     /* The folder being filled. While `children` is NULL they are only counted. */
     struct item *children;
     size_t count;
 };
 
-static void builder_refuse(struct builder *builder, const char *what, size_t limit,
+static void builder_refuse(struct item_builder *builder, const char *what, size_t limit,
                            const char *unit)
 {
     graph_flaw(builder->graph, "its %s the limit of %zu%s", what, limit, unit);
     builder->graph->full = true;
 }
 
-static void item_set_value(struct builder *builder, struct item *item, const struct value *value)
+static void item_set_value(struct item_builder *builder, struct item *item,
+                           const struct value *value)
 {
     const struct tensor *tensor = value->kind == VALUE_STORAGE
                                       ? tensor_of_storage(builder->graph, value->storage)
@@ -35,21 +36,21 @@ static void item_set_value(struct builder *builder, struct item *item, const str
         item->dtype = tensor->dtype->name;
         item->shape = tensor->shape;
         item->rank = tensor->rank;
-        builder->recipes_size += value->text_size;
+        builder->attributes_size += value->text_size;
     } else if (value->tensors) {
         item->kind = ITEM_FOLDER;
     } else if (value->text_size <= VALUES_TEXT_MAX - builder->values_size) {
         builder->values_size += value->text_size;
     } else {
-        item->stand_in = "<too large>";
+        item->placeholder = "<too large>";
         graph_flaw(builder->graph, "its plain values exceed the limit of %zu MiB",
                    VALUES_TEXT_MAX / MIB);
     }
 }
 
 /* Adds a child under `key` if that is text, or else under what `builder->key` holds. */
-static void add_child(struct builder *builder, const struct value *key, const struct value *value,
-                      bool descends)
+static void add_child(struct item_builder *builder, const struct value *key,
+                      const struct value *value, bool descends)
 {
     bool own = key && key->kind == VALUE_TEXT;
     struct item *item = &builder->children[builder->count++];
@@ -58,22 +59,22 @@ static void add_child(struct builder *builder, const struct value *key, const st
     item->key_size = own ? key->count : builder->key.size;
     item->key = own ? key->text : graph_copy(builder->graph, builder->key.data, item->key_size);
     if (builder->key.failed)
-        graph_starve(builder->graph);
+        graph_fail_memory(builder->graph);
     builder->key.size = 0;
     if (descends)
         item_set_value(builder, item, value);
     else
-        item->stand_in = value->order ? "<cycle>" : "<too deep>";
+        item->placeholder = value->order ? "<cycle>" : "<too deep>";
 }
 
 /* True if the child was only to be counted. */
-static bool count_child(struct builder *builder)
+static bool count_child(struct item_builder *builder)
 {
     builder->count += !builder->children;
     return !builder->children || builder->graph->full;
 }
 
-static void add_named(struct builder *builder, const char *name, const struct value *value)
+static void add_named(struct item_builder *builder, const char *name, const struct value *value)
 {
     if (count_child(builder))
         return;
@@ -81,7 +82,7 @@ static void add_named(struct builder *builder, const char *name, const struct va
     add_child(builder, NULL, value, value->order != 0);
 }
 
-static void add_sequence(struct builder *builder, const struct value *sequence)
+static void add_sequence(struct item_builder *builder, const struct value *sequence)
 {
     for (uint32_t i = 0; i < sequence->count; i++) {
         if (count_child(builder))
@@ -92,8 +93,8 @@ static void add_sequence(struct builder *builder, const struct value *sequence)
     }
 }
 
-static void add_entry(struct builder *builder, const struct value *holder, const struct value *key,
-                      const struct value *value)
+static void add_entry(struct item_builder *builder, const struct value *holder,
+                      const struct value *key, const struct value *value)
 {
     if (count_child(builder))
         return;
@@ -102,7 +103,7 @@ static void add_entry(struct builder *builder, const struct value *holder, const
     add_child(builder, key, value, measure_descends(holder, value));
 }
 
-static void add_dict(struct builder *builder, const struct value *dict)
+static void add_dict(struct item_builder *builder, const struct value *dict)
 {
     if (!builder->children)
         builder->count += dict->count / 2;
@@ -127,11 +128,11 @@ static const struct value *ordered_pairs(const struct value *object)
 }
 
 /* Adds the entries of a dict or of an object that acts as one. */
-static void add_mapping(struct builder *builder, const struct value *mapping)
+static void add_mapping(struct item_builder *builder, const struct value *mapping)
 {
     const struct value *pairs = ordered_pairs(mapping);
 
-    builder->recipes_size += pairs ? pairs->count : 0;
+    builder->attributes_size += pairs ? pairs->count : 0;
     for (uint32_t i = 0; pairs && i < pairs->count; i++) {
         const struct value *pair = inner_at(pairs, i);
 
@@ -150,11 +151,11 @@ static bool is_mapping(const struct value *value)
 }
 
 /* A module shows its parts as its state_dict() names them, and hides its bookkeeping. */
-static void add_attributes(struct builder *builder, const struct value *state)
+static void add_attributes(struct item_builder *builder, const struct value *state)
 {
     bool module = value_get(state, "_modules") && value_get(state, "_parameters");
 
-    builder->recipes_size += state->count; /* What stays hidden takes time too. */
+    builder->attributes_size += state->count; /* What stays hidden takes time too. */
     for (uint32_t i = 0; i < state->count; i += 2) {
         const char *name = module ? value_text(state->items[i]) : NULL;
         const struct value *inner = inner_at(state, i + 1);
@@ -168,7 +169,7 @@ static void add_attributes(struct builder *builder, const struct value *state)
     }
 }
 
-static void add_state(struct builder *builder, const struct value *state)
+static void add_state(struct item_builder *builder, const struct value *state)
 {
     const struct value *first = inner_at(state, 0), *second = inner_at(state, 1);
 
@@ -185,7 +186,7 @@ static void add_state(struct builder *builder, const struct value *state)
     }
 }
 
-static void add_object(struct builder *builder, const struct value *object)
+static void add_object(struct item_builder *builder, const struct value *object)
 {
     const struct value *function = inner_at(object, SLOT_CALLABLE);
     const struct value *arguments = inner_at(object, SLOT_ARGUMENTS);
@@ -211,7 +212,7 @@ static void add_object(struct builder *builder, const struct value *object)
         add_state(builder, state);
 }
 
-static void add_children(struct builder *builder, const struct item *folder)
+static void add_children(struct item_builder *builder, const struct item *folder)
 {
     const struct value *value = folder->value;
     bool tensor = value->kind == VALUE_STORAGE || value_tensor(value);
@@ -278,7 +279,7 @@ static void folder_index(struct graph *graph, struct item *folder, struct item *
     folder->by_key = (const struct item **)sorted;
 }
 
-static void folder_build(struct builder *builder, struct item *folder, size_t path_size,
+static void folder_build(struct item_builder *builder, struct item *folder, size_t path_size,
                          unsigned depth)
 {
     struct graph *graph = builder->graph;
@@ -288,8 +289,8 @@ static void folder_build(struct builder *builder, struct item *folder, size_t pa
     size_t count = builder->count;
     if ((builder->items += count) > ITEMS_MAX)
         builder_refuse(builder, "entries exceed", ITEMS_MAX, "");
-    if (depth > NESTING_MAX)
-        builder_refuse(builder, "nesting exceeds", NESTING_MAX, " levels");
+    if (depth > VALUE_DEPTH_MAX)
+        builder_refuse(builder, "nesting exceeds", VALUE_DEPTH_MAX, " levels");
     struct item *children = builder->children = graph_alloc(graph, count * sizeof *children);
     if (!children)
         return;
@@ -300,8 +301,8 @@ static void folder_build(struct builder *builder, struct item *folder, size_t pa
     }
     if (builder->names_size > NAMES_TEXT_MAX)
         builder_refuse(builder, "names exceed", NAMES_TEXT_MAX / MIB, " MiB");
-    if (builder->recipes_size > RECIPES_TEXT_MAX)
-        builder_refuse(builder, "attributes exceed", RECIPES_TEXT_MAX / MIB, " MiB");
+    if (builder->attributes_size > ATTRIBUTES_TEXT_MAX)
+        builder_refuse(builder, "attributes exceed", ATTRIBUTES_TEXT_MAX / MIB, " MiB");
     folder_index(graph, folder, children, count);
     for (size_t i = 0; i < count && !graph->full; i++)
         if (children[i].kind == ITEM_FOLDER)
@@ -310,7 +311,7 @@ static void folder_build(struct builder *builder, struct item *folder, size_t pa
 
 void items_build(struct graph *graph, struct item *root)
 {
-    struct builder builder = {.graph = graph};
+    struct item_builder builder = {.graph = graph};
 
     *root = (struct item){.kind = ITEM_FOLDER, .key = "", .value = graph->root};
     if (graph->root && graph->root->tensors > TENSORS_MAX)

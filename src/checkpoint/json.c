@@ -84,8 +84,8 @@ static void describe_blob(const struct blob *blob, struct buffer *json)
 static bool describe_numpy_scalar(const struct value *arguments, struct buffer *json)
 {
     bool big_endian, as_text;
-    const struct dtype *dtype = rebuild_numpy_dtype(value_at(arguments, 0), &big_endian);
-    const struct blob *blob = rebuild_bytes(value_at(arguments, 1), &as_text);
+    const struct dtype *dtype = value_numpy_dtype(value_at(arguments, 0), &big_endian);
+    const struct blob *blob = value_bytes(value_at(arguments, 1), &as_text);
     uint8_t bytes[8] = {0};
     size_t size = 0;
 
@@ -159,7 +159,7 @@ static void describe_object(const struct value *object, struct buffer *json, uns
                                                     "list",  "items",     "state"};
     const struct value *arguments = object->items[SLOT_ARGUMENTS];
     bool as_text;
-    const struct blob *blob = rebuild_bytes(object, &as_text);
+    const struct blob *blob = value_bytes(object, &as_text);
 
     if (blob) {
         describe_blob(blob, json);
@@ -231,14 +231,14 @@ static void describe_value(const struct value *value, struct buffer *json, unsig
 
 /* ---- Items ---- */
 
-struct describer {
+struct item_describer {
     item_name_fn *name;
     void *context;
     struct buffer *json, path;
     size_t tensors;
 };
 
-static void path_add(struct describer *describer, const struct item *item)
+static void path_add(struct item_describer *describer, const struct item *item)
 {
     if (describer->name)
         describer->name(describer->context, item, &describer->path);
@@ -248,7 +248,8 @@ static void path_add(struct describer *describer, const struct item *item)
 
 /* Adds the plain values in a folder to an open JSON object, and returns how many members that is.
  */
-static size_t describe_members(struct describer *describer, const struct item *folder, size_t count)
+static size_t describe_members(struct item_describer *describer, const struct item *folder,
+                               size_t count)
 {
     struct buffer *json = describer->json;
 
@@ -275,7 +276,7 @@ static size_t describe_members(struct describer *describer, const struct item *f
     return count;
 }
 
-static void describe_tensors(struct describer *describer, const struct item *folder)
+static void describe_tensors(struct item_describer *describer, const struct item *folder)
 {
     struct buffer *json = describer->json, *path = &describer->path;
     size_t size = path->size;
@@ -305,7 +306,7 @@ static void describe_tensors(struct describer *describer, const struct item *fol
     }
 }
 
-static int describer_finish(struct describer *describer)
+static int describer_finish(struct item_describer *describer)
 {
     describer->json->failed |= describer->path.failed;
     buffer_free(&describer->path);
@@ -314,10 +315,10 @@ static int describer_finish(struct describer *describer)
 
 int item_describe(const struct item *item, struct buffer *json)
 {
-    struct describer describer = {.json = json};
+    struct item_describer describer = {.json = json};
 
-    if (item->stand_in) {
-        put_string(json, item->stand_in);
+    if (item->placeholder) {
+        put_string(json, item->placeholder);
     } else if (item->kind == ITEM_FOLDER) {
         text_put(json, "{");
         describe_members(&describer, item, 0);
@@ -331,8 +332,8 @@ int item_describe(const struct item *item, struct buffer *json)
 int checkpoint_describe(const struct checkpoint *checkpoint, item_name_fn *name, void *context,
                         struct buffer *json)
 {
-    struct describer describer = {.name = name, .context = context, .json = json};
-    const struct value *notes = checkpoint->graph.notes;
+    struct item_describer describer = {.name = name, .context = context, .json = json};
+    const struct value *metadata = checkpoint->graph.metadata;
     const char *flaw = checkpoint_flaw(checkpoint);
 
     buffer_printf(json, "{\n  \"format\": \"%s\",\n  \"complete\": %s,\n", checkpoint->format,
@@ -343,11 +344,11 @@ int checkpoint_describe(const struct checkpoint *checkpoint, item_name_fn *name,
         text_put(json, ",\n");
     }
     text_put(json, "  \"values\": {");
-    if (notes) {
+    if (metadata) {
         text_put(json, "\"__metadata__\": ");
-        describe_value(notes, json, 0);
+        describe_value(metadata, json, 0);
     }
-    describe_members(&describer, &checkpoint->root, notes != NULL);
+    describe_members(&describer, &checkpoint->root, metadata != NULL);
     text_put(json, "},\n  \"tensors\": [");
     describer.path.size = 0;
     describe_tensors(&describer, &checkpoint->root);

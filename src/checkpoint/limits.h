@@ -17,14 +17,14 @@
 #define NAMES_TEXT_MAX (64 * MIB)
 /* What all tensors are rebuilt from, in the measure of plain values. Listing them goes through it.
  */
-#define RECIPES_TEXT_MAX (256 * MIB)
+#define ATTRIBUTES_TEXT_MAX (256 * MIB)
 /* The elements of a tensor that has more of them than its storage, when written out in full. */
 #define EXPANDED_MAX (UINT64_C(1) << 32)
 /* Keeps every sum and product of sizes far from overflow. */
 #define TENSOR_BYTES_MAX (UINT64_C(1) << 56)
 
 enum {
-    NESTING_MAX = 500,
+    VALUE_DEPTH_MAX = 500,
     TENSORS_MAX = 200000,
     ITEMS_MAX = 1000000, /* Tensors, folders and the values beside them. */
     RANK_MAX = 64,

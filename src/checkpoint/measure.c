@@ -7,7 +7,7 @@ enum { SCALAR_TEXT = 8, FLOAT_TEXT = 20, ESCAPE_TEXT = 6 };
 
 struct measurer {
     struct graph *graph;
-    struct stream *stream;
+    struct range_reader *reader;
     uint32_t order;
     int error;
 };
@@ -68,8 +68,8 @@ static void measure_value(struct measurer *measurer, struct value *value, unsign
 
     if (value->visited || graph->full)
         return;
-    if (depth > NESTING_MAX) {
-        graph_flaw(graph, "its nesting exceeds the limit of %d levels", NESTING_MAX);
+    if (depth > VALUE_DEPTH_MAX) {
+        graph_flaw(graph, "its nesting exceeds the limit of %d levels", VALUE_DEPTH_MAX);
         return;
     }
     value->visited = true;
@@ -78,7 +78,7 @@ static void measure_value(struct measurer *measurer, struct value *value, unsign
         measure_inside(measurer, value, depth);
     /* One whose attributes lead back out may hold the whole checkpoint, so it stays a folder. */
     if (value->kind == VALUE_OBJECT && !value->loops && !measurer->error)
-        measurer->error = rebuild_object(graph, measurer->stream, value);
+        measurer->error = rebuild_object(graph, measurer->reader, value);
     const struct tensor *tensor = value_tensor(value);
     if (tensor || value->kind == VALUE_STORAGE)
         value->tensors = 1;
@@ -87,12 +87,12 @@ static void measure_value(struct measurer *measurer, struct value *value, unsign
     value->order = ++measurer->order;
 }
 
-int measure_graph(struct graph *graph, struct stream *stream)
+int measure_graph(struct graph *graph, struct range_reader *reader)
 {
-    struct measurer measurer = {.graph = graph, .stream = stream};
+    struct measurer measurer = {.graph = graph, .reader = reader};
 
-    if (graph->notes)
-        measure_value(&measurer, graph->notes, 0);
+    if (graph->metadata)
+        measure_value(&measurer, graph->metadata, 0);
     if (graph->root)
         measure_value(&measurer, graph->root, 0);
     return measurer.error;

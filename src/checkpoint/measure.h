@@ -12,7 +12,7 @@
 
 #include "checkpoint/graph.h"
 
-int measure_graph(struct graph *graph, struct stream *stream);
+int measure_graph(struct graph *graph, struct range_reader *reader);
 
 /* Whether to go from `outer` into `inner`. Those who go only where this allows meet no cycle. */
 static inline bool measure_descends(const struct value *outer, const struct value *inner)

@@ -16,7 +16,7 @@ struct checkpoint {
 void items_build(struct graph *graph, struct item *root);
 
 /* Fills an empty graph with the parts of a .distcp file, or gives -ENOENT. */
-int distcp_read(struct graph *graph, struct stream *stream, uint64_t size,
+int distcp_read(struct graph *graph, struct range_reader *reader, uint64_t size,
                 const struct value *metadata, const char *file_name);
 
 /* Appends a measured value as the name of a key: text as it is, the rest spelt out. */

@@ -10,15 +10,15 @@
 #define INPUT_SIZE (32 * KIB)
 enum { BOOKMARKS = 32, INPUT_FIRST = 256 };
 
-struct place {
+struct bookmark {
     uint64_t taken, made; /* Coded bytes used, and the bytes that they gave. */
     z_stream *zlib;       /* On the heap, because zlib's state points back at it. */
     uint8_t lead;         /* The first half of a two-byte character, or 0. */
 };
 
-struct decoder {
-    struct coded coded;
-    struct place now, bookmarks[BOOKMARKS];
+struct range_decoder {
+    struct coded_bytes coded;
+    struct bookmark now, bookmarks[BOOKMARKS];
     size_t bookmark_count;
     uint64_t spacing;
     size_t input_at, input_size;
@@ -26,20 +26,20 @@ struct decoder {
     uint8_t input[INPUT_SIZE], window[WINDOW_SIZE];
 };
 
-static void place_free(struct place *place)
+static void bookmark_free(struct bookmark *bookmark)
 {
-    if (place->zlib)
-        inflateEnd(place->zlib);
-    free(place->zlib);
-    *place = (struct place){0};
+    if (bookmark->zlib)
+        inflateEnd(bookmark->zlib);
+    free(bookmark->zlib);
+    *bookmark = (struct bookmark){0};
 }
 
 /* Makes `to` a copy of `from`, or the start if that is NULL. */
-static int place_set(struct place *to, const struct place *from, enum coding coding)
+static int bookmark_set(struct bookmark *to, const struct bookmark *from, enum range_coding coding)
 {
-    place_free(to);
+    bookmark_free(to);
     if (from)
-        *to = (struct place){from->taken, from->made, NULL, from->lead};
+        *to = (struct bookmark){from->taken, from->made, NULL, from->lead};
     if (coding != CODING_DEFLATE)
         return 0;
     to->zlib = calloc(1, sizeof *to->zlib);
@@ -51,24 +51,25 @@ static int place_set(struct place *to, const struct place *from, enum coding cod
     return fail_memory();
 }
 
-static void decoder_clear(struct decoder *decoder)
+static void decoder_clear(struct range_decoder *decoder)
 {
-    place_free(&decoder->now);
+    bookmark_free(&decoder->now);
     while (decoder->bookmark_count)
-        place_free(&decoder->bookmarks[--decoder->bookmark_count]);
-    decoder->coded = (struct coded){.coding = CODING_COUNT};
+        bookmark_free(&decoder->bookmarks[--decoder->bookmark_count]);
+    decoder->coded = (struct coded_bytes){.coding = CODING_COUNT};
 }
 
-static int decoder_rewind(struct decoder *decoder, const struct place *place)
+static int decoder_rewind(struct range_decoder *decoder, const struct bookmark *bookmark)
 {
     decoder->input_at = decoder->input_size = decoder->filled = 0;
-    return place_set(&decoder->now, place, decoder->coded.coding);
+    return bookmark_set(&decoder->now, bookmark, decoder->coded.coding);
 }
 
 /* Moves to the best known place at or before `offset`. */
-static int decoder_seek(struct decoder *decoder, const struct coded *coded, uint64_t offset)
+static int decoder_seek(struct range_decoder *decoder, const struct coded_bytes *coded,
+                        uint64_t offset)
 {
-    const struct place *best = NULL;
+    const struct bookmark *best = NULL;
 
     if (decoder->coded.coding != coded->coding || decoder->coded.packed.in != coded->packed.in ||
         decoder->coded.packed.offset != coded->packed.offset ||
@@ -85,7 +86,7 @@ static int decoder_seek(struct decoder *decoder, const struct coded *coded, uint
     return 0;
 }
 
-static int decoder_bookmark(struct decoder *decoder)
+static int decoder_bookmark(struct range_decoder *decoder)
 {
     size_t count = decoder->bookmark_count;
 
@@ -94,22 +95,22 @@ static int decoder_bookmark(struct decoder *decoder)
     if (count == BOOKMARKS) {
         count /= 2;
         for (size_t i = 0; i < count; i++) {
-            place_free(&decoder->bookmarks[2 * i]);
+            bookmark_free(&decoder->bookmarks[2 * i]);
             decoder->bookmarks[i] = decoder->bookmarks[2 * i + 1];
         }
         decoder->spacing *= 2;
     }
-    decoder->bookmarks[count] = (struct place){0};
+    decoder->bookmarks[count] = (struct bookmark){0};
     decoder->bookmark_count = count + 1;
-    return place_set(&decoder->bookmarks[count], &decoder->now, decoder->coded.coding);
+    return bookmark_set(&decoder->bookmarks[count], &decoder->now, decoder->coded.coding);
 }
 
 /* Both decode up to `*made` bytes from `*used`, and set them to what they did. */
-static int latin1_decode(struct place *place, const uint8_t *in, size_t *used, uint8_t *out,
+static int latin1_decode(struct bookmark *bookmark, const uint8_t *in, size_t *used, uint8_t *out,
                          size_t *made)
 {
     size_t i = 0, count = 0;
-    uint8_t lead = place->lead;
+    uint8_t lead = bookmark->lead;
 
     for (; i < *used && count < *made; i++) {
         if (lead ? (in[i] & 0xc0) != 0x80 : in[i] >= 0x80 && (in[i] & 0xfe) != 0xc2)
@@ -118,16 +119,16 @@ static int latin1_decode(struct place *place, const uint8_t *in, size_t *used, u
             out[count++] = (uint8_t)(lead ? lead << 6 | (in[i] & 0x3f) : in[i]);
         lead = in[i] < 0xc0 ? 0 : in[i];
     }
-    place->lead = lead;
+    bookmark->lead = lead;
     *used = i;
     *made = count;
     return 0;
 }
 
-static int deflate_decode(struct place *place, uint8_t *in, size_t *used, uint8_t *out,
+static int deflate_decode(struct bookmark *bookmark, uint8_t *in, size_t *used, uint8_t *out,
                           size_t *made)
 {
-    z_stream *zlib = place->zlib;
+    z_stream *zlib = bookmark->zlib;
 
     zlib->next_in = in;
     zlib->avail_in = (uInt)*used;
@@ -142,9 +143,10 @@ static int deflate_decode(struct place *place, uint8_t *in, size_t *used, uint8_
 }
 
 /* Adds up to `wanted` bytes to the window. */
-static int decoder_advance(struct stream *stream, struct decoder *decoder, uint64_t wanted)
+static int decoder_advance(struct range_reader *reader, struct range_decoder *decoder,
+                           uint64_t wanted)
 {
-    struct place *now = &decoder->now;
+    struct bookmark *now = &decoder->now;
     int error = decoder_bookmark(decoder);
 
     if (!error && decoder->input_at == decoder->input_size) {
@@ -152,8 +154,8 @@ static int decoder_advance(struct stream *stream, struct decoder *decoder, uint6
         uint64_t size = min_u64(INPUT_SIZE, max_u64(INPUT_FIRST, now->taken));
         decoder->input_at = 0;
         decoder->input_size = min_u64(size, decoder->coded.packed.size - now->taken);
-        error = stream_read(stream, &decoder->coded.packed, decoder->input, decoder->input_size,
-                            now->taken);
+        error = range_read(reader, &decoder->coded.packed, decoder->input, decoder->input_size,
+                           now->taken);
     }
     if (error)
         return error;
@@ -167,7 +169,7 @@ static int decoder_advance(struct stream *stream, struct decoder *decoder, uint6
     error = now->zlib ? deflate_decode(now, in, &used, out, &made)
                       : latin1_decode(now, in, &used, out, &made);
     if (error == -EILSEQ || (!error && !used && !made)) {
-        stream->malformed = true;
+        reader->malformed = true;
         return fail(-EIO, "compressed or text-coded data in the checkpoint is malformed");
     }
     decoder->input_at += used;
@@ -177,22 +179,22 @@ static int decoder_advance(struct stream *stream, struct decoder *decoder, uint6
     return error;
 }
 
-static int stream_decode(struct stream *stream, const struct coded *coded, uint8_t *data,
-                         size_t size, uint64_t offset)
+static int range_decode(struct range_reader *reader, const struct coded_bytes *coded, uint8_t *data,
+                        size_t size, uint64_t offset)
 {
-    struct decoder *decoder = stream->decoders[coded->coding];
+    struct range_decoder *decoder = reader->decoders[coded->coding];
 
     if (!decoder) {
-        decoder = stream->decoders[coded->coding] = malloc(sizeof *decoder);
+        decoder = reader->decoders[coded->coding] = malloc(sizeof *decoder);
         if (!decoder)
             return fail_memory();
-        memset(decoder, 0, offsetof(struct decoder, input));
+        memset(decoder, 0, offsetof(struct range_decoder, input));
         decoder_clear(decoder);
     }
     int error = decoder_seek(decoder, coded, offset);
     while (!error && size) {
         if (offset >= decoder->now.made) {
-            error = decoder_advance(stream, decoder, offset + size - decoder->now.made);
+            error = decoder_advance(reader, decoder, offset + size - decoder->now.made);
             continue;
         }
         size_t behind = decoder->now.made - offset, part = min_u64(size, behind);
@@ -206,40 +208,40 @@ static int stream_decode(struct stream *stream, const struct coded *coded, uint8
     return error;
 }
 
-int stream_read(struct stream *stream, const struct range *range, void *data, size_t size,
-                uint64_t offset)
+int range_read(struct range_reader *reader, const struct coded_range *range, void *data,
+               size_t size, uint64_t offset)
 {
     if (offset > range->size || size > range->size - offset) {
-        stream->malformed = true;
+        reader->malformed = true;
         return fail(-EIO, "the checkpoint refers to bytes that it does not have");
     }
     if (!size)
         return 0;
     if (range->in)
-        return stream_decode(stream, range->in, data, size, range->offset + offset);
-    return stream->origin.read(stream->origin.context, data, size, range->offset + offset,
+        return range_decode(reader, range->in, data, size, range->offset + offset);
+    return reader->origin.read(reader->origin.context, data, size, range->offset + offset,
                                range->offset + range->size);
 }
 
-void stream_release(struct stream *stream)
+void range_reader_release(struct range_reader *reader)
 {
     for (size_t i = 0; i < CODING_COUNT; i++) {
-        if (stream->decoders[i])
-            decoder_clear(stream->decoders[i]);
-        free(stream->decoders[i]);
-        stream->decoders[i] = NULL;
+        if (reader->decoders[i])
+            decoder_clear(reader->decoders[i]);
+        free(reader->decoders[i]);
+        reader->decoders[i] = NULL;
     }
 }
 
 static int reader_read(void *context, void *data, size_t size, uint64_t offset, uint64_t horizon)
 {
-    const struct reader *reader = context;
+    const struct reader *source = context;
 
     (void)horizon;
-    return reader->read(reader->context, data, size, offset);
+    return source->read(source->context, data, size, offset);
 }
 
-struct stream stream_over(const struct reader *reader)
+struct range_reader range_reader_over(const struct reader *source)
 {
-    return (struct stream){.origin = {.read = reader_read, .context = (void *)reader}};
+    return (struct range_reader){.origin = {.read = reader_read, .context = (void *)source}};
 }

@@ -6,41 +6,42 @@
 
 #include "convert/convert.h"
 
-enum coding {
+enum range_coding {
     CODING_DEFLATE,
     CODING_LATIN1, /* Each byte is a character in UTF-8, as pickles before protocol 3 keep bytes. */
     CODING_COUNT
 };
 
-struct range {
-    const struct coded *in; /* What the offset counts in, once decoded. NULL for the file. */
+struct coded_range {
+    const struct coded_bytes *in; /* What the offset counts in, once decoded. NULL for the file. */
     uint64_t offset, size;
 };
 
 /* No coding lies inside the same coding. */
-struct coded {
-    enum coding coding;
-    struct range packed;
+struct coded_bytes {
+    enum range_coding coding;
+    struct coded_range packed;
 };
 
 /* Zeroed but for `origin` at first. */
-struct stream {
+struct range_reader {
     struct origin origin;
-    struct decoder *decoders[CODING_COUNT];
+    struct range_decoder *decoders[CODING_COUNT];
     bool malformed; /* A read failed because of what the bytes are, not because of the origin. */
 };
 
 /* Reads exactly `size` bytes at `offset` within the range. Later reads may go on to its end. */
-int stream_read(struct stream *stream, const struct range *range, void *data, size_t size,
-                uint64_t offset);
+int range_read(struct range_reader *reader, const struct coded_range *range, void *data,
+               size_t size, uint64_t offset);
 /* Frees the decoders. The stream may be used again. */
-void stream_release(struct stream *stream);
+void range_reader_release(struct range_reader *reader);
 
-struct stream stream_over(const struct reader *reader);
+struct range_reader range_reader_over(const struct reader *source);
 
-static inline struct range range_part(const struct range *range, uint64_t offset, uint64_t size)
+static inline struct coded_range range_part(const struct coded_range *range, uint64_t offset,
+                                            uint64_t size)
 {
-    return (struct range){range->in, range->offset + offset, size};
+    return (struct coded_range){range->in, range->offset + offset, size};
 }
 
 #endif

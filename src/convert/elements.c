@@ -8,31 +8,32 @@
 
 #define BLOCK_SIZE (64 * KIB)
 
-struct slice slice_of_bytes(const struct range *range)
+struct elements elements_of_bytes(const struct coded_range *range)
 {
     const struct dtype *byte = dtype_named("uint8");
 
-    return (struct slice){.range = *range, .from = byte, .to = byte};
+    return (struct elements){.range = *range, .from = byte, .to = byte};
 }
 
-struct slice slice_of_storage(const struct storage *storage, uint64_t offset, uint64_t size,
-                              const struct dtype *from, const struct dtype *to)
+struct elements elements_of_storage(const struct storage *storage, uint64_t offset, uint64_t size,
+                                    const struct dtype *from, const struct dtype *to)
 {
     /* The byte order is that of the storage's own type, which a view may not cut across. */
     bool swapped = storage->swap_unit > 1 && from->size % storage->swap_unit == 0;
 
-    return (struct slice){.range = range_part(&storage->range, offset, size),
-                          .from = from,
-                          .to = to,
-                          .swap_unit = swapped ? storage->swap_unit : 0};
+    return (struct elements){.range = range_part(&storage->range, offset, size),
+                             .from = from,
+                             .to = to,
+                             .swap_unit = swapped ? storage->swap_unit : 0};
 }
 
-int slice_check_present(const struct storage *storage, uint64_t end)
+int storage_check_present(const struct storage *storage, uint64_t end)
 {
     return end > storage->present ? fail(-ENOTSUP, "the file lacks the data of a tensor") : 0;
 }
 
-int slice_of_tensor(const struct tensor *tensor, const struct dtype *to, struct slice *slice)
+int elements_of_tensor(const struct tensor *tensor, const struct dtype *to,
+                       struct elements *elements)
 {
     const uint64_t reach = tensor_reach(tensor), size = tensor->dtype->size;
 
@@ -40,42 +41,43 @@ int slice_of_tensor(const struct tensor *tensor, const struct dtype *to, struct 
         return fail(-ENOTSUP, "the elements of a meta, sparse or packed tensor are not stored");
     if (tensor->count > reach && tensor->count > EXPANDED_MAX)
         return fail(-ENOTSUP, "an expanded tensor exceeds the limit of 2^32 elements");
-    *slice = slice_of_storage(tensor->storage, reach ? tensor->offset * size : 0, reach * size,
-                              tensor->dtype, to);
-    slice->strided = tensor_is_row_major(tensor) ? NULL : tensor;
-    slice->conjugate = tensor->conjugate;
-    slice->negative = tensor->negative;
-    return slice_check_present(tensor->storage, tensor_end(tensor));
+    *elements = elements_of_storage(tensor->storage, reach ? tensor->offset * size : 0,
+                                    reach * size, tensor->dtype, to);
+    elements->strided = tensor_is_row_major(tensor) ? NULL : tensor;
+    elements->conjugate = tensor->conjugate;
+    elements->negative = tensor->negative;
+    return storage_check_present(tensor->storage, tensor_end(tensor));
 }
 
-const struct dtype *slice_cast(const struct dtype *dtype, enum target_cast cast)
+const struct dtype *cast_dtype(const struct dtype *dtype, enum target_cast cast)
 {
     if (cast == CAST_NONE || !dtype_is_float(dtype))
         return dtype;
     return dtype_named(cast == CAST_BF16 ? "bfloat16" : "float16");
 }
 
-uint64_t slice_size(const struct slice *slice)
+uint64_t elements_size(const struct elements *elements)
 {
-    uint64_t count = slice->strided ? slice->strided->count : slice->range.size / slice->from->size;
+    uint64_t count =
+        elements->strided ? elements->strided->count : elements->range.size / elements->from->size;
 
-    return count * slice->to->size;
+    return count * elements->to->size;
 }
 
-static bool slice_is_unchanged(const struct slice *slice)
+static bool elements_is_unchanged(const struct elements *elements)
 {
-    return !slice->strided && slice->from == slice->to && !slice->swap_unit && !slice->conjugate &&
-           !slice->negative;
+    return !elements->strided && elements->from == elements->to && !elements->swap_unit &&
+           !elements->conjugate && !elements->negative;
 }
 
-bool slice_is_raw(const struct slice *slice)
+bool elements_is_raw(const struct elements *elements)
 {
-    return !slice->range.in && slice_is_unchanged(slice);
+    return !elements->range.in && elements_is_unchanged(elements);
 }
 
-bool slice_needs_memory(const struct slice *slice)
+bool elements_needs_memory(const struct elements *elements)
 {
-    return slice->range.in || slice->strided;
+    return elements->range.in || elements->strided;
 }
 
 static void bytes_reverse(uint8_t *bytes, size_t size)
@@ -88,32 +90,33 @@ static void bytes_reverse(uint8_t *bytes, size_t size)
 }
 
 /* Reads whole elements, and does all to them but the rounding. */
-static int slice_load(const struct slice *slice, struct slice_reader *reader, uint8_t *block,
-                      uint64_t first, size_t count)
+static int elements_load(const struct elements *elements, struct element_reader *reader,
+                         uint8_t *block, uint64_t first, size_t count)
 {
-    const size_t each = slice->from->size, unit = dtype_unit(slice->from), size = count * each;
-    int error = slice->strided
-                    ? gather_read(slice, reader, block, first, count)
-                    : stream_read(&reader->stream, &slice->range, block, size, first * each);
+    const size_t each = elements->from->size, unit = dtype_unit(elements->from),
+                 size = count * each;
+    int error = elements->strided
+                    ? strided_read(elements, reader, block, first, count)
+                    : range_read(&reader->ranges, &elements->range, block, size, first * each);
 
     if (error)
         return error;
-    for (size_t at = 0; slice->swap_unit && at < size; at += slice->swap_unit)
-        bytes_reverse(block + at, slice->swap_unit);
-    for (size_t at = unit; slice->conjugate && at < size; at += each)
-        number_negate(slice->from, block + at);
-    for (size_t at = 0; slice->negative && at < size; at += unit)
-        number_negate(slice->from, block + at);
+    for (size_t at = 0; elements->swap_unit && at < size; at += elements->swap_unit)
+        bytes_reverse(block + at, elements->swap_unit);
+    for (size_t at = unit; elements->conjugate && at < size; at += each)
+        number_negate(elements->from, block + at);
+    for (size_t at = 0; elements->negative && at < size; at += unit)
+        number_negate(elements->from, block + at);
     return 0;
 }
 
-int slice_read(const struct slice *slice, struct slice_reader *reader, void *data, size_t size,
-               uint64_t offset)
+int elements_read(const struct elements *elements, struct element_reader *reader, void *data,
+                  size_t size, uint64_t offset)
 {
-    if (slice_is_unchanged(slice))
-        return stream_read(&reader->stream, &slice->range, data, size, offset);
+    if (elements_is_unchanged(elements))
+        return range_read(&reader->ranges, &elements->range, data, size, offset);
 
-    const size_t from = slice->from->size, each = slice->to->size;
+    const size_t from = elements->from->size, each = elements->to->size;
     const size_t most = min_u64(max_u64(BLOCK_SIZE / from, 1), size / each + 2);
     uint8_t *block = malloc(most * (from + each)), *out = data;
     int error = block ? 0 : fail_memory();
@@ -121,13 +124,13 @@ int slice_read(const struct slice *slice, struct slice_reader *reader, void *dat
     while (!error && size) {
         size_t skip = offset % each, count = min_u64(most, (skip + size + each - 1) / each);
         size_t part = min_u64(size, count * each - skip);
-        uint8_t *made = slice->from == slice->to ? block : block + most * from;
+        uint8_t *made = elements->from == elements->to ? block : block + most * from;
 
-        error = slice_load(slice, reader, block, offset / each, count);
+        error = elements_load(elements, reader, block, offset / each, count);
         if (error)
             break;
         if (made != block)
-            number_round(slice->from, block, slice->to, made, count);
+            number_round(elements->from, block, elements->to, made, count);
         memcpy(out, made + skip, part);
         out += part;
         offset += part;
@@ -137,9 +140,9 @@ int slice_read(const struct slice *slice, struct slice_reader *reader, void *dat
     return error;
 }
 
-void slice_reader_release(struct slice_reader *reader)
+void element_reader_release(struct element_reader *reader)
 {
-    stream_release(&reader->stream);
+    range_reader_release(&reader->ranges);
     free(reader->tile);
-    *reader = (struct slice_reader){.stream.origin = reader->stream.origin};
+    *reader = (struct element_reader){.ranges.origin = reader->ranges.origin};
 }

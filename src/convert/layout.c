@@ -2,21 +2,23 @@
 
 #include <stdlib.h>
 
-void plan_add_slice(struct plan *plan, const struct slice *slice)
+void layout_add_elements(struct file_layout *layout, const struct elements *elements)
 {
-    struct piece piece = {plan_size(plan), slice_size(slice), plan->text.size, *slice};
+    struct layout_piece piece = {layout_size(layout), elements_size(elements), layout->text.size,
+                                 *elements};
 
     if (!piece.size)
         return;
-    if (array_reserve(&plan->pieces, &plan->piece_capacity, plan->piece_count + 1, sizeof piece)) {
-        plan->text.failed = true;
+    if (array_reserve(&layout->pieces, &layout->piece_capacity, layout->piece_count + 1,
+                      sizeof piece)) {
+        layout->text.failed = true;
         return;
     }
-    plan->pieces[plan->piece_count++] = piece;
-    plan->pieces_size += piece.size;
+    layout->pieces[layout->piece_count++] = piece;
+    layout->pieces_size += piece.size;
 }
 
-void plan_add_plan(struct plan *plan, const struct plan *other)
+void layout_append(struct file_layout *layout, const struct file_layout *other)
 {
     size_t done = 0;
 
@@ -24,29 +26,30 @@ void plan_add_plan(struct plan *plan, const struct plan *other)
         size_t end = i < other->piece_count ? other->pieces[i].text_before : other->text.size;
 
         if (end > done)
-            buffer_put(&plan->text, other->text.data + done, end - done);
+            buffer_put(&layout->text, other->text.data + done, end - done);
         if (i < other->piece_count)
-            plan_add_slice(plan, &other->pieces[i].slice);
+            layout_add_elements(layout, &other->pieces[i].elements);
         done = end;
     }
-    plan->text.failed |= other->text.failed;
+    layout->text.failed |= other->text.failed;
 }
 
-void plan_add_checksum(struct plan *plan, uint64_t offset, uint64_t size, size_t original)
+void layout_add_checksum(struct file_layout *layout, uint64_t offset, uint64_t size,
+                         size_t original)
 {
-    if (array_reserve(&plan->checksums, &plan->checksum_capacity, plan->checksum_count + 1,
-                      sizeof *plan->checksums))
-        plan->text.failed = true;
+    if (array_reserve(&layout->checksums, &layout->checksum_capacity, layout->checksum_count + 1,
+                      sizeof *layout->checksums))
+        layout->text.failed = true;
     else
-        plan->checksums[plan->checksum_count++] = (struct checksum){
-            .at = plan_size(plan), .offset = offset, .size = size, .original = original};
-    buffer_u32(&plan->text, 0);
+        layout->checksums[layout->checksum_count++] = (struct layout_checksum){
+            .at = layout_size(layout), .offset = offset, .size = size, .original = original};
+    buffer_u32(&layout->text, 0);
 }
 
-void plan_free(struct plan *plan)
+void layout_free(struct file_layout *layout)
 {
-    buffer_free(&plan->text);
-    free(plan->pieces);
-    free(plan->checksums);
-    *plan = (struct plan){0};
+    buffer_free(&layout->text);
+    free(layout->pieces);
+    free(layout->checksums);
+    *layout = (struct file_layout){0};
 }

@@ -81,7 +81,7 @@ static void put_global(struct pickler *pickler, const struct value *value)
 static void put_blob(struct pickler *pickler, const struct value *value)
 {
     const struct blob *blob = value->blob;
-    struct slice slice = slice_of_bytes(&blob->range);
+    struct elements elements = elements_of_bytes(&blob->range);
 
     if (opcode_is_text(value->opcode)) {
         put_sized(pickler, OP_BINUNICODE, OP_BINUNICODE8, blob->range.size);
@@ -98,7 +98,7 @@ static void put_blob(struct pickler *pickler, const struct value *value)
     if (blob->bytes)
         buffer_put(pickler->out, blob->bytes, blob->range.size);
     else
-        plan_add_slice(pickler->plan, &slice);
+        layout_add_elements(pickler->layout, &elements);
 }
 
 static bool put_memo_reference(struct pickler *pickler, const struct value *value, bool replacing)
@@ -247,7 +247,7 @@ static void put_fixed(struct pickler *pickler, const struct value *value)
 
 void pickler_value(struct pickler *pickler, const struct value *value)
 {
-    if (pickler->depth > NESTING_MAX || pickler->out->size > 2 * HEADER_SIZE_MAX)
+    if (pickler->depth > VALUE_DEPTH_MAX || pickler->out->size > 2 * HEADER_SIZE_MAX)
         pickler_refuse(pickler, "its pickle would exceed the limit on nesting or size");
     if (!pickler->error)
         pickler->error = buffer_status(pickler->out);
@@ -283,18 +283,18 @@ static int put_pickle(struct pickler pickler)
     return pickler.error ? pickler.error : buffer_status(pickler.out);
 }
 
-int repickle(const struct value *value, enum target_cast cast, struct plan *plan,
-             struct storages *storages)
+int pt_pickle_write(const struct value *value, enum target_cast cast, struct file_layout *layout,
+                    struct pt_storages *storages)
 {
     struct pickler pickler = {
-        .top = value, .cast = cast, .plan = plan, .out = &plan->text, .storages = storages};
+        .top = value, .cast = cast, .layout = layout, .out = &layout->text, .storages = storages};
     int error = put_pickle(pickler);
 
     if (!error)
-        error = storages_settle(storages);
+        error = storages_assign(storages);
     if (error)
         return error;
-    plan->text.size = plan->piece_count = plan->pieces_size = 0;
-    pickler.settled = true;
+    layout->text.size = layout->piece_count = layout->pieces_size = 0;
+    pickler.assigned = true;
     return put_pickle(pickler);
 }

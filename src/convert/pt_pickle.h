@@ -11,19 +11,19 @@
 #include "formats/pickle/opcodes.h"
 
 /* Fills an empty plan, and gives the storages that the pickle names by their index. */
-int repickle(const struct value *value, enum target_cast cast, struct plan *plan,
-             struct storages *storages);
+int pt_pickle_write(const struct value *value, enum target_cast cast, struct file_layout *layout,
+                    struct pt_storages *storages);
 
 /* ---- Between the two files ---- */
 
 struct pickler {
     const struct value *top;
     enum target_cast cast;
-    struct plan *plan;
+    struct file_layout *layout;
     struct buffer *out; /* The plan's text. */
-    struct storages *storages;
-    bool settled; /* This is the second time. */
-    size_t uses;  /* Met so far. */
+    struct pt_storages *storages;
+    bool assigned; /* This is the second time. */
+    size_t uses;   /* Met so far. */
     struct map memo;
     unsigned depth;
     int error;

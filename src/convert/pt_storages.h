@@ -6,7 +6,7 @@
 #include "convert/elements.h"
 
 /* What one tensor needs. */
-struct use {
+struct storage_use {
     const struct tensor *tensor; /* NULL if it needs the storage as it is. */
     const struct storage *storage;
     const struct dtype *from, *to;
@@ -19,15 +19,15 @@ struct use {
     bool gathered;   /* It has become row-major. */
 };
 
-struct storages {
-    struct use *uses;
+struct pt_storages {
+    struct storage_use *uses;
     size_t use_count, use_capacity;
-    struct slice *slices;
+    struct elements *contents;
     size_t count;
 };
 
-int storages_add(struct storages *storages, const struct use *use);
-int storages_settle(struct storages *storages);
-void storages_free(struct storages *storages);
+int storages_add(struct pt_storages *storages, const struct storage_use *use);
+int storages_assign(struct pt_storages *storages);
+void storages_free(struct pt_storages *storages);
 
 #endif

@@ -30,18 +30,18 @@ static void put_sizes(struct pickler *pickler, const uint64_t *sizes, size_t ran
 }
 
 /* The first time it only notes the use. The second, it writes the storage and updates `use`. */
-static void put_use(struct pickler *pickler, struct use *use)
+static void put_use(struct pickler *pickler, struct storage_use *use)
 {
     char key[24];
 
     if (pickler->error)
         return;
-    if (!pickler->settled) {
+    if (!pickler->assigned) {
         pickler->error = storages_add(pickler->storages, use);
         return;
     }
     *use = pickler->storages->uses[pickler->uses++];
-    uint64_t size = slice_size(&pickler->storages->slices[use->key]);
+    uint64_t size = elements_size(&pickler->storages->contents[use->key]);
     buffer_u8(pickler->out, OP_MARK);
     put_word(pickler, "storage");
     if (use->untyped)
@@ -56,18 +56,18 @@ static void put_use(struct pickler *pickler, struct use *use)
     buffer_u8(pickler->out, OP_BINPERSID);
 }
 
-static struct use use_of_storage(const struct storage *storage)
+static struct storage_use use_of_storage(const struct storage *storage)
 {
-    return (struct use){.storage = storage,
-                        .from = storage->dtype,
-                        .to = storage->dtype,
-                        .untyped = !storage->dtype->storage,
-                        .end = storage->range.size};
+    return (struct storage_use){.storage = storage,
+                                .from = storage->dtype,
+                                .to = storage->dtype,
+                                .untyped = !storage->dtype->storage,
+                                .end = storage->range.size};
 }
 
 void pickler_storage(struct pickler *pickler, const struct storage *storage)
 {
-    struct use use = use_of_storage(storage);
+    struct storage_use use = use_of_storage(storage);
 
     put_use(pickler, &use);
 }
@@ -78,13 +78,13 @@ static void put_geometry(struct pickler *pickler, const struct tensor *tensor,
 {
     bool packed = tensor_is_packed(tensor);
     uint64_t strides[RANK_MAX], step = 1;
-    struct use use = {.tensor = tensor,
-                      .storage = tensor->storage,
-                      .from = tensor->dtype,
-                      .to = to,
-                      .untyped = untyped,
-                      .start = tensor->count ? tensor->offset * tensor->dtype->size : 0,
-                      .end = tensor_end(tensor)};
+    struct storage_use use = {.tensor = tensor,
+                              .storage = tensor->storage,
+                              .from = tensor->dtype,
+                              .to = to,
+                              .untyped = untyped,
+                              .start = tensor->count ? tensor->offset * tensor->dtype->size : 0,
+                              .end = tensor_end(tensor)};
 
     if (packed)
         use = use_of_storage(tensor->storage);
@@ -99,13 +99,13 @@ static void put_geometry(struct pickler *pickler, const struct tensor *tensor,
 /* torch has no strings or dates, so these stay arrays: ndarray(shape, dtype, buffer). */
 static void put_array(struct pickler *pickler, const struct tensor *tensor)
 {
-    struct slice slice;
+    struct elements elements;
 
     if (!tensor->dtype->numpy || tensor->dtype->numpy[0] == '[') {
         pickler_refuse(pickler, "torch has no such type of element");
         return;
     }
-    pickler->error = slice_of_tensor(tensor, tensor->dtype, &slice);
+    pickler->error = elements_of_tensor(tensor, tensor->dtype, &elements);
     if (pickler->error)
         return;
     put_name(pickler, "numpy", "ndarray");
@@ -113,8 +113,8 @@ static void put_array(struct pickler *pickler, const struct tensor *tensor)
     put_sizes(pickler, tensor->shape, tensor->rank);
     put_word(pickler, tensor->dtype->numpy);
     buffer_u8(pickler->out, OP_BYTEARRAY8);
-    buffer_u64(pickler->out, slice_size(&slice));
-    plan_add_slice(pickler->plan, &slice);
+    buffer_u64(pickler->out, elements_size(&elements));
+    layout_add_elements(pickler->layout, &elements);
     buffer_u8(pickler->out, OP_TUPLE);
     buffer_u8(pickler->out, OP_REDUCE);
 }
@@ -129,13 +129,13 @@ bool pickler_needs_new_tensor(const struct pickler *pickler, const struct value 
     if (value == pickler->top)
         return true;
     if (tensor->is_array)
-        return slice_cast(tensor->dtype, pickler->cast) != tensor->dtype;
+        return cast_dtype(tensor->dtype, pickler->cast) != tensor->dtype;
     return !value_calls(value, "torch", "_load_from_bytes");
 }
 
 void pickler_new_tensor(struct pickler *pickler, const struct tensor *tensor)
 {
-    const struct dtype *to = slice_cast(tensor->dtype, pickler->cast);
+    const struct dtype *to = cast_dtype(tensor->dtype, pickler->cast);
 
     if (to->numpy_only) {
         put_array(pickler, tensor);
@@ -159,7 +159,7 @@ static void put_own_arguments(struct pickler *pickler, const struct value *funct
                               const struct tensor *tensor)
 {
     const enum target_cast cast = pickler->cast;
-    const struct dtype *to = slice_cast(tensor->dtype, cast);
+    const struct dtype *to = cast_dtype(tensor->dtype, cast);
     bool untyped = !strcmp(value_name_in(function, "torch"), "_rebuild_tensor_v3");
 
     buffer_u8(pickler->out, OP_MARK);

@@ -11,13 +11,13 @@
 #define TILE_SIZE (8 * MIB)
 #define WINDOW_SIZE (16 * KIB)
 
-struct axis {
+struct tile_axis {
     uint64_t length, at;
     uint64_t from_step, to_step; /* In bytes. */
 };
 
 struct tile {
-    struct axis axes[RANK_MAX + 1];
+    struct tile_axis axes[RANK_MAX + 1];
     size_t rank;
     uint64_t first, count; /* In row-major order. */
     uint64_t offset;       /* Of the first, within the slice's range. */
@@ -25,7 +25,8 @@ struct tile {
 
 static int axis_compare(const void *a, const void *b)
 {
-    return compare_u64(((const struct axis *)a)->from_step, ((const struct axis *)b)->from_step);
+    return compare_u64(((const struct tile_axis *)a)->from_step,
+                       ((const struct tile_axis *)b)->from_step);
 }
 
 /* The tile with that element: the last axes whole, a part of the next, one place on the others. */
@@ -40,7 +41,7 @@ static void tile_around(const struct tensor *tensor, uint64_t element, struct ti
         uint64_t length = min_u64(room, tensor->shape[i] - start);
 
         if (length > 1)
-            tile->axes[tile->rank++] = (struct axis){
+            tile->axes[tile->rank++] = (struct tile_axis){
                 .length = length, .from_step = tensor->stride[i] * each, .to_step = step * each};
         tile->first += start * step;
         tile->offset += start ? start * tensor->stride[i] * each : 0;
@@ -53,7 +54,7 @@ static void tile_around(const struct tensor *tensor, uint64_t element, struct ti
 /* Moves to the next element in the order of the storage. */
 static void tile_step(struct tile *tile, uint64_t *from, uint64_t *to)
 {
-    for (struct axis *axis = tile->axes; axis < tile->axes + tile->rank; axis++) {
+    for (struct tile_axis *axis = tile->axes; axis < tile->axes + tile->rank; axis++) {
         *from += axis->from_step;
         *to += axis->to_step;
         if (++axis->at < axis->length)
@@ -64,13 +65,14 @@ static void tile_step(struct tile *tile, uint64_t *from, uint64_t *to)
     }
 }
 
-static int tile_fill(const struct slice *slice, struct slice_reader *reader, uint64_t element)
+static int tile_fill(const struct elements *elements, struct element_reader *reader,
+                     uint64_t element)
 {
-    const size_t each = slice->from->size;
+    const size_t each = elements->from->size;
     uint64_t start = 0, end = 0; /* What the window holds. */
     struct tile tile;
 
-    tile_around(slice->strided, element, &tile);
+    tile_around(elements->strided, element, &tile);
     size_t window_size = tile.axes[0].from_step < WINDOW_SIZE ? max_u64(WINDOW_SIZE, each) : each;
     reader->tile_count = 0;
     int error =
@@ -81,29 +83,29 @@ static int tile_fill(const struct slice *slice, struct slice_reader *reader, uin
     for (uint64_t i = 0, from = tile.offset, to = 0; i < tile.count; i++) {
         if (from < start || from + each > end) {
             start = from;
-            end = min_u64(start + window_size, slice->range.size);
-            error = stream_read(&reader->stream, &slice->range, window, end - start, start);
+            end = min_u64(start + window_size, elements->range.size);
+            error = range_read(&reader->ranges, &elements->range, window, end - start, start);
             if (error)
                 return error;
         }
         memcpy(reader->tile + to, window + (from - start), each);
         tile_step(&tile, &from, &to);
     }
-    reader->tiled = slice->strided;
+    reader->tiled = elements->strided;
     reader->tile_first = tile.first;
     reader->tile_count = tile.count;
     return 0;
 }
 
-int gather_read(const struct slice *slice, struct slice_reader *reader, uint8_t *out,
-                uint64_t first, uint64_t count)
+int strided_read(const struct elements *elements, struct element_reader *reader, uint8_t *out,
+                 uint64_t first, uint64_t count)
 {
-    const size_t each = slice->from->size;
+    const size_t each = elements->from->size;
 
     while (count) {
         bool held =
-            reader->tiled == slice->strided && first - reader->tile_first < reader->tile_count;
-        int error = held ? 0 : tile_fill(slice, reader, first);
+            reader->tiled == elements->strided && first - reader->tile_first < reader->tile_count;
+        int error = held ? 0 : tile_fill(elements, reader, first);
 
         if (error)
             return error;

@@ -6,35 +6,36 @@
 #include <stdlib.h>
 
 struct numbers {
-    struct slice slice;
-    struct slice_reader reader;
+    struct elements elements;
+    struct element_reader reader;
 };
 
 int numbers_open(const struct item *tensor, const struct origin *origin, struct numbers **numbers)
 {
     const struct tensor *stored = tensor->tensor->values ? tensor->tensor->values : tensor->tensor;
-    struct slice slice;
-    int error = slice_of_tensor(stored, stored->dtype, &slice);
+    struct elements elements;
+    int error = elements_of_tensor(stored, stored->dtype, &elements);
 
     if (error)
         return error;
     *numbers = malloc(sizeof **numbers);
     if (!*numbers)
         return fail_memory();
-    **numbers = (struct numbers){.slice = slice, .reader.stream.origin = *origin};
+    **numbers = (struct numbers){.elements = elements, .reader.ranges.origin = *origin};
     return 0;
 }
 
 uint64_t numbers_count(const struct numbers *numbers)
 {
-    return slice_size(&numbers->slice) / dtype_unit(numbers->slice.to);
+    return elements_size(&numbers->elements) / dtype_unit(numbers->elements.to);
 }
 
 int numbers_read(struct numbers *numbers, double *out, size_t count, uint64_t first)
 {
-    const struct dtype *dtype = numbers->slice.to;
+    const struct dtype *dtype = numbers->elements.to;
     const size_t unit = dtype_unit(dtype);
-    int error = slice_read(&numbers->slice, &numbers->reader, out, count * unit, first * unit);
+    int error =
+        elements_read(&numbers->elements, &numbers->reader, out, count * unit, first * unit);
 
     /* From the back, so that each overwrites only what has been used. */
     for (size_t i = count; !error && i--;)
@@ -45,18 +46,19 @@ int numbers_read(struct numbers *numbers, double *out, size_t count, uint64_t fi
 void numbers_close(struct numbers *numbers)
 {
     if (numbers)
-        slice_reader_release(&numbers->reader);
+        element_reader_release(&numbers->reader);
     free(numbers);
 }
 
 bool item_raw_range(const struct item *tensor, uint64_t *offset, uint64_t *size)
 {
-    struct slice slice;
+    struct elements elements;
 
     if (tensor->tensor->layout != LAYOUT_DENSE ||
-        slice_of_tensor(tensor->tensor, tensor->tensor->dtype, &slice) || !slice_is_raw(&slice))
+        elements_of_tensor(tensor->tensor, tensor->tensor->dtype, &elements) ||
+        !elements_is_raw(&elements))
         return false;
-    *offset = slice.range.offset;
-    *size = slice.range.size;
+    *offset = elements.range.offset;
+    *size = elements.range.size;
     return true;
 }

@@ -35,19 +35,19 @@ static uint8_t npy_version(const struct buffer *header)
     return header->size > UINT16_MAX - NPY_ALIGNMENT ? 2 : 1;
 }
 
-int plan_npy(struct plan *plan, const struct checkpoint *checkpoint, const struct item *item,
-             enum target_cast cast)
+int layout_npy(struct file_layout *layout, const struct checkpoint *checkpoint,
+               const struct item *item, enum target_cast cast)
 {
-    struct buffer header = {0}, *text = &plan->text;
-    struct slice slice;
+    struct buffer header = {0}, *text = &layout->text;
+    struct elements elements;
 
     (void)checkpoint;
     if (item->kind != ITEM_TENSOR || item->tensor->layout != LAYOUT_DENSE)
         return fail(-ENOTSUP, "an npy file holds one dense tensor: ask for .pt");
-    const struct dtype *dtype = slice_cast(item->tensor->dtype, cast);
+    const struct dtype *dtype = cast_dtype(item->tensor->dtype, cast);
     if (!dtype->numpy)
         return fail(-ENOTSUP, "numpy has no type %s: ask for .pt", dtype->name);
-    int error = slice_of_tensor(item->tensor, dtype, &slice);
+    int error = elements_of_tensor(item->tensor, dtype, &elements);
     if (error)
         return error;
 
@@ -63,7 +63,7 @@ int plan_npy(struct plan *plan, const struct checkpoint *checkpoint, const struc
         buffer_u32(text, (uint32_t)size);
     buffer_put(text, header.data, header.size);
     buffer_printf(text, "%*s", (int)(size - header.size), "\n");
-    plan_add_slice(plan, &slice);
+    layout_add_elements(layout, &elements);
     error = buffer_status(&header);
     buffer_free(&header);
     return error;

@@ -14,7 +14,7 @@ enum {
     EXTRA_HEADER_SIZE = 4,
 };
 
-struct entry {
+struct pt_member {
     char name[40];
     uint64_t header, data, size;
 };
@@ -29,22 +29,23 @@ static uint32_t narrowed(uint64_t number)
     return (uint32_t)min_u64(number, UINT32_MAX);
 }
 
-static size_t sizes_extra_size(const struct entry *entry)
+static size_t sizes_extra_size(const struct pt_member *entry)
 {
     return is_wide(entry->size) ? 16 : 0;
 }
 
 /* The fields that both kinds of header have. The local header of entry n has checksum n. */
-static void put_fields(struct plan *plan, const struct entry *entry, size_t index, size_t extra)
+static void put_fields(struct file_layout *layout, const struct pt_member *entry, size_t index,
+                       size_t extra)
 {
-    struct buffer *text = &plan->text;
+    struct buffer *text = &layout->text;
 
     buffer_u16(text, VERSION_64);
     buffer_u16(text, 0);
     buffer_u16(text, ZIP_STORED);
     buffer_u16(text, 0);
     buffer_u16(text, FIRST_DAY);
-    plan_add_checksum(plan, entry->data, entry->size, index);
+    layout_add_checksum(layout, entry->data, entry->size, index);
     buffer_u32(text, narrowed(entry->size));
     buffer_u32(text, narrowed(entry->size));
     buffer_u16(text, (uint16_t)strlen(entry->name));
@@ -59,7 +60,7 @@ static void put_zeros(struct buffer *text, size_t size)
 }
 
 /* Starts the ZIP64 field if it has `size` > 0 bytes. The sizes come first in it. */
-static void put_wide(struct buffer *text, const struct entry *entry, size_t size)
+static void put_wide(struct buffer *text, const struct pt_member *entry, size_t size)
 {
     if (size) {
         buffer_u16(text, ZIP_EXTRA_64);
@@ -70,20 +71,20 @@ static void put_wide(struct buffer *text, const struct entry *entry, size_t size
 }
 
 /* The caller adds the data. */
-static void put_local_header(struct plan *plan, struct entry *entries, size_t index,
+static void put_local_header(struct file_layout *layout, struct pt_member *entries, size_t index,
                              const char *name, uint64_t size)
 {
-    struct entry *entry = &entries[index];
-    struct buffer *text = &plan->text;
+    struct pt_member *entry = &entries[index];
+    struct buffer *text = &layout->text;
 
-    *entry = (struct entry){.header = plan_size(plan), .size = size};
+    *entry = (struct pt_member){.header = layout_size(layout), .size = size};
     snprintf(entry->name, sizeof entry->name, "archive/%s", name);
     size_t wide = sizes_extra_size(entry);
     uint64_t extra = entry->header + ZIP_LOCAL_SIZE + strlen(entry->name);
     uint64_t padding = extra + (wide ? EXTRA_HEADER_SIZE + wide : 0) + EXTRA_HEADER_SIZE;
     entry->data = round_up(padding, ALIGNMENT);
     buffer_u32(text, ZIP_LOCAL);
-    put_fields(plan, entry, index, entry->data - extra);
+    put_fields(layout, entry, index, entry->data - extra);
     text_put(text, entry->name);
     put_wide(text, entry, wide);
     buffer_u16(text, ZIP_EXTRA_PADDING);
@@ -91,21 +92,21 @@ static void put_local_header(struct plan *plan, struct entry *entries, size_t in
     put_zeros(text, entry->data - padding);
 }
 
-static void put_note(struct plan *plan, struct entry *entries, size_t index, const char *name,
-                     const char *note)
+static void put_note(struct file_layout *layout, struct pt_member *entries, size_t index,
+                     const char *name, const char *note)
 {
-    put_local_header(plan, entries, index, name, strlen(note));
-    text_put(&plan->text, note);
+    put_local_header(layout, entries, index, name, strlen(note));
+    text_put(&layout->text, note);
 }
 
-static void put_entry(struct plan *plan, const struct entry *entry, size_t index)
+static void put_entry(struct file_layout *layout, const struct pt_member *entry, size_t index)
 {
-    struct buffer *text = &plan->text;
+    struct buffer *text = &layout->text;
     size_t wide = sizes_extra_size(entry) + (is_wide(entry->header) ? 8 : 0);
 
     buffer_u32(text, ZIP_ENTRY);
     buffer_u16(text, VERSION_64);
-    put_fields(plan, entry, index, wide ? EXTRA_HEADER_SIZE + wide : 0);
+    put_fields(layout, entry, index, wide ? EXTRA_HEADER_SIZE + wide : 0);
     put_zeros(text, 10); /* Comment, disk and attributes. */
     buffer_u32(text, narrowed(entry->header));
     text_put(text, entry->name);
@@ -114,14 +115,14 @@ static void put_entry(struct plan *plan, const struct entry *entry, size_t index
         buffer_u64(text, entry->header);
 }
 
-static void put_directory(struct plan *plan, const struct entry *entries, size_t count)
+static void put_directory(struct file_layout *layout, const struct pt_member *entries, size_t count)
 {
-    struct buffer *text = &plan->text;
-    uint64_t start = plan_size(plan);
+    struct buffer *text = &layout->text;
+    uint64_t start = layout_size(layout);
 
     for (size_t i = 0; i < count; i++)
-        put_entry(plan, &entries[i], i);
-    uint64_t end = plan_size(plan);
+        put_entry(layout, &entries[i], i);
+    uint64_t end = layout_size(layout);
     buffer_u32(text, ZIP_END64);
     buffer_u64(text, ZIP_END64_SIZE - 12);
     buffer_u16(text, VERSION_64);
@@ -146,39 +147,40 @@ static void put_directory(struct plan *plan, const struct entry *entries, size_t
     buffer_u16(text, 0);
 }
 
-static int put_zip(struct plan *plan, const struct plan *pickle, const struct storages *storages)
+static int put_zip(struct file_layout *layout, const struct file_layout *pickle,
+                   const struct pt_storages *storages)
 {
-    struct entry *entries = calloc(storages->count + 3, sizeof *entries);
+    struct pt_member *entries = calloc(storages->count + 3, sizeof *entries);
     size_t count = 0;
     char name[32];
 
     if (!entries)
         return fail_memory();
-    put_local_header(plan, entries, count++, "data.pkl", plan_size(pickle));
-    plan_add_plan(plan, pickle);
-    put_note(plan, entries, count++, "byteorder", "little");
+    put_local_header(layout, entries, count++, "data.pkl", layout_size(pickle));
+    layout_append(layout, pickle);
+    put_note(layout, entries, count++, "byteorder", "little");
     for (size_t i = 0; i < storages->count; i++) {
         snprintf(name, sizeof name, "data/%zu", i);
-        put_local_header(plan, entries, count++, name, slice_size(&storages->slices[i]));
-        plan_add_slice(plan, &storages->slices[i]);
+        put_local_header(layout, entries, count++, name, elements_size(&storages->contents[i]));
+        layout_add_elements(layout, &storages->contents[i]);
     }
-    put_note(plan, entries, count++, "version", "3\n");
-    put_directory(plan, entries, count);
+    put_note(layout, entries, count++, "version", "3\n");
+    put_directory(layout, entries, count);
     free(entries);
     return 0;
 }
 
-int plan_pt(struct plan *plan, const struct checkpoint *checkpoint, const struct item *item,
-            enum target_cast cast)
+int layout_pt(struct file_layout *layout, const struct checkpoint *checkpoint,
+              const struct item *item, enum target_cast cast)
 {
-    struct storages storages = {0};
-    struct plan pickle = {0};
-    int error = repickle(item->value, cast, &pickle, &storages);
+    struct pt_storages storages = {0};
+    struct file_layout pickle = {0};
+    int error = pt_pickle_write(item->value, cast, &pickle, &storages);
 
     (void)checkpoint;
     if (!error)
-        error = put_zip(plan, &pickle, &storages);
-    plan_free(&pickle);
+        error = put_zip(layout, &pickle, &storages);
+    layout_free(&pickle);
     storages_free(&storages);
     return error;
 }

@@ -8,17 +8,17 @@
 
 enum { ELEMENT_SIZE_MAX = 8, HEADER_READ_MAX = 100000000 /* By the safetensors library. */ };
 
-struct writer {
+struct safetensors_writer {
     enum target_cast cast;
     struct buffer *header, path, scratch;
-    struct plan data;
+    struct file_layout data;
     struct map
         names; /* The hash of each name in the open JSON object, to how often it was asked. */
     size_t element_size; /* Of the tensors to write now, or 0 for the plain values. */
 };
 
 /* Gives how often the name was asked for before. */
-static uintptr_t name_claim(struct writer *writer, const void *name, size_t size)
+static uintptr_t name_claim(struct safetensors_writer *writer, const void *name, size_t size)
 {
     uint64_t hash = hash_64(name, size, 0);
     void *entry = map_get(&writer->names, hash);
@@ -32,7 +32,7 @@ static uintptr_t name_claim(struct writer *writer, const void *name, size_t size
 }
 
 /* A name that is taken ends in "%~" and a number, as in the views. */
-static void put_name(struct writer *writer, const char *name, size_t size)
+static void put_name(struct safetensors_writer *writer, const char *name, size_t size)
 {
     struct buffer *header = writer->header;
 
@@ -47,7 +47,7 @@ static void put_name(struct writer *writer, const char *name, size_t size)
     text_put(header, ":");
 }
 
-static int put_value(struct writer *writer, const struct item *item)
+static int put_value(struct safetensors_writer *writer, const struct item *item)
 {
     writer->scratch.size = 0;
     int error = item_describe(item, &writer->scratch);
@@ -57,11 +57,11 @@ static int put_value(struct writer *writer, const struct item *item)
     return error;
 }
 
-static int put_tensor(struct writer *writer, const struct tensor *tensor)
+static int put_tensor(struct safetensors_writer *writer, const struct tensor *tensor)
 {
-    const struct dtype *dtype = slice_cast(tensor->dtype, writer->cast);
+    const struct dtype *dtype = cast_dtype(tensor->dtype, writer->cast);
     bool paired = dtype == dtype_named("float4_e2m1fn_x2");
-    struct slice slice;
+    struct elements elements;
 
     if (tensor->layout != LAYOUT_DENSE)
         return fail(-ENOTSUP, "safetensors has no quantised, sparse or meta tensors: ask for .pt");
@@ -69,7 +69,7 @@ static int put_tensor(struct writer *writer, const struct tensor *tensor)
         return fail(-ENOTSUP, "safetensors has no type %s: ask for .pt", dtype->name);
     if (dtype->size != writer->element_size)
         return 0;
-    int error = slice_of_tensor(tensor, dtype, &slice);
+    int error = elements_of_tensor(tensor, dtype, &elements);
     if (error)
         return error;
     put_name(writer, (const char *)writer->path.data, writer->path.size);
@@ -77,14 +77,14 @@ static int put_tensor(struct writer *writer, const struct tensor *tensor)
     for (size_t axis = 0; axis < tensor->rank; axis++)
         buffer_printf(writer->header, "%s%" PRIu64, axis ? "," : "",
                       tensor->shape[axis] << (paired && axis + 1 == tensor->rank));
-    uint64_t start = plan_size(&writer->data);
-    plan_add_slice(&writer->data, &slice);
+    uint64_t start = layout_size(&writer->data);
+    layout_add_elements(&writer->data, &elements);
     buffer_printf(writer->header, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", start,
-                  plan_size(&writer->data));
+                  layout_size(&writer->data));
     return 0;
 }
 
-static int put_item(struct writer *writer, const struct item *item, bool top)
+static int put_item(struct safetensors_writer *writer, const struct item *item, bool top)
 {
     size_t size = writer->path.size;
     int error = 0;
@@ -104,10 +104,11 @@ static int put_item(struct writer *writer, const struct item *item, bool top)
     return error;
 }
 
-static int put_metadata(struct writer *writer, const struct value *notes, const struct item *item)
+static int put_metadata(struct safetensors_writer *writer, const struct value *metadata,
+                        const struct item *item)
 {
-    for (uint32_t i = 0; value_has(notes, VALUE_DICT) && i < notes->count; i += 2) {
-        const struct value *key = notes->items[i], *note = notes->items[i + 1];
+    for (uint32_t i = 0; value_has(metadata, VALUE_DICT) && i < metadata->count; i += 2) {
+        const struct value *key = metadata->items[i], *note = metadata->items[i + 1];
 
         if (key->kind == VALUE_TEXT && note->kind == VALUE_TEXT) {
             put_name(writer, key->text, key->count);
@@ -115,25 +116,25 @@ static int put_metadata(struct writer *writer, const struct value *notes, const 
         }
     }
     /* transformers asks for this. */
-    if (!value_get(notes, "format")) {
+    if (!value_get(metadata, "format")) {
         put_name(writer, "format", strlen("format"));
         text_put(writer->header, "\"pt\"");
     }
     return put_item(writer, item, true);
 }
 
-int plan_safetensors(struct plan *plan, const struct checkpoint *checkpoint,
-                     const struct item *item, enum target_cast cast)
+int layout_safetensors(struct file_layout *layout, const struct checkpoint *checkpoint,
+                       const struct item *item, enum target_cast cast)
 {
     static const char reserved[] = "\"__metadata__\"";
-    struct buffer *header = &plan->text;
-    struct writer writer = {.cast = cast, .header = header};
+    struct buffer *header = &layout->text;
+    struct safetensors_writer writer = {.cast = cast, .header = header};
 
     if (item->kind == ITEM_VALUE)
         return fail(-ENOTSUP, "safetensors holds tensors, and this has none: ask for .pt");
     buffer_u64(header, 0);
     buffer_printf(header, "{%s:{", reserved);
-    int error = put_metadata(&writer, item->parent ? NULL : checkpoint->graph.notes, item);
+    int error = put_metadata(&writer, item->parent ? NULL : checkpoint->graph.metadata, item);
     text_put(header, "}");
     map_free(&writer.names);
     name_claim(&writer, reserved, sizeof reserved - 1);
@@ -145,9 +146,9 @@ int plan_safetensors(struct plan *plan, const struct checkpoint *checkpoint,
     buffer_printf(header, "%-*s", (int)(8 - header->size % 8), "}");
     if (!header->failed)
         store_le64(header->data, header->size - 8);
-    plan_add_plan(plan, &writer.data);
+    layout_append(layout, &writer.data);
     header->failed |= writer.path.failed;
-    plan_free(&writer.data);
+    layout_free(&writer.data);
     map_free(&writer.names);
     buffer_free(&writer.path);
     buffer_free(&writer.scratch);

@@ -11,59 +11,60 @@
 /* Past this, bytes that start as no checkpoint are the file's own, and no stub of a torn one. */
 #define GAP_MAX (256 * MIB)
 enum {
-    LOOKAHEAD = 16,  /* Enough to see a magic. */
-    CONVINCING = 32, /* Chance does not make a whole checkpoint this long. */
-    PROBE_COST = 64, /* What trying a place counts as, in bytes read. */
+    LOOKAHEAD = 16,    /* Enough to see a magic. */
+    CERTAIN_SIZE = 32, /* Chance does not make a whole checkpoint this long. */
+    PROBE_COST = 64,   /* What trying a place counts as, in bytes read. */
 };
 
-struct survey {
-    const struct reader *reader;
+struct checkpoint_finder {
+    const struct reader *source;
     struct reader counted;
-    struct stream stream;
+    struct range_reader reader;
     /* Reading may take this much more, which stops a file that is all false starts. */
-    int64_t allowance;
+    int64_t read_budget;
 };
 
-struct probe {
+struct find_probe {
     uint64_t start;
-    struct record record;
+    struct parse_result result;
     bool complete;
 };
 
-static int survey_read(void *context, void *data, size_t size, uint64_t offset)
+static int finder_read(void *context, void *data, size_t size, uint64_t offset)
 {
-    struct survey *survey = context;
+    struct checkpoint_finder *finder = context;
 
-    survey->allowance -= (int64_t)size;
-    return survey->reader->read(survey->reader->context, data, size, offset);
+    finder->read_budget -= (int64_t)size;
+    return finder->source->read(finder->source->context, data, size, offset);
 }
 
-static int survey_probe(struct survey *survey, uint64_t start, struct probe *probe)
+static int finder_probe(struct checkpoint_finder *finder, uint64_t start, struct find_probe *probe)
 {
-    struct range rest = {NULL, start, survey->reader->size - start};
+    struct coded_range rest = {NULL, start, finder->source->size - start};
     struct graph graph;
 
-    *probe = (struct probe){.start = start};
+    *probe = (struct find_probe){.start = start};
     if (!rest.size)
         return 0;
     graph_init(&graph);
-    int error = record_read(&graph, &survey->stream, &rest, WALK_TO_SURVEY, &probe->record);
-    probe->record.ended &= probe->record.format != 0;
+    int error = read_one(&graph, &finder->reader, &rest, PARSE_TO_FIND, &probe->result);
+    probe->result.ended &= probe->result.format != 0;
     /* Being too large to open does not make it any less whole. */
-    probe->complete = probe->record.ended && (!graph.flaw[0] || graph.full);
-    survey->allowance -= PROBE_COST;
-    stream_release(&survey->stream);
+    probe->complete = probe->result.ended && (!graph.flaw[0] || graph.full);
+    finder->read_budget -= PROBE_COST;
+    range_reader_release(&finder->reader);
     graph_free(&graph);
     return error;
 }
 
 /* Whether a whole checkpoint is exactly the content of a pickle's bytes object. */
-static int survey_is_embedded(struct survey *survey, const struct probe *probe, bool *embedded)
+static int finder_is_embedded(struct checkpoint_finder *finder, const struct find_probe *probe,
+                              bool *embedded)
 {
     uint8_t before[9] = {0};
     size_t size = min_u64(sizeof before, probe->start);
-    uint64_t length = probe->record.end - probe->start;
-    int error = survey_read(survey, before + sizeof before - size, size, probe->start - size);
+    uint64_t length = probe->result.end - probe->start;
+    int error = finder_read(finder, before + sizeof before - size, size, probe->start - size);
 
     *embedded = (before[7] == OP_SHORT_BINBYTES && before[8] == length) ||
                 (before[4] == OP_BINBYTES && load_le32(before + 5) == length) ||
@@ -73,32 +74,32 @@ static int survey_is_embedded(struct survey *survey, const struct probe *probe, 
 }
 
 /* Whether `probe`, found within or after `torn`, is a checkpoint of the file in its own right. */
-static int survey_judge(struct survey *survey, const struct probe *torn, const struct probe *probe,
-                        bool *accepted)
+static int finder_accepts(struct checkpoint_finder *finder, const struct find_probe *torn,
+                          const struct find_probe *probe, bool *accepted)
 {
-    const struct record *record = &probe->record;
-    struct probe after;
+    const struct parse_result *result = &probe->result;
+    struct find_probe after;
     bool embedded = false;
 
     *accepted = false;
-    if (!record->ended || record->persistent)
+    if (!result->ended || result->persistent)
         return 0;
     /* A part of a pickle, or all of it but the protocol number, may parse as one too. */
-    if (record->format == FORMAT_PICKLE && torn->record.format &&
-        (record->odd ||
-         (!torn->record.odd && torn->record.end == record->end && probe->start == torn->start + 2)))
+    if (result->format == FORMAT_PICKLE && torn->result.format &&
+        (result->suspect || (!torn->result.suspect && torn->result.end == result->end &&
+                             probe->start == torn->start + 2)))
         return 0;
-    int error = survey_is_embedded(survey, probe, &embedded);
+    int error = finder_is_embedded(finder, probe, &embedded);
     if (error || embedded)
         return error;
-    bool alike = record->format == torn->record.format || !torn->record.format;
-    if (alike && record->end - probe->start >= CONVINCING &&
-        (!torn->record.ended || record->end >= torn->record.end)) {
+    bool alike = result->format == torn->result.format || !torn->result.format;
+    if (alike && result->end - probe->start >= CERTAIN_SIZE &&
+        (!torn->result.ended || result->end >= torn->result.end)) {
         *accepted = true;
         return 0;
     }
-    error = survey_probe(survey, record->end, &after);
-    *accepted = after.record.format || record->end == survey->reader->size;
+    error = finder_probe(finder, result->end, &after);
+    *accepted = after.result.format || result->end == finder->source->size;
     return error;
 }
 
@@ -128,115 +129,117 @@ static bool may_start_checkpoint(const uint8_t *bytes)
 }
 
 /* Tries the places from `*at` up to `end`, whose bytes are in `block`. */
-static int survey_search_block(struct survey *survey, const struct probe *torn,
+static int finder_search_block(struct checkpoint_finder *finder, const struct find_probe *torn,
                                const uint8_t *block, uint64_t *at, uint64_t end,
-                               struct probe *found)
+                               struct find_probe *found)
 {
     const uint64_t first = *at;
 
-    while (*at < end && survey->allowance > 0) {
-        struct probe probe;
+    while (*at < end && finder->read_budget > 0) {
+        struct find_probe probe;
         bool accepted = false;
 
         if (!may_start_checkpoint(block + (*at - first))) {
             ++*at;
             continue;
         }
-        int error = survey_probe(survey, *at, &probe);
+        int error = finder_probe(finder, *at, &probe);
         if (!error)
-            error = survey_judge(survey, torn, &probe, &accepted);
+            error = finder_accepts(finder, torn, &probe, &accepted);
         if (error || accepted) {
             *found = probe;
             return error;
         }
         /* A legacy file has pickles inside that would pass for checkpoints. */
-        *at = probe.record.format ? max_u64(*at + 1, probe.record.trusted) : *at + 1;
+        *at = probe.result.format ? max_u64(*at + 1, probe.result.trusted) : *at + 1;
     }
     return 0;
 }
 
 /* Finds the first checkpoint that starts within `torn` and before `limit`. If there is none,
  * `found` is at the end of the file. */
-static int survey_search(struct survey *survey, const struct probe *torn, uint64_t limit,
-                         struct probe *found)
+static int finder_search(struct checkpoint_finder *finder, const struct find_probe *torn,
+                         uint64_t limit, struct find_probe *found)
 {
-    const uint64_t file_size = survey->reader->size;
+    const uint64_t file_size = finder->source->size;
     uint64_t at = torn->start + 1;
     uint8_t *block = malloc(BLOCK_SIZE + LOOKAHEAD);
     int error = block ? 0 : fail_memory();
 
-    if (torn->record.format)
-        at = max_u64(at, torn->record.trusted);
-    *found = (struct probe){.start = file_size};
+    if (torn->result.format)
+        at = max_u64(at, torn->result.trusted);
+    *found = (struct find_probe){.start = file_size};
     for (size_t step = 4 * KIB;
-         !error && at < limit && found->start == file_size && survey->allowance > 0;
+         !error && at < limit && found->start == file_size && finder->read_budget > 0;
          step = min_u64(2 * step, BLOCK_SIZE)) {
         size_t size = min_u64(step + LOOKAHEAD, file_size - at);
 
         memset(block + size, 0, step + LOOKAHEAD - size);
-        error = survey_read(survey, block, size, at);
+        error = finder_read(finder, block, size, at);
         if (!error)
-            error = survey_search_block(survey, torn, block, &at, min_u64(at + step, limit), found);
+            error = finder_search_block(finder, torn, block, &at, min_u64(at + step, limit), found);
     }
     free(block);
     return error;
 }
 
 /* Finds what follows `current`, and so its span. The span has no format if it is no checkpoint. */
-static int survey_step(struct survey *survey, const struct probe *current, struct probe *next,
-                       struct span *span)
+static int finder_step(struct checkpoint_finder *finder, const struct find_probe *current,
+                       struct find_probe *next, struct span *span)
 {
-    const struct record *record = &current->record;
-    const uint64_t file_size = survey->reader->size;
-    struct probe inside = {.start = file_size};
-    uint64_t limit = record->format ? file_size : min_u64(file_size, current->start + GAP_MAX);
-    int error = record->ended ? survey_probe(survey, record->end, next)
-                              : survey_search(survey, current, limit, next);
+    const struct parse_result *result = &current->result;
+    const uint64_t file_size = finder->source->size;
+    struct find_probe inside = {.start = file_size};
+    uint64_t limit = result->format ? file_size : min_u64(file_size, current->start + GAP_MAX);
+    int error = result->ended ? finder_probe(finder, result->end, next)
+                              : finder_search(finder, current, limit, next);
 
-    if (!error && record->ended &&
-        (record->odd || (next->start < file_size && next->record.format != record->format)))
-        error = survey_search(survey, current, record->end, &inside);
+    if (!error && result->ended &&
+        (result->suspect || (next->start < file_size && next->result.format != result->format)))
+        error = finder_search(finder, current, result->end, &inside);
     if (inside.start < file_size)
         *next = inside;
-    *span = (struct span){current->start, next->start - current->start, record->format,
+    *span = (struct span){current->start, next->start - current->start, result->format,
                           current->complete && inside.start == file_size};
     return error;
 }
 
 /* Bytes between two checkpoints are a torn one too, if they start as the second does. */
-static int survey_adopt_stub(struct survey *survey, const struct probe *next, struct span *span)
+static int finder_adopt_stub(struct checkpoint_finder *finder, const struct find_probe *next,
+                             struct span *span)
 {
     uint8_t own = 0, other = 1;
 
-    if (span->format || !next->record.format)
+    if (span->format || !next->result.format)
         return 0;
-    int error = survey_read(survey, &own, 1, span->offset);
+    int error = finder_read(finder, &own, 1, span->offset);
     if (!error)
-        error = survey_read(survey, &other, 1, next->start);
+        error = finder_read(finder, &other, 1, next->start);
     if (own == other)
-        span->format = next->record.format;
+        span->format = next->result.format;
     return error;
 }
 
-int find_checkpoints(const struct reader *reader, uint64_t from,
+int find_checkpoints(const struct reader *source, uint64_t from,
                      int (*each)(void *context, const struct span *span), void *context)
 {
-    struct survey survey = {reader, {reader->size, survey_read, &survey}, .allowance = 16 * MIB};
-    struct probe current, next;
+    struct checkpoint_finder finder = {
+        source, {source->size, finder_read, &finder}, .read_budget = 16 * MIB};
+    struct find_probe current, next;
 
-    if (from >= reader->size)
+    if (from >= source->size)
         return 0;
-    survey.stream = stream_over(&survey.counted);
-    survey.allowance += (int64_t)(16 * min_u64(reader->size - from, TENSOR_BYTES_MAX));
-    int error = survey_probe(&survey, from, &current);
-    if (!from && !current.record.format)
+    finder.reader = range_reader_over(&finder.counted);
+    finder.read_budget += (int64_t)(16 * min_u64(source->size - from, TENSOR_BYTES_MAX));
+    int error = finder_probe(&finder, from, &current);
+    if (!from && !current.result.format)
         return error;
-    while (!error && current.start < reader->size) {
+    while (!error && current.start < source->size) {
         struct span span;
 
-        error = survey_step(&survey, &current, &next, &span);
+        error = finder_step(&finder, &current, &next, &span);
         if (!error)
-            error = survey_adopt_stub(&survey, &next, &span);
+            error = finder_adopt_stub(&finder, &next, &span);
         if (!error && span.format)
             error = each(context, &span);
         current = next;

@@ -36,7 +36,7 @@ struct reader {
  * `from` is 0 or the end of a complete checkpoint. A file that does not start with a checkpoint
  * has none, which takes one small read to see. Tensor data is not read, except to find what
  * follows a torn checkpoint. Fails only if `reader` or `each` does, or for lack of memory. */
-int find_checkpoints(const struct reader *reader, uint64_t from,
+int find_checkpoints(const struct reader *source, uint64_t from,
                      int (*each)(void *context, const struct span *span), void *context);
 
 /* Follows bytes as they are written, from a place where a checkpoint may start. */

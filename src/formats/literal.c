@@ -5,15 +5,15 @@
 #include <errno.h>
 #include <stdlib.h>
 
-struct literal {
+struct literal_parser {
     struct graph *graph;
     const char *at;
     struct buffer text;
 };
 
-static struct value *literal_value(struct literal *literal, unsigned depth);
+static struct value *literal_value(struct literal_parser *literal, unsigned depth);
 
-static bool literal_skip(struct literal *literal, const char *word)
+static bool literal_skip(struct literal_parser *literal, const char *word)
 {
     size_t size = strlen(word);
 
@@ -25,7 +25,7 @@ static bool literal_skip(struct literal *literal, const char *word)
 }
 
 /* `at` is just past a backslash. */
-static bool literal_escape(struct literal *literal)
+static bool literal_escape(struct literal_parser *literal)
 {
     static const char letters[] = "bfnrt\"'/\\", meanings[] = "\b\f\n\r\t\"'/\\";
     const char *at = literal->at, *letter = *at ? strchr(letters, *at) : NULL;
@@ -51,7 +51,7 @@ static bool literal_escape(struct literal *literal)
     return true;
 }
 
-static struct value *literal_string(struct literal *literal)
+static struct value *literal_string(struct literal_parser *literal)
 {
     const char stops[] = {*literal->at++, '\\', '\0'};
 
@@ -70,11 +70,11 @@ static struct value *literal_string(struct literal *literal)
             return NULL;
     }
     if (literal->text.failed)
-        graph_starve(literal->graph);
+        graph_fail_memory(literal->graph);
     return value_new_text(literal->graph, VALUE_TEXT, literal->text.data, literal->text.size);
 }
 
-static struct value *literal_number(struct literal *literal)
+static struct value *literal_number(struct literal_parser *literal)
 {
     const char *start = literal->at;
     char *end;
@@ -93,8 +93,8 @@ static struct value *literal_number(struct literal *literal)
     return value;
 }
 
-static struct value *literal_group(struct literal *literal, enum value_kind kind, const char *close,
-                                   unsigned depth)
+static struct value *literal_group(struct literal_parser *literal, enum value_kind kind,
+                                   const char *close, unsigned depth)
 {
     struct value *group = value_new(literal->graph, kind);
 
@@ -112,9 +112,9 @@ static struct value *literal_group(struct literal *literal, enum value_kind kind
     return group;
 }
 
-static struct value *literal_value(struct literal *literal, unsigned depth)
+static struct value *literal_value(struct literal_parser *literal, unsigned depth)
 {
-    if (depth > NESTING_MAX)
+    if (depth > VALUE_DEPTH_MAX)
         return NULL;
     literal_skip(literal, "");
     if (*literal->at == '"' || *literal->at == '\'')
@@ -138,7 +138,7 @@ static struct value *literal_value(struct literal *literal, unsigned depth)
 
 struct value *literal_parse(struct graph *graph, const char *text, size_t size)
 {
-    struct literal literal = {.graph = graph, .at = text};
+    struct literal_parser literal = {.graph = graph, .at = text};
     struct value *value = literal_value(&literal, 0);
 
     literal_skip(&literal, "");

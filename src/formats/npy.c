@@ -6,9 +6,9 @@
 
 enum { NPY_MAGIC_SIZE = 8, NPY_HEADER_MAX = 1 << 20 };
 
-static size_t npy_prefix_size(const struct walk *walk)
+static size_t npy_prefix_size(const struct format_parser *parser)
 {
-    return NPY_MAGIC_SIZE + (walk->held.data[6] == 1 ? 2 : 4);
+    return NPY_MAGIC_SIZE + (parser->held.data[6] == 1 ? 2 : 4);
 }
 
 /* The size of a record whose fields are (name, type) or (name, type, shape). 0 if it has none. */
@@ -34,94 +34,95 @@ static uint64_t npy_record_size(struct graph *graph, const struct value *fields)
 }
 
 /* Its name for numpy is the header's own list of fields. */
-static const struct dtype *npy_record_dtype(struct walk *walk, const struct value *fields)
+static const struct dtype *npy_record_dtype(struct format_parser *parser,
+                                            const struct value *fields)
 {
-    const char *header = (const char *)walk->held.data + npy_prefix_size(walk);
+    const char *header = (const char *)parser->held.data + npy_prefix_size(parser);
     const char *first = strchr(header, '['), *last = strrchr(header, ']');
-    uint64_t size = npy_record_size(walk->graph, fields);
-    struct dtype *dtype = graph_alloc(walk->graph, sizeof *dtype);
+    uint64_t size = npy_record_size(parser->graph, fields);
+    struct dtype *dtype = graph_alloc(parser->graph, sizeof *dtype);
 
     if (!dtype || !size || !first || last < first)
         return NULL;
     *dtype = (struct dtype){.name = "record", .size = (uint32_t)size, .numpy_only = true};
-    dtype->numpy = graph_copy(walk->graph, first, (size_t)(last - first) + 1);
+    dtype->numpy = graph_copy(parser->graph, first, (size_t)(last - first) + 1);
     return dtype;
 }
 
-static void npy_objects_end(struct walk *walk)
+static void npy_objects_end(struct format_parser *parser)
 {
-    walk->result = walk->pickle.result;
-    walk->after_npy(walk);
+    parser->result = parser->pickle.result;
+    parser->after_npy(parser);
 }
 
-static void npy_header(struct walk *walk)
+static void npy_header(struct format_parser *parser)
 {
-    struct graph *graph = walk->graph;
-    const struct value *header = walk_literal(walk, npy_prefix_size(walk));
+    struct graph *graph = parser->graph;
+    const struct value *header = parser_literal(parser, npy_prefix_size(parser));
     const struct value *type = value_get(header, "descr");
     const struct value *fortran = value_get(header, "fortran_order");
     const char *code = value_text(type);
 
     if (!type || !value_has(fortran, VALUE_BOOL)) {
-        walk_break(walk, "the npy header is malformed");
+        parser_fail(parser, "the npy header is malformed");
         return;
     }
-    walk->trusted = walk->at;
-    const struct dtype *dtype = code ? numpy_dtype(graph, code) : npy_record_dtype(walk, type);
+    parser->trusted = parser->at;
+    const struct dtype *dtype = code ? numpy_dtype(graph, code) : npy_record_dtype(parser, type);
     if (!dtype) {
-        walk->trusted++;
-        walk_pickle(walk, walk->purpose == WALK_TO_OPEN, npy_objects_end);
+        parser->trusted++;
+        parser_pickle(parser, parser->purpose == PARSE_TO_OPEN, npy_objects_end);
         return;
     }
     struct tensor *tensor = tensor_new(graph, dtype, value_get(header, "shape"));
     struct storage *storage = tensor_add_storage(graph, tensor);
     if (!storage) {
-        walk_break(walk, "the npy header is malformed");
+        parser_fail(parser, "the npy header is malformed");
         return;
     }
     if (fortran->integer)
         tensor_set_column_major(tensor);
-    storage->name = walk->name;
+    storage->name = parser->name;
     if (code && code[0] == '>' && dtype_unit(dtype) > 1) {
         storage->swap_unit = (uint8_t)dtype_unit(dtype);
         storage->element = ELEMENT_BYTES;
     }
-    walk->result = value_new_tensor(graph, tensor);
-    walk_storage(walk, storage, walk->after_npy);
+    parser->result = value_new_tensor(graph, tensor);
+    parser_storage(parser, storage, parser->after_npy);
 }
 
-static void npy_header_size(struct walk *walk)
+static void npy_header_size(struct format_parser *parser)
 {
-    const uint8_t *field = walk->held.data + NPY_MAGIC_SIZE;
-    uint32_t size = walk->held.data[6] == 1 ? load_le16(field) : load_le32(field);
+    const uint8_t *field = parser->held.data + NPY_MAGIC_SIZE;
+    uint32_t size = parser->held.data[6] == 1 ? load_le16(field) : load_le32(field);
 
     if (size > NPY_HEADER_MAX)
-        walk_break(walk, "the npy header exceeds the limit of 1 MiB");
+        parser_fail(parser, "the npy header exceeds the limit of 1 MiB");
     else
-        walk_hold_more(walk, size, npy_header);
+        parser_hold_more(parser, size, npy_header);
 }
 
-static void npy_version(struct walk *walk)
+static void npy_version(struct format_parser *parser)
 {
-    if (walk->held.data[6] < 1 || walk->held.data[6] > 3)
-        walk_break(walk, "the npy version is unknown");
+    if (parser->held.data[6] < 1 || parser->held.data[6] > 3)
+        parser_fail(parser, "the npy version is unknown");
     else
-        walk_hold_more(walk, npy_prefix_size(walk) - NPY_MAGIC_SIZE, npy_header_size);
+        parser_hold_more(parser, npy_prefix_size(parser) - NPY_MAGIC_SIZE, npy_header_size);
 }
 
-static void npy_magic(struct walk *walk)
+static void npy_magic(struct format_parser *parser)
 {
-    if (memcmp(walk->held.data, "\x93NUMPY", 6) != 0) {
-        walk_break(walk, "an array lacks the npy magic");
+    if (memcmp(parser->held.data, "\x93NUMPY", 6) != 0) {
+        parser_fail(parser, "an array lacks the npy magic");
         return;
     }
-    walk->sure = true;
-    walk_hold_more(walk, 2, npy_version);
+    parser->sure = true;
+    parser_hold_more(parser, 2, npy_version);
 }
 
-void npy_begin(struct walk *walk)
+void npy_begin(struct format_parser *parser)
 {
-    if (!walk->format)
-        walk->format = FORMAT_NPY;
-    walk_hold_more(walk, 6 - walk->held.size, npy_magic);
+    if (!parser->format)
+        parser->format = FORMAT_NPY;
+    parser_hold_more(parser, 6 - parser->held.size, npy_magic);
 }

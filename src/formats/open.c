@@ -42,7 +42,7 @@ static void graph_keep_flaw(struct graph *graph)
 }
 
 /* Takes a checkpoint whose graph has been read, with `error` as the outcome. */
-static int checkpoint_finish(struct checkpoint *checkpoint, struct stream *stream, int error,
+static int checkpoint_finish(struct checkpoint *checkpoint, struct range_reader *reader, int error,
                              struct checkpoint **finished)
 {
     struct graph *graph = &checkpoint->graph;
@@ -50,8 +50,8 @@ static int checkpoint_finish(struct checkpoint *checkpoint, struct stream *strea
     map_free(&graph->storages);
     checkpoint->torn = graph->flaw[0];
     if (!error)
-        error = measure_graph(graph, stream);
-    stream_release(stream);
+        error = measure_graph(graph, reader);
+    range_reader_release(reader);
     if (!error)
         items_build(graph, &checkpoint->root);
     if (!error && graph->out_of_memory)
@@ -66,33 +66,33 @@ static int checkpoint_finish(struct checkpoint *checkpoint, struct stream *strea
     return 0;
 }
 
-int checkpoint_open(const struct reader *reader, const struct span *span,
+int checkpoint_open(const struct reader *source, const struct span *span,
                     struct checkpoint **checkpoint)
 {
     struct checkpoint *opened = checkpoint_new(format_name(span->format));
-    uint64_t start = min_u64(span->offset, reader->size);
-    struct range range = {NULL, start, min_u64(span->length, reader->size - start)};
-    struct stream stream = stream_over(reader);
-    struct record record;
+    uint64_t start = min_u64(span->offset, source->size);
+    struct coded_range range = {NULL, start, min_u64(span->length, source->size - start)};
+    struct range_reader reader = range_reader_over(source);
+    struct parse_result result;
 
     if (!opened)
         return fail_memory();
-    int error = record_read(&opened->graph, &stream, &range, WALK_TO_OPEN, &record);
-    if (!span->complete || !record.format || !opened->graph.root)
+    int error = read_one(&opened->graph, &reader, &range, PARSE_TO_OPEN, &result);
+    if (!span->complete || !result.format || !opened->graph.root)
         graph_flaw(&opened->graph, "it is truncated: what was written after it starts too early");
-    return checkpoint_finish(opened, &stream, error, checkpoint);
+    return checkpoint_finish(opened, &reader, error, checkpoint);
 }
 
-int checkpoint_open_distcp(const struct reader *reader, const struct checkpoint *metadata,
+int checkpoint_open_distcp(const struct reader *source, const struct checkpoint *metadata,
                            const char *file_name, struct checkpoint **checkpoint)
 {
     struct checkpoint *opened = checkpoint_new("distcp");
-    struct stream stream = stream_over(reader);
+    struct range_reader reader = range_reader_over(source);
 
     if (!opened)
         return fail_memory();
-    int error = distcp_read(&opened->graph, &stream, reader->size, metadata->graph.root, file_name);
-    return checkpoint_finish(opened, &stream, error, checkpoint);
+    int error = distcp_read(&opened->graph, &reader, source->size, metadata->graph.root, file_name);
+    return checkpoint_finish(opened, &reader, error, checkpoint);
 }
 
 void checkpoint_free(struct checkpoint *checkpoint)
@@ -126,7 +126,7 @@ void item_place(const struct item *item, uint64_t *offset, uint64_t *size)
         tensor = tensor->values;
     if (!tensor || !tensor->storage || !tensor->count)
         return;
-    struct range range = tensor->storage->range;
+    struct coded_range range = tensor->storage->range;
     if (!range.in && !tensor_is_packed(tensor)) {
         range.offset += tensor->offset * tensor->dtype->size;
         range.size = tensor_reach(tensor) * tensor->dtype->size;

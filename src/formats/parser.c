@@ -14,71 +14,71 @@ enum {
     PULL_SIZE = 16384,
 };
 
-void walk_hold_more(struct walk *walk, uint64_t size, walk_step *next)
+void parser_hold_more(struct format_parser *parser, uint64_t size, parse_step *next)
 {
-    walk->state = WALK_HOLDING;
-    walk->left = size;
-    walk->next = next;
+    parser->state = PARSER_HOLDING;
+    parser->left = size;
+    parser->next = next;
 }
 
-void walk_hold(struct walk *walk, uint64_t size, walk_step *next)
+void parser_hold(struct format_parser *parser, uint64_t size, parse_step *next)
 {
-    walk->held.size = 0;
-    walk_hold_more(walk, size, next);
+    parser->held.size = 0;
+    parser_hold_more(parser, size, next);
 }
 
-void walk_pass(struct walk *walk, uint64_t size, walk_step *next)
+void parser_skip(struct format_parser *parser, uint64_t size, parse_step *next)
 {
-    walk->state = WALK_PASSING;
-    walk->storage = NULL;
-    walk->left = size;
-    walk->next = next;
+    parser->state = PARSER_SKIPPING;
+    parser->storage = NULL;
+    parser->left = size;
+    parser->next = next;
 }
 
-void walk_storage(struct walk *walk, struct storage *storage, walk_step *next)
+void parser_storage(struct format_parser *parser, struct storage *storage, parse_step *next)
 {
-    walk_pass(walk, storage->range.size, next);
-    walk->storage = storage;
-    storage->range.in = walk->in;
-    storage->range.offset = walk->at;
+    parser_skip(parser, storage->range.size, next);
+    parser->storage = storage;
+    storage->range.in = parser->in;
+    storage->range.offset = parser->at;
     storage->present = 0;
 }
 
-void walk_pickle(struct walk *walk, bool building, walk_step *next)
+void parser_pickle(struct format_parser *parser, bool building, parse_step *next)
 {
-    pickle_free(&walk->pickle);
-    pickle_start(&walk->pickle, walk->graph, walk->in, walk->at, building);
-    walk->pickle.sure = walk->sure;
-    walk->state = WALK_PICKLE;
-    walk->next = next;
+    pickle_free(&parser->pickle);
+    pickle_start(&parser->pickle, parser->graph, parser->in, parser->at, building);
+    parser->pickle.sure = parser->sure;
+    parser->state = PARSER_PICKLE;
+    parser->next = next;
 }
 
-void walk_finish(struct walk *walk)
+void parser_finish(struct format_parser *parser)
 {
-    walk->state = WALK_DONE;
+    parser->state = PARSER_DONE;
 }
 
-void walk_break(struct walk *walk, const char *flaw)
+void parser_fail(struct format_parser *parser, const char *flaw)
 {
-    graph_flaw(walk->graph, "%s", flaw);
-    walk->state = WALK_BROKEN;
+    graph_flaw(parser->graph, "%s", flaw);
+    parser->state = PARSER_FAILED;
 }
 
-void walk_reject(struct walk *walk)
+void parser_reject(struct format_parser *parser)
 {
-    walk->sure = false;
-    walk_break(walk, "it is not a checkpoint");
+    parser->sure = false;
+    parser_fail(parser, "it is not a checkpoint");
 }
 
-struct value *walk_literal(struct walk *walk, size_t offset)
+struct value *parser_literal(struct format_parser *parser, size_t offset)
 {
-    buffer_u8(&walk->held, 0);
-    if (walk->held.failed) {
-        graph_starve(walk->graph);
+    buffer_u8(&parser->held, 0);
+    if (parser->held.failed) {
+        graph_fail_memory(parser->graph);
         return NULL;
     }
-    return literal_parse(walk->graph, (char *)walk->held.data + offset,
-                         walk->held.size - 1 - offset);
+    return literal_parse(parser->graph, (char *)parser->held.data + offset,
+                         parser->held.size - 1 - offset);
 }
 
 static uint64_t name_with_key(uint64_t name, const struct value *key)
@@ -91,7 +91,7 @@ static uint64_t name_with_key(uint64_t name, const struct value *key)
 /* Names each storage by the keys that lead to it, which outlast a change in its position. */
 static void name_storages(struct value *value, uint64_t name, unsigned depth)
 {
-    if (!value || value->visited || depth > NESTING_MAX)
+    if (!value || value->visited || depth > VALUE_DEPTH_MAX)
         return;
     value->visited = true;
     if (value->kind == VALUE_STORAGE)
@@ -115,45 +115,45 @@ static void name_storages(struct value *value, uint64_t name, unsigned depth)
     }
 }
 
-void walk_take_pickle(struct walk *walk)
+void parser_take_pickle(struct format_parser *parser)
 {
-    walk->result = walk->pickle.result;
-    if (walk->purpose == WALK_TO_SCAN && walk->graph->storages.count)
-        name_storages(walk->result, 0, 0);
+    parser->result = parser->pickle.result;
+    if (parser->purpose == PARSE_TO_SCAN && parser->graph->storages.count)
+        name_storages(parser->result, 0, 0);
 }
 
-static void plain_pickle_end(struct walk *walk)
+static void plain_pickle_end(struct format_parser *parser)
 {
-    const struct pickle *pickle = &walk->pickle;
+    const struct pickle *pickle = &parser->pickle;
 
     if (pickle->legacy_magic && pickle->opcodes <= 4) {
-        legacy_begin(walk);
+        legacy_begin(parser);
     } else if (pickle->protocol || pickle->memo_size) {
-        walk->sure = true;
-        walk->result = pickle->result;
-        walk_finish(walk);
+        parser->sure = true;
+        parser->result = pickle->result;
+        parser_finish(parser);
     } else {
-        walk_reject(walk);
+        parser_reject(parser);
     }
 }
 
 /* The bytes that were held to tell the format are the start of a pickle. */
-static void plain_pickle_begin(struct walk *walk)
+static void plain_pickle_begin(struct format_parser *parser)
 {
     uint8_t first[SNIFF_SIZE];
-    size_t size = walk->held.size;
+    size_t size = parser->held.size;
 
-    memcpy(first, walk->held.data, size);
-    walk->format = FORMAT_PICKLE;
-    walk->at = walk->start;
-    if (walk->purpose == WALK_TO_SCAN)
-        walk->graph->limit = SCANNED_PICKLE_MEMORY_MAX;
-    walk_pickle(walk, walk->purpose != WALK_TO_SURVEY, plain_pickle_end);
-    for (size_t used = 0; used < size && walk->state == WALK_PICKLE;)
-        used += walk_feed(walk, first + used, size - used);
-    if (walk->at != walk->start + size && walk->state != WALK_BROKEN)
-        walk_reject(walk);
-    walk->at = walk->start + size;
+    memcpy(first, parser->held.data, size);
+    parser->format = FORMAT_PICKLE;
+    parser->at = parser->start;
+    if (parser->purpose == PARSE_TO_SCAN)
+        parser->graph->limit = SCANNED_PICKLE_MEMORY_MAX;
+    parser_pickle(parser, parser->purpose != PARSE_TO_FIND, plain_pickle_end);
+    for (size_t used = 0; used < size && parser->state == PARSER_PICKLE;)
+        used += parser_feed(parser, first + used, size - used);
+    if (parser->at != parser->start + size && parser->state != PARSER_FAILED)
+        parser_reject(parser);
+    parser->at = parser->start + size;
 }
 
 /* A safetensors file starts with a length, whose low bytes may look like any other magic. */
@@ -166,166 +166,168 @@ static bool may_be_safetensors(const uint8_t *bytes, size_t size)
     return size == 9 ? last == '{' : last && strchr("\"} \t\r\n", last);
 }
 
-static void walk_sniff(struct walk *walk)
+static void parser_sniff(struct format_parser *parser)
 {
-    const uint8_t *bytes = walk->held.data;
-    size_t size = walk->held.size;
+    const uint8_t *bytes = parser->held.data;
+    size_t size = parser->held.size;
 
     if (size == 4 && !memcmp(bytes, "PK\3\4", 4))
-        zip_begin(walk);
+        zip_begin(parser);
     else if (size == 4 && !memcmp(bytes, "\x93NUM", 4))
-        npy_begin(walk);
+        npy_begin(parser);
     else if (may_be_safetensors(bytes, size) && size < SNIFF_SIZE)
-        walk_hold_more(walk, 1, walk_sniff);
+        parser_hold_more(parser, 1, parser_sniff);
     else if (may_be_safetensors(bytes, size))
-        safetensors_begin(walk);
+        safetensors_begin(parser);
     else if (bytes[0] == OP_PROTO ? bytes[1] >= 2 : bytes[0] && strchr("(]}cLX", bytes[0]))
-        plain_pickle_begin(walk);
+        plain_pickle_begin(parser);
     else
-        walk_reject(walk);
+        parser_reject(parser);
 }
 
-void walk_start(struct walk *walk, struct graph *graph, enum walk_purpose purpose,
-                const struct coded *in, uint64_t at)
+void parser_start(struct format_parser *parser, struct graph *graph, enum parse_purpose purpose,
+                  const struct coded_bytes *in, uint64_t at)
 {
-    *walk = (struct walk){.graph = graph,
-                          .purpose = purpose,
-                          .in = in,
-                          .start = at,
-                          .at = at,
-                          .trusted = at + 1,
-                          .after_npy = walk_finish};
-    walk_hold(walk, 4, walk_sniff);
+    *parser = (struct format_parser){.graph = graph,
+                                     .purpose = purpose,
+                                     .in = in,
+                                     .start = at,
+                                     .at = at,
+                                     .trusted = at + 1,
+                                     .after_npy = parser_finish};
+    parser_hold(parser, 4, parser_sniff);
 }
 
-void walk_free(struct walk *walk)
+void parser_free(struct format_parser *parser)
 {
-    buffer_free(&walk->held);
-    pickle_free(&walk->pickle);
-    zip_free(&walk->zip);
+    buffer_free(&parser->held);
+    pickle_free(&parser->pickle);
+    zip_free(&parser->zip);
 }
 
-bool walk_recognised(const struct walk *walk)
+bool parser_recognised(const struct format_parser *parser)
 {
-    if (walk->sure || walk->state == WALK_BROKEN)
-        return walk->sure;
-    return walk->state == WALK_PICKLE && walk->pickle.protocol;
+    if (parser->sure || parser->state == PARSER_FAILED)
+        return parser->sure;
+    return parser->state == PARSER_PICKLE && parser->pickle.protocol;
 }
 
-static size_t walk_feed_pickle(struct walk *walk, const uint8_t *data, size_t size)
+static size_t parser_feed_pickle(struct format_parser *parser, const uint8_t *data, size_t size)
 {
-    struct pickle *pickle = &walk->pickle;
+    struct pickle *pickle = &parser->pickle;
     size_t used = pickle_feed(pickle, data, size);
 
-    walk->at += used;
-    walk->sure |= pickle->sure;
+    parser->at += used;
+    parser->sure |= pickle->sure;
     if (pickle->phase == PICKLE_DONE) {
-        walk->odd |= pickle->odd;
-        walk->next(walk);
-    } else if (pickle->joblib && walk->format == FORMAT_PICKLE) {
-        walk_reject(walk);
+        parser->suspect |= pickle->suspect;
+        parser->next(parser);
+    } else if (pickle->joblib && parser->format == FORMAT_PICKLE) {
+        parser_reject(parser);
     } else if (pickle->phase == PICKLE_BROKEN) {
-        graph_flaw(walk->graph, "the pickle is malformed: %s", pickle->problem);
-        walk->state = WALK_BROKEN;
+        graph_flaw(parser->graph, "the pickle is malformed: %s", pickle->problem);
+        parser->state = PARSER_FAILED;
     }
     return used;
 }
 
-size_t walk_feed(struct walk *walk, const uint8_t *data, size_t size)
+size_t parser_feed(struct format_parser *parser, const uint8_t *data, size_t size)
 {
-    if (walk->state == WALK_PICKLE) {
-        size = walk_feed_pickle(walk, data, size);
-    } else if (walk->state == WALK_SEEKING) {
-        size = zip_seek(walk, data, size);
+    if (parser->state == PARSER_PICKLE) {
+        size = parser_feed_pickle(parser, data, size);
+    } else if (parser->state == PARSER_SEARCHING) {
+        size = zip_seek(parser, data, size);
     } else {
-        size = min_u64(size, walk->left);
-        walk->at += size;
-        walk->left -= size;
-        if (walk->state == WALK_HOLDING)
-            buffer_put(&walk->held, data, size);
-        else if (walk->storage)
-            walk->storage->present += size;
+        size = min_u64(size, parser->left);
+        parser->at += size;
+        parser->left -= size;
+        if (parser->state == PARSER_HOLDING)
+            buffer_put(&parser->held, data, size);
+        else if (parser->storage)
+            parser->storage->present += size;
     }
-    if (walk->held.failed) {
-        graph_starve(walk->graph);
-        walk->state = WALK_BROKEN;
+    if (parser->held.failed) {
+        graph_fail_memory(parser->graph);
+        parser->state = PARSER_FAILED;
     }
-    while (walk->state <= WALK_PASSING && !walk->left)
-        walk->next(walk);
+    while (parser->state <= PARSER_SKIPPING && !parser->left)
+        parser->next(parser);
     return size;
 }
 
-static uint64_t walk_skippable(const struct walk *walk)
+static uint64_t parser_skippable(const struct format_parser *parser)
 {
-    const struct pickle *pickle = &walk->pickle;
+    const struct pickle *pickle = &parser->pickle;
 
-    if (walk->state == WALK_PICKLE)
+    if (parser->state == PARSER_PICKLE)
         return pickle->phase == PICKLE_PAYLOAD && !pickle->holding ? pickle->left : 0;
-    return walk->state == WALK_PASSING ? walk->left : 0;
+    return parser->state == PARSER_SKIPPING ? parser->left : 0;
 }
 
 /* How much to read now, `run` bytes after the last tensor data. */
-static uint64_t walk_appetite(const struct walk *walk, uint64_t run)
+static uint64_t parser_read_size(const struct format_parser *parser, uint64_t run)
 {
-    if (walk->at == walk->start)
+    if (parser->at == parser->start)
         return FIRST_READ;
     if (run >= EXACT_BYTES)
-        return walk->state == WALK_HOLDING ? walk->left : run;
-    if (walk->state == WALK_PICKLE)
-        return pickle_wants(&walk->pickle);
-    return walk->state == WALK_HOLDING ? walk->left : ZIP_SEAM;
+        return parser->state == PARSER_HOLDING ? parser->left : run;
+    if (parser->state == PARSER_PICKLE)
+        return pickle_wants(&parser->pickle);
+    return parser->state == PARSER_HOLDING ? parser->left : ZIP_MARK_SIZE;
 }
 
 /* Skipping coded bytes means decoding them, so they count too. */
-static void walk_feed_counted(struct walk *walk, const uint8_t *data, size_t size)
+static void parser_feed_counted(struct format_parser *parser, const uint8_t *data, size_t size)
 {
-    struct graph *graph = walk->graph;
-    bool counts = walk->state == WALK_HOLDING || (walk->state == WALK_PICKLE && (data || walk->in));
+    struct graph *graph = parser->graph;
+    bool counts =
+        parser->state == PARSER_HOLDING || (parser->state == PARSER_PICKLE && (data || parser->in));
 
-    size = walk_feed(walk, data, size);
-    if (counts && walk->purpose == WALK_TO_OPEN && (graph->parsed += size) > HEADER_SIZE_MAX) {
+    size = parser_feed(parser, data, size);
+    if (counts && parser->purpose == PARSE_TO_OPEN && (graph->parsed += size) > HEADER_SIZE_MAX) {
         graph_flaw(graph, "its pickles and headers exceed the limit of %zu MiB",
                    HEADER_SIZE_MAX / MIB);
         graph->full = true;
     }
 }
 
-int walk_pull(struct walk *walk, struct stream *stream, const struct range *range)
+int parser_pull(struct format_parser *parser, struct range_reader *reader,
+                const struct coded_range *range)
 {
     const uint64_t end = range->offset + range->size;
     uint8_t bytes[PULL_SIZE];
-    uint64_t first = walk->at, last = first; /* What `bytes` holds. */
-    uint64_t resumed = walk->at;
+    uint64_t first = parser->at, last = first; /* What `bytes` holds. */
+    uint64_t resumed = parser->at;
     int error = 0;
 
-    while (!error && walk->state < WALK_DONE && walk->at < end) {
-        uint64_t skip = min_u64(walk_skippable(walk), end - walk->at);
+    while (!error && parser->state < PARSER_DONE && parser->at < end) {
+        uint64_t skip = min_u64(parser_skippable(parser), end - parser->at);
 
-        if (walk->graph->full && walk->purpose == WALK_TO_OPEN) {
-            walk->state = WALK_BROKEN;
+        if (parser->graph->full && parser->purpose == PARSE_TO_OPEN) {
+            parser->state = PARSER_FAILED;
         } else if (skip) {
-            walk_feed_counted(walk, NULL, skip);
-            resumed = skip > PULL_SIZE ? walk->at : resumed;
-        } else if (walk->at < last) {
-            walk_feed_counted(walk, bytes + (walk->at - first), last - walk->at);
+            parser_feed_counted(parser, NULL, skip);
+            resumed = skip > PULL_SIZE ? parser->at : resumed;
+        } else if (parser->at < last) {
+            parser_feed_counted(parser, bytes + (parser->at - first), last - parser->at);
         } else {
-            first = walk->at;
-            last =
-                min_u64(end, first + min_u64(sizeof bytes, walk_appetite(walk, first - resumed)));
-            error = stream_read(stream, range, bytes, last - first, first - range->offset);
+            first = parser->at;
+            last = min_u64(
+                end, first + min_u64(sizeof bytes, parser_read_size(parser, first - resumed)));
+            error = range_read(reader, range, bytes, last - first, first - range->offset);
         }
     }
-    if (error && stream->malformed) {
-        stream->malformed = false;
-        walk_break(walk, error_text());
+    if (error && reader->malformed) {
+        reader->malformed = false;
+        parser_fail(parser, error_text());
         error = 0;
     }
-    if (walk->state < WALK_DONE)
-        graph_flaw(walk->graph, "it is truncated: the file ends in the middle of it");
-    if (walk->state != WALK_DONE && !walk->result && walk->purpose == WALK_TO_OPEN &&
-        walk->format != FORMAT_TORCH_LEGACY) {
-        unpickle_salvage(&walk->pickle);
-        walk->result = walk->pickle.result;
+    if (parser->state < PARSER_DONE)
+        graph_flaw(parser->graph, "it is truncated: the file ends in the middle of it");
+    if (parser->state != PARSER_DONE && !parser->result && parser->purpose == PARSE_TO_OPEN &&
+        parser->format != FORMAT_TORCH_LEGACY) {
+        unpickle_salvage(&parser->pickle);
+        parser->result = parser->pickle.result;
     }
-    return !error && walk->graph->out_of_memory ? fail_memory() : error;
+    return !error && parser->graph->out_of_memory ? fail_memory() : error;
 }

@@ -5,17 +5,17 @@
 
 #include "formats/parser.h"
 
-struct record {
+struct parse_result {
     enum format format; /* 0 if it is no checkpoint. */
     bool ended;         /* Its end was found. It may have a flaw all the same. */
-    bool odd;           /* That end may be another checkpoint's. */
+    bool suspect;       /* That end may be another checkpoint's. */
     bool persistent;    /* A bare pickle that refers to data outside itself. */
     uint64_t end;       /* How far the reading got. */
     uint64_t trusted;   /* No other checkpoint starts within it before this. */
 };
 
 /* Fills an empty graph. Bad bytes give it a flaw and no error. */
-int record_read(struct graph *graph, struct stream *stream, const struct range *range,
-                enum walk_purpose purpose, struct record *record);
+int read_one(struct graph *graph, struct range_reader *reader, const struct coded_range *range,
+             enum parse_purpose purpose, struct parse_result *result);
 
 #endif

@@ -5,18 +5,18 @@
 
 #include <stdlib.h>
 
-static void safetensors_next(struct walk *walk)
+static void safetensors_next(struct format_parser *parser)
 {
-    if (walk->index == walk->count) {
-        walk_finish(walk);
+    if (parser->index == parser->count) {
+        parser_finish(parser);
         return;
     }
-    struct storage *storage = walk->storages[walk->index];
-    if (storage->range.offset == walk->at || !storage->range.size) {
-        walk->index++;
-        walk_storage(walk, storage, safetensors_next);
+    struct storage *storage = parser->storages[parser->index];
+    if (storage->range.offset == parser->at || !storage->range.size) {
+        parser->index++;
+        parser_storage(parser, storage, safetensors_next);
     } else {
-        walk_break(walk, "its tensors overlap or leave a gap");
+        parser_fail(parser, "its tensors overlap or leave a gap");
     }
 }
 
@@ -51,10 +51,10 @@ static struct tensor *tensor_of_unknown_type(struct graph *graph, const char *co
     return storage ? tensor_of_storage(graph, storage) : NULL;
 }
 
-static struct tensor *safetensors_entry(struct walk *walk, const struct value *name,
+static struct tensor *safetensors_entry(struct format_parser *parser, const struct value *name,
                                         const struct value *entry)
 {
-    struct graph *graph = walk->graph;
+    struct graph *graph = parser->graph;
     const char *code = value_text(value_get(entry, "dtype"));
     const struct dtype *dtype = dtype_of_safetensors(code);
     const struct value *offsets = value_get(entry, "data_offsets");
@@ -71,54 +71,54 @@ static struct tensor *safetensors_entry(struct walk *walk, const struct value *n
     struct storage *storage = tensor_add_storage(graph, tensor);
     if (!storage || storage->range.size != end - begin)
         return NULL;
-    storage->range.offset = walk->at + begin;
+    storage->range.offset = parser->at + begin;
     storage->name = hash_64(name->text, name->count, 0);
-    walk->storages[walk->count++] = storage;
+    parser->storages[parser->count++] = storage;
     return tensor;
 }
 
-static void safetensors_header(struct walk *walk)
+static void safetensors_header(struct format_parser *parser)
 {
-    struct graph *graph = walk->graph;
-    const struct value *header = walk_literal(walk, 8);
+    struct graph *graph = parser->graph;
+    const struct value *header = parser_literal(parser, 8);
 
-    buffer_free(&walk->held);
+    buffer_free(&parser->held);
     if (!value_has(header, VALUE_DICT)) {
-        walk_break(walk, "its header is not valid JSON");
+        parser_fail(parser, "its header is not valid JSON");
         return;
     }
-    walk->trusted = walk->at;
-    walk->result = value_new(graph, VALUE_DICT);
-    walk->storages = graph_alloc(graph, header->count / 2 * sizeof(struct storage *));
+    parser->trusted = parser->at;
+    parser->result = value_new(graph, VALUE_DICT);
+    parser->storages = graph_alloc(graph, header->count / 2 * sizeof(struct storage *));
     for (size_t i = 0; i < header->count && !graph->full; i += 2) {
         struct value *pair[] = {header->items[i], header->items[i + 1]};
 
         if (value_is_text(pair[0], "__metadata__")) {
-            graph->notes = pair[1];
+            graph->metadata = pair[1];
             continue;
         }
-        pair[1] = value_new_tensor(graph, safetensors_entry(walk, pair[0], pair[1]));
+        pair[1] = value_new_tensor(graph, safetensors_entry(parser, pair[0], pair[1]));
         if (pair[1])
-            value_extend(graph, walk->result, pair, 2);
+            value_extend(graph, parser->result, pair, 2);
         else
             graph_flaw(graph, "a tensor's type, shape and offsets do not agree");
     }
     if (graph->full) {
-        walk->state = WALK_BROKEN;
+        parser->state = PARSER_FAILED;
         return;
     }
-    qsort(walk->storages, walk->count, sizeof(struct storage *), storage_compare);
-    safetensors_next(walk);
+    qsort(parser->storages, parser->count, sizeof(struct storage *), storage_compare);
+    safetensors_next(parser);
 }
 
-void safetensors_begin(struct walk *walk)
+void safetensors_begin(struct format_parser *parser)
 {
-    uint64_t size = load_le64(walk->held.data);
+    uint64_t size = load_le64(parser->held.data);
 
-    walk->format = FORMAT_SAFETENSORS;
-    walk->sure = true;
+    parser->format = FORMAT_SAFETENSORS;
+    parser->sure = true;
     if (size < 2 || size > HEADER_SIZE_MAX)
-        walk_reject(walk);
+        parser_reject(parser);
     else
-        walk_hold_more(walk, size - 2, safetensors_header);
+        parser_hold_more(parser, size - 2, safetensors_header);
 }

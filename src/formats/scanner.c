@@ -7,7 +7,7 @@
 
 struct scanner {
     struct graph graph;
-    struct walk walk;
+    struct format_parser parser;
     uint64_t records; /* Finished so far. */
 
     /* A pickle may have tensor data in its bytes objects. */
@@ -21,7 +21,7 @@ struct scanner {
 static void scanner_begin(struct scanner *scanner)
 {
     graph_init(&scanner->graph);
-    walk_start(&scanner->walk, &scanner->graph, WALK_TO_SCAN, NULL, 0);
+    parser_start(&scanner->parser, &scanner->graph, PARSE_TO_SCAN, NULL, 0);
     scanner->blobs = 0;
 }
 
@@ -29,7 +29,7 @@ static void scanner_end(struct scanner *scanner)
 {
     scanner_free(scanner->inner);
     scanner->inner = NULL;
-    walk_free(&scanner->walk);
+    parser_free(&scanner->parser);
     graph_free(&scanner->graph);
 }
 
@@ -52,7 +52,7 @@ void scanner_free(struct scanner *scanner)
 /* Looks at what a payload that starts now is for. */
 static void scanner_meet_blob(struct scanner *scanner)
 {
-    const struct pickle *pickle = &scanner->walk.pickle;
+    const struct pickle *pickle = &scanner->parser.pickle;
     const struct value *top = unpickle_peek(pickle, 0), *below = unpickle_peek(pickle, 1);
 
     scanner_free(scanner->inner);
@@ -80,7 +80,7 @@ static void scanner_meet_blob(struct scanner *scanner)
 static void scanner_describe_blob(struct scanner *scanner, const uint8_t *data,
                                   struct scan_run *run)
 {
-    const struct pickle *pickle = &scanner->walk.pickle;
+    const struct pickle *pickle = &scanner->parser.pickle;
     const uint64_t done = pickle->number - pickle->left;
 
     if (!done)
@@ -98,7 +98,7 @@ static void scanner_describe_blob(struct scanner *scanner, const uint8_t *data,
 
 static void scanner_describe_storage(const struct scanner *scanner, struct scan_run *run)
 {
-    const struct storage *storage = scanner->walk.storage;
+    const struct storage *storage = scanner->parser.storage;
 
     *run = (struct scan_run){run->size,           true,         storage->element, storage->present,
                              storage->range.size, storage->name};
@@ -108,39 +108,40 @@ static void scanner_describe_storage(const struct scanner *scanner, struct scan_
 }
 
 /* TorchScript has its storages before the pickle that says what they are. Most hold floats. */
-static void scanner_describe_member(const struct walk *walk, const uint8_t *data,
+static void scanner_describe_member(const struct format_parser *parser, const uint8_t *data,
                                     struct scan_run *run)
 {
-    const struct member *member = &walk->zip.members[walk->zip.count - 1];
+    const struct zip_member *member = &parser->zip.members[parser->zip.count - 1];
     bool raw = member->role == ROLE_STORAGE && member->method == ZIP_STORED;
-    size_t size = raw ? zip_seek_ahead(walk, data, run->size) : 0;
+    size_t size = raw ? zip_seek_ahead(parser, data, run->size) : 0;
 
     if (size)
         *run = (struct scan_run){.size = size,
                                  .tensor = true,
                                  .element = ELEMENT_F32,
-                                 .done = walk->at - member->data,
+                                 .done = parser->at - member->data,
                                  .total = SCAN_TOTAL_UNKNOWN,
                                  .name = hash_64(member->key, strlen(member->key), 0)};
 }
 
 void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, struct scan_run *run)
 {
-    struct walk *walk = &scanner->walk;
+    struct format_parser *parser = &scanner->parser;
 
     *run = (struct scan_run){.size = size};
-    if (walk->state == WALK_BROKEN)
+    if (parser->state == PARSER_FAILED)
         return;
-    if (walk->state == WALK_PASSING && walk->storage)
+    if (parser->state == PARSER_SKIPPING && parser->storage)
         scanner_describe_storage(scanner, run);
-    else if (walk->state == WALK_SEEKING)
-        scanner_describe_member(walk, data, run);
-    else if (walk->state == WALK_PICKLE && walk->pickle.phase == PICKLE_PAYLOAD && !scanner->nested)
+    else if (parser->state == PARSER_SEARCHING)
+        scanner_describe_member(parser, data, run);
+    else if (parser->state == PARSER_PICKLE && parser->pickle.phase == PICKLE_PAYLOAD &&
+             !scanner->nested)
         scanner_describe_blob(scanner, data, run);
-    run->size = walk_feed(walk, data, run->size);
-    if (walk->state >= WALK_DONE)
+    run->size = parser_feed(parser, data, run->size);
+    if (parser->state >= PARSER_DONE)
         scanner_end(scanner);
-    if (walk->state == WALK_DONE) {
+    if (parser->state == PARSER_DONE) {
         scanner->records++;
         scanner_begin(scanner);
     }
@@ -148,10 +149,10 @@ void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, str
 
 bool scanner_unfinished(const struct scanner *scanner)
 {
-    return scanner->walk.state < WALK_DONE && walk_recognised(&scanner->walk);
+    return scanner->parser.state < PARSER_DONE && parser_recognised(&scanner->parser);
 }
 
 bool scanner_undecided(const struct scanner *scanner)
 {
-    return !scanner->records && scanner->walk.state == WALK_HOLDING && !scanner->walk.sure;
+    return !scanner->records && scanner->parser.state == PARSER_HOLDING && !scanner->parser.sure;
 }

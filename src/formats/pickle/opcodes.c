@@ -12,7 +12,7 @@ enum {
 enum { PUSHES = 1, MARKED = 2, PAYLOAD = 4, LINES = 8, PLAIN = 16 };
 
 /* `size` counts the bytes of the argument, or its lines. `pops` lie below the mark, if any. */
-static const struct rule {
+static const struct opcode_rule {
     uint8_t flags, size, pops;
 } rules[256] = {
     [OP_MARK] = {PLAIN, 0, 0},
@@ -89,8 +89,8 @@ static const struct rule {
     [OP_MEMOIZE] = {PUSHES, 0, 1},
 };
 
-void pickle_start(struct pickle *pickle, struct graph *graph, const struct coded *in, uint64_t at,
-                  bool building)
+void pickle_start(struct pickle *pickle, struct graph *graph, const struct coded_bytes *in,
+                  uint64_t at, bool building)
 {
     *pickle =
         (struct pickle){.graph = graph, .in = in, .start = at, .at = at, .building = building};
@@ -155,7 +155,7 @@ static const char *pickle_check_put(struct pickle *pickle)
 
     if (pickle->number > pickle->memo_size + MEMO_GAP_MAX)
         return "a memo index is out of range";
-    pickle->odd |= !in_turn;
+    pickle->suspect |= !in_turn;
     /* Text may happen to hold one numbered line, but hardly two in turn. */
     pickle->sure |= in_turn && (pickle->opcode != OP_PUT || pickle->memo_size);
     pickle->memo_size = max_u64(pickle->memo_size, pickle->number + 1);
@@ -177,7 +177,7 @@ static const char *pickle_check(struct pickle *pickle, size_t count)
         return NULL;
     case OP_STOP:
         /* Python leaves at most three bytes after the last frame. */
-        pickle->odd |= pickle->frame_end && pickle->at - pickle->frame_end > 3;
+        pickle->suspect |= pickle->frame_end && pickle->at - pickle->frame_end > 3;
         return pickle->depth != 1 || pickle->mark_count ? "it stops with objects unfinished" : NULL;
     case OP_MEMOIZE:
         pickle->number = pickle->memo_size;
@@ -211,7 +211,7 @@ static void pickle_mark(struct pickle *pickle)
         pickle_break(pickle, "it is nested too deeply");
     } else if (array_reserve(&pickle->marks, &pickle->mark_capacity,
                              max_u64(pickle->mark_count + 1, 8), sizeof *pickle->marks)) {
-        graph_starve(pickle->graph);
+        graph_fail_memory(pickle->graph);
         pickle_break(pickle, "memory ran out");
     } else {
         pickle->marks[pickle->mark_count++] = pickle->depth;
@@ -221,7 +221,7 @@ static void pickle_mark(struct pickle *pickle)
 /* The opcode and all that belongs to it have arrived. */
 static void pickle_execute(struct pickle *pickle)
 {
-    struct rule rule = rules[pickle->opcode];
+    struct opcode_rule rule = rules[pickle->opcode];
     size_t marks = pickle->mark_count, base = pickle->depth;
     size_t count = base - (marks ? pickle->marks[marks - 1] : 0);
 
@@ -256,7 +256,7 @@ static void pickle_execute(struct pickle *pickle)
 
 static void pickle_take_opcode(struct pickle *pickle, uint8_t opcode)
 {
-    struct rule rule = rules[opcode];
+    struct opcode_rule rule = rules[opcode];
 
     pickle->opcode = opcode;
     pickle->number = pickle->held.size = 0;
@@ -271,7 +271,7 @@ static void pickle_take_opcode(struct pickle *pickle, uint8_t opcode)
 
 static void pickle_take_digit(struct pickle *pickle, uint8_t byte)
 {
-    struct rule rule = rules[pickle->opcode];
+    struct opcode_rule rule = rules[pickle->opcode];
 
     pickle->number |= (uint64_t)byte << 8 * (rule.size - pickle->left);
     if (--pickle->left)
@@ -292,7 +292,7 @@ static void pickle_hold(struct pickle *pickle, const uint8_t *data, size_t size)
 {
     buffer_put(&pickle->held, data, size);
     if (pickle->held.failed) {
-        graph_starve(pickle->graph);
+        graph_fail_memory(pickle->graph);
         pickle_break(pickle, "memory ran out");
     }
 }
@@ -310,7 +310,7 @@ static size_t pickle_take_payload(struct pickle *pickle, const uint8_t *data, si
 }
 
 /* A line that a tear left open runs on into the next checkpoint, and may end well there. */
-static bool line_is_odd(uint8_t opcode, const uint8_t *data, size_t size)
+static bool line_is_suspect(uint8_t opcode, const uint8_t *data, size_t size)
 {
     for (size_t i = 0; opcode != OP_UNICODE && i < size; i++)
         if (data[i] < ' ' && data[i] != '\n')
@@ -324,7 +324,7 @@ static size_t pickle_take_line(struct pickle *pickle, const uint8_t *data, size_
 
     size = newline ? (size_t)(newline - data) + 1 : size;
     pickle->at += size;
-    pickle->odd |= line_is_odd(pickle->opcode, data, size);
+    pickle->suspect |= line_is_suspect(pickle->opcode, data, size);
     if (pickle->building && !graph_charge(pickle->graph, size))
         unpickle_salvage(pickle);
     if (pickle->building || pickle->held.size < SHORT_PAYLOAD)

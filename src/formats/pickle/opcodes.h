@@ -90,7 +90,7 @@ enum pickle_phase {
 
 struct pickle {
     struct graph *graph;
-    const struct coded *in;
+    const struct coded_bytes *in;
     uint64_t start, at;
     enum pickle_phase phase;
     const char *problem; /* Why it is broken. */
@@ -99,7 +99,7 @@ struct pickle {
     /* What it tells of the file. */
     uint8_t protocol;  /* 0 if it names none. */
     bool sure;         /* Other kinds of file do not start like this. */
-    bool odd;          /* Valid, but not as Python writes it: maybe two halves of two pickles. */
+    bool suspect;      /* Valid, but not as Python writes it: maybe two halves of two pickles. */
     bool persistent;   /* It refers to data outside itself. */
     bool legacy_magic; /* It is the number that opens a legacy torch file. */
     bool joblib;       /* Raw arrays will interrupt its opcodes. */
@@ -122,8 +122,8 @@ struct pickle {
 };
 
 /* `at` is the offset of its first byte within `in`. The pickle must be zeroed or freed. */
-void pickle_start(struct pickle *pickle, struct graph *graph, const struct coded *in, uint64_t at,
-                  bool building);
+void pickle_start(struct pickle *pickle, struct graph *graph, const struct coded_bytes *in,
+                  uint64_t at, bool building);
 void pickle_free(struct pickle *pickle);
 /* Takes at least one byte, and stops where a payload starts or ends. `data` may be NULL within a
  * payload that is not held. */

@@ -6,7 +6,7 @@
 /* Ample for the pickles around one storage. */
 #define INNER_MEMORY_MAX MIB
 
-struct blob *rebuild_bytes(const struct value *value, bool *as_text)
+struct blob *value_bytes(const struct value *value, bool *as_text)
 {
     *as_text = value_calls(value, "_codecs", "encode");
     if (*as_text)
@@ -15,20 +15,20 @@ struct blob *rebuild_bytes(const struct value *value, bool *as_text)
 }
 
 /* Decoded text may be shorter than this range says, which reading it would find. */
-static struct range blob_content(struct graph *graph, const struct blob *blob, bool as_text)
+static struct coded_range blob_content(struct graph *graph, const struct blob *blob, bool as_text)
 {
     if (!as_text)
         return blob->range;
-    struct coded *coded = graph_alloc(graph, sizeof *coded);
+    struct coded_bytes *coded = graph_alloc(graph, sizeof *coded);
     if (!coded)
-        return (struct range){0};
-    *coded = (struct coded){CODING_LATIN1, blob->range};
-    return (struct range){coded, 0, blob->range.size};
+        return (struct coded_range){0};
+    *coded = (struct coded_bytes){CODING_LATIN1, blob->range};
+    return (struct coded_range){coded, 0, blob->range.size};
 }
 
 /* ---- numpy ---- */
 
-const struct dtype *rebuild_numpy_dtype(const struct value *object, bool *big_endian)
+const struct dtype *value_numpy_dtype(const struct value *object, bool *big_endian)
 {
     *big_endian = value_is_text(value_at(value_slot(object, SLOT_STATE), 1), ">");
     if (!value_calls(object, "numpy", "dtype"))
@@ -40,14 +40,15 @@ static struct tensor *rebuild_array(struct graph *graph, const struct value *dat
                                     const struct value *type, const struct value *shape)
 {
     bool big_endian, as_text;
-    const struct dtype *dtype = rebuild_numpy_dtype(type, &big_endian);
-    const struct blob *blob = rebuild_bytes(data, &as_text);
+    const struct dtype *dtype = value_numpy_dtype(type, &big_endian);
+    const struct blob *blob = value_bytes(data, &as_text);
     struct tensor *tensor = dtype ? tensor_new(graph, dtype, shape) : NULL;
     struct storage *storage = tensor_add_storage(graph, tensor);
 
     if (!tensor || !storage || (!blob && tensor->count))
         return NULL;
-    struct range content = blob ? blob_content(graph, blob, as_text) : (struct range){0};
+    struct coded_range content =
+        blob ? blob_content(graph, blob, as_text) : (struct coded_range){0};
     storage->present = min_u64(content.size, storage->range.size);
     storage->range = range_part(&content, 0, storage->range.size);
     storage->swap_unit = big_endian ? (uint8_t)dtype_unit(dtype) : 0;
@@ -85,18 +86,19 @@ static struct tensor *rebuild_array_from_buffer(struct graph *graph, const struc
 /* ---- torch ---- */
 
 /* Plain pickle keeps each storage as a legacy file of its own, in bytes. */
-static int blob_examine(struct graph *graph, struct stream *stream, struct blob *blob, bool as_text)
+static int blob_examine(struct graph *graph, struct range_reader *reader, struct blob *blob,
+                        bool as_text)
 {
-    struct range content = blob_content(graph, blob, as_text);
-    struct record record;
+    struct coded_range content = blob_content(graph, blob, as_text);
+    struct parse_result result;
     struct graph inner;
 
     blob->examined = true;
     graph_init(&inner);
     inner.limit = INNER_MEMORY_MAX;
     inner.parsed = graph->parsed;
-    int error = record_read(&inner, stream, &content, WALK_TO_OPEN, &record);
-    if (record.format == FORMAT_TORCH_LEGACY && value_has(inner.root, VALUE_STORAGE))
+    int error = read_one(&inner, reader, &content, PARSE_TO_OPEN, &result);
+    if (result.format == FORMAT_TORCH_LEGACY && value_has(inner.root, VALUE_STORAGE))
         blob->storage = graph_alloc(graph, sizeof *blob->storage);
     if (blob->storage) {
         *blob->storage = *inner.root->storage;
@@ -127,7 +129,7 @@ static bool flag_is_set(const struct value *flags, const char *name)
 
 /* From (storage, offset, shape, strides, ...). A NULL `dtype` means that of the storage. */
 static struct tensor *rebuild_strided(struct graph *graph, const struct value *arguments,
-                                      const struct dtype *dtype, enum layout layout,
+                                      const struct dtype *dtype, enum tensor_layout layout,
                                       const struct value *flags)
 {
     const struct storage *storage = storage_of(value_at(arguments, 0));
@@ -216,7 +218,7 @@ static struct tensor *rebuild_torch(struct graph *graph, const struct value *fun
     return NULL;
 }
 
-int rebuild_object(struct graph *graph, struct stream *stream, struct value *object)
+int rebuild_object(struct graph *graph, struct range_reader *reader, struct value *object)
 {
     const struct value *function = object->items[SLOT_CALLABLE];
     const struct value *arguments = object->items[SLOT_ARGUMENTS];
@@ -229,10 +231,10 @@ int rebuild_object(struct graph *graph, struct stream *stream, struct value *obj
         tensor = rebuild_array_from_buffer(graph, arguments);
     } else if (value_calls(object, "torch", "_load_from_bytes")) {
         bool as_text;
-        struct blob *blob = rebuild_bytes(value_at(arguments, 0), &as_text);
+        struct blob *blob = value_bytes(value_at(arguments, 0), &as_text);
 
         if (blob && !blob->examined)
-            error = blob_examine(graph, stream, blob, as_text);
+            error = blob_examine(graph, reader, blob, as_text);
         if (blob && blob->storage)
             tensor = tensor_of_storage(graph, blob->storage);
     } else if (starts_with(value_name_in(function, "torch"), "_rebuild_from_type")) {

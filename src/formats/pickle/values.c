@@ -130,7 +130,7 @@ static struct value *unpickle_escaped(struct pickle *pickle, const char *line, s
         text_put_utf8(&text, code);
     }
     if (text.failed)
-        graph_starve(pickle->graph);
+        graph_fail_memory(pickle->graph);
     struct value *value = value_new_text(pickle->graph, VALUE_TEXT, text.data, text.size);
     buffer_free(&text);
     return value;
@@ -171,7 +171,7 @@ static struct value *unpickle_payload(struct pickle *pickle)
     struct value *value = value_new(graph, VALUE_BLOB);
     if (!blob || !value)
         return NULL;
-    blob->range = (struct range){pickle->in, pickle->at - pickle->number, pickle->number};
+    blob->range = (struct coded_range){pickle->in, pickle->at - pickle->number, pickle->number};
     if (pickle->holding)
         blob->bytes = graph_copy(graph, pickle->held.data, pickle->held.size);
     value->blob = blob;
@@ -246,7 +246,7 @@ static struct storage *unpickle_storage(struct graph *graph, const char *key,
     storage->key = key;
     storage->name = graph->storages.count;
     if (map_add(&graph->storages, hash_64(key, strlen(key), 0), storage)) {
-        graph_starve(graph);
+        graph_fail_memory(graph);
         return NULL;
     }
     return storage;
@@ -285,7 +285,7 @@ static bool unpickle_reserve(struct pickle *pickle, struct value ***array, size_
     if (needed <= before)
         return true;
     if (array_reserve(array, capacity, max_u64(needed, 32), each)) {
-        graph_starve(pickle->graph);
+        graph_fail_memory(pickle->graph);
         return false;
     }
     memset(*array + before, 0, (*capacity - before) * each);

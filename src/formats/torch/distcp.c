@@ -33,11 +33,11 @@ static void part_name(const struct value *index, struct buffer *name)
         name->size = size;
 }
 
-static int part_read(struct graph *graph, struct stream *stream, uint64_t size,
+static int part_read(struct graph *graph, struct range_reader *reader, uint64_t size,
                      const struct value *place, struct value **part)
 {
-    struct range range = {0};
-    struct record record;
+    struct coded_range range = {0};
+    struct parse_result result;
 
     *part = NULL;
     if (!value_size(field_of(place, "offset"), &range.offset) ||
@@ -48,15 +48,15 @@ static int part_read(struct graph *graph, struct stream *stream, uint64_t size,
     range.size = min_u64(range.size, size - range.offset);
     map_free(&graph->storages);
     graph->root = NULL;
-    int error = record_read(graph, stream, &range, WALK_TO_OPEN, &record);
-    if (record.format && graph->root)
+    int error = read_one(graph, reader, &range, PARSE_TO_OPEN, &result);
+    if (result.format && graph->root)
         *part = graph->root;
     else
         graph_flaw(graph, "a part that its .metadata names is not a checkpoint");
     return error;
 }
 
-int distcp_read(struct graph *graph, struct stream *stream, uint64_t size,
+int distcp_read(struct graph *graph, struct range_reader *reader, uint64_t size,
                 const struct value *metadata, const char *file_name)
 {
     const struct value *places = field_of(metadata, "storage_data");
@@ -74,7 +74,7 @@ int distcp_read(struct graph *graph, struct stream *stream, uint64_t size,
         part_name(places->items[i], &name);
         error = buffer_status(&name);
         if (!error)
-            error = part_read(graph, stream, size, places->items[i + 1], &part);
+            error = part_read(graph, reader, size, places->items[i + 1], &part);
         if (!error)
             value_put(graph, parts, (const char *)name.data, name.size, part);
     }

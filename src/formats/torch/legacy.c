@@ -4,78 +4,79 @@
 
 enum { LEGACY_VERSION = 1001 };
 
-static walk_step legacy_next_storage;
+static parse_step legacy_next_storage;
 
-static void legacy_count(struct walk *walk)
+static void legacy_count(struct format_parser *parser)
 {
-    const char *key = value_text(value_at(walk->keys, walk->index++));
-    struct storage *storage = key ? storage_find(walk->graph, key) : NULL;
+    const char *key = value_text(value_at(parser->keys, parser->index++));
+    struct storage *storage = key ? storage_find(parser->graph, key) : NULL;
 
-    if (!storage || load_le64(walk->held.data) != storage->range.size / storage->dtype->size) {
-        walk_break(walk, "a storage is not the one that the pickle describes");
+    if (!storage || load_le64(parser->held.data) != storage->range.size / storage->dtype->size) {
+        parser_fail(parser, "a storage is not the one that the pickle describes");
         return;
     }
     /* The count's last bytes are zeros, which no checkpoint starts with. */
     if (storage->range.size)
-        walk->trusted = walk->at;
-    walk_storage(walk, storage, legacy_next_storage);
+        parser->trusted = parser->at;
+    parser_storage(parser, storage, legacy_next_storage);
 }
 
-static void legacy_next_storage(struct walk *walk)
+static void legacy_next_storage(struct format_parser *parser)
 {
-    if (walk->index < walk->keys->count)
-        walk_hold(walk, 8, legacy_count);
+    if (parser->index < parser->keys->count)
+        parser_hold(parser, 8, legacy_count);
     else
-        walk_finish(walk);
+        parser_finish(parser);
 }
 
-static void legacy_keys(struct walk *walk)
+static void legacy_keys(struct format_parser *parser)
 {
-    walk->keys = walk->pickle.result;
-    if (!value_has(walk->keys, VALUE_LIST) || walk->keys->count != walk->graph->storages.count) {
-        walk_break(walk, "its list of storages does not match the pickle");
+    parser->keys = parser->pickle.result;
+    if (!value_has(parser->keys, VALUE_LIST) ||
+        parser->keys->count != parser->graph->storages.count) {
+        parser_fail(parser, "its list of storages does not match the pickle");
         return;
     }
-    if (!walk->odd)
-        walk->trusted = walk->at;
-    legacy_next_storage(walk);
+    if (!parser->suspect)
+        parser->trusted = parser->at;
+    legacy_next_storage(parser);
 }
 
-static void legacy_object(struct walk *walk)
+static void legacy_object(struct format_parser *parser)
 {
-    if (walk->pickle.persistent && !walk->odd)
-        walk->trusted = walk->at;
-    walk_take_pickle(walk);
-    walk_pickle(walk, true, legacy_keys);
+    if (parser->pickle.persistent && !parser->suspect)
+        parser->trusted = parser->at;
+    parser_take_pickle(parser);
+    parser_pickle(parser, true, legacy_keys);
 }
 
-static void legacy_system(struct walk *walk)
+static void legacy_system(struct format_parser *parser)
 {
-    if (!value_get(walk->pickle.result, "protocol_version")) {
-        walk_break(walk, "its header is malformed");
+    if (!value_get(parser->pickle.result, "protocol_version")) {
+        parser_fail(parser, "its header is malformed");
         return;
     }
-    if (!walk->odd)
-        walk->trusted = walk->at;
-    walk_pickle(walk, true, legacy_object);
+    if (!parser->suspect)
+        parser->trusted = parser->at;
+    parser_pickle(parser, true, legacy_object);
 }
 
-static void legacy_version(struct walk *walk)
+static void legacy_version(struct format_parser *parser)
 {
     uint64_t version;
 
-    if (!value_size(walk->pickle.result, &version) || version != LEGACY_VERSION) {
-        walk_break(walk, "its version is unknown");
+    if (!value_size(parser->pickle.result, &version) || version != LEGACY_VERSION) {
+        parser_fail(parser, "its version is unknown");
         return;
     }
-    walk->trusted = walk->at;
-    walk_pickle(walk, true, legacy_system);
+    parser->trusted = parser->at;
+    parser_pickle(parser, true, legacy_system);
 }
 
-void legacy_begin(struct walk *walk)
+void legacy_begin(struct format_parser *parser)
 {
-    walk->format = FORMAT_TORCH_LEGACY;
-    if (walk->purpose == WALK_TO_SCAN)
-        walk->graph->limit = GRAPH_MEMORY_MAX;
-    walk_pickle(walk, true, legacy_version);
+    parser->format = FORMAT_TORCH_LEGACY;
+    if (parser->purpose == PARSE_TO_SCAN)
+        parser->graph->limit = GRAPH_MEMORY_MAX;
+    parser_pickle(parser, true, legacy_version);
 }

@@ -8,13 +8,13 @@ enum { TAIL_SIZE = 512 };
 /* Room for any one entry. */
 #define BATCH_SIZE (256 * KIB)
 
-struct directory {
+struct zip_directory {
     uint64_t offset, size; /* Within the range. */
     uint64_t declared;     /* The offset by the zip's own count, which may start elsewhere. */
 };
 
 static bool directory_find(const uint8_t *tail, size_t size, uint64_t range_size,
-                           struct directory *directory)
+                           struct zip_directory *directory)
 {
     const size_t wide_size = ZIP_END64_SIZE + ZIP_LOCATOR_SIZE;
     size_t at = size - ZIP_END_SIZE;
@@ -48,8 +48,8 @@ static size_t directory_take(struct zip *zip, struct graph *graph, const uint8_t
     return at;
 }
 
-static int directory_read(struct zip *zip, struct graph *graph, struct stream *stream,
-                          const struct range *entries, bool *whole)
+static int directory_read(struct zip *zip, struct graph *graph, struct range_reader *reader,
+                          const struct coded_range *entries, bool *whole)
 {
     uint8_t *batch = malloc(min_u64(BATCH_SIZE, entries->size));
     uint64_t at = 0;
@@ -58,7 +58,7 @@ static int directory_read(struct zip *zip, struct graph *graph, struct stream *s
     for (size_t used = 1; !error && used && at < entries->size; at += used) {
         size_t size = min_u64(BATCH_SIZE, entries->size - at);
 
-        error = stream_read(stream, entries, batch, size, at);
+        error = range_read(reader, entries, batch, size, at);
         used = error ? 0 : directory_take(zip, graph, batch, size);
     }
     free(batch);
@@ -66,35 +66,36 @@ static int directory_read(struct zip *zip, struct graph *graph, struct stream *s
     return error;
 }
 
-int zip_read_directory(struct zip *zip, struct graph *graph, struct stream *stream,
-                       const struct range *range, bool *found)
+int zip_read_directory(struct zip *zip, struct graph *graph, struct range_reader *reader,
+                       const struct coded_range *range, bool *found)
 {
     uint8_t tail[TAIL_SIZE];
     size_t size = min_u64(sizeof tail, range->size);
-    struct directory directory;
+    struct zip_directory directory;
     uint64_t first = UINT64_MAX;
 
     *found = false;
     if (size < ZIP_END_SIZE)
         return 0;
-    int error = stream_read(stream, range, tail, size, range->size - size);
+    int error = range_read(reader, range, tail, size, range->size - size);
     if (error || !directory_find(tail, size, range->size, &directory))
         return error;
     /* Offsets count from the start of the zip or from that of the file. */
     uint64_t shift = range->offset + directory.offset - directory.declared;
     if (shift != range->offset && shift != 0)
         return 0;
-    struct range entries = range_part(range, directory.offset, min_u64(directory.size, 4 * KIB));
+    struct coded_range entries =
+        range_part(range, directory.offset, min_u64(directory.size, 4 * KIB));
     /* One of many appended zips must not pay for the whole directory of the last. */
     if (shift != range->offset) {
-        error = directory_read(zip, graph, stream, &entries, found);
+        error = directory_read(zip, graph, reader, &entries, found);
         *found = zip->count && zip->members[0].header == range->offset;
         zip_free(zip);
         if (error || !*found)
             return error;
     }
     entries.size = directory.size;
-    error = directory_read(zip, graph, stream, &entries, found);
+    error = directory_read(zip, graph, reader, &entries, found);
     for (size_t i = 0; i < zip->count; i++) {
         zip->members[i].header += shift;
         first = min_u64(first, zip->members[i].header);

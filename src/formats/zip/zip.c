@@ -30,15 +30,15 @@ bool zip_is_by_torch(const uint8_t *local_header)
 }
 
 /* Both kinds of header have the same fields from the flags to the name's size. */
-static struct member member_parse(const uint8_t *header, struct cursor *name, bool *padded)
+static struct zip_member member_parse(const uint8_t *header, struct cursor *name, bool *padded)
 {
     bool local = load_le32(header) == ZIP_LOCAL;
     const uint8_t *fields = header + (local ? 6 : 8);
-    struct member member = {.flags = load_le16(fields),
-                            .method = load_le16(fields + 2),
-                            .packed_size = load_le32(fields + 12),
-                            .size = load_le32(fields + 16),
-                            .header = local ? 0 : load_le32(header + 42)};
+    struct zip_member member = {.flags = load_le16(fields),
+                                .method = load_le16(fields + 2),
+                                .packed_size = load_le32(fields + 12),
+                                .size = load_le32(fields + 16),
+                                .header = local ? 0 : load_le32(header + 42)};
     uint64_t *wide[] = {&member.size, &member.packed_size, &member.header};
 
     *name = cursor_over(header + (local ? ZIP_LOCAL_SIZE : ZIP_ENTRY_SIZE), load_le16(fields + 20));
@@ -64,7 +64,7 @@ uint64_t zip_entry_offset(const uint8_t *entry)
 }
 
 /* torch keeps everything in one folder, of any name. */
-static void member_classify(struct member *member, char *name)
+static void member_classify(struct zip_member *member, char *name)
 {
     static const struct {
         const char *name; /* A folder if it ends in a slash. */
@@ -104,16 +104,16 @@ static void member_classify(struct member *member, char *name)
     }
 }
 
-struct member *zip_add(struct zip *zip, struct graph *graph, const uint8_t *header)
+struct zip_member *zip_add(struct zip *zip, struct graph *graph, const uint8_t *header)
 {
     struct cursor name;
-    struct member member = member_parse(header, &name, &zip->by_torch);
+    struct zip_member member = member_parse(header, &name, &zip->by_torch);
     char *copy = graph_copy(graph, name.data, name.left);
 
     if (!copy || !graph_charge(graph, sizeof member))
         return NULL;
     if (array_reserve(&zip->members, &zip->capacity, max_u64(zip->count + 1, 8), sizeof member)) {
-        graph_starve(graph);
+        graph_fail_memory(graph);
         return NULL;
     }
     member_classify(&member, copy);
@@ -148,23 +148,23 @@ bool zip_is_foreign(const struct zip *zip)
            (strangers && strangers + zip->roles[ROLE_FOLDER] == zip->count && !zip->by_torch);
 }
 
-struct loader {
+struct zip_loader {
     struct zip *zip;
     struct graph *graph;
-    struct stream *stream;
-    const struct range *range;
+    struct range_reader *reader;
+    const struct coded_range *range;
     int error;
 };
 
-static bool member_find_data(struct loader *loader, struct member *member)
+static bool member_find_data(struct zip_loader *loader, struct zip_member *member)
 {
-    const struct range *range = loader->range;
+    const struct coded_range *range = loader->range;
     uint8_t header[ZIP_LOCAL_SIZE];
     uint64_t offset = member->header - range->offset;
 
     if (loader->error || offset > range->size || range->size - offset < sizeof header)
         return false;
-    loader->error = stream_read(loader->stream, range, header, sizeof header, offset);
+    loader->error = range_read(loader->reader, range, header, sizeof header, offset);
     if (loader->error || load_le32(header) != ZIP_LOCAL)
         return false;
     member->data = member->header + zip_header_size(header);
@@ -172,7 +172,8 @@ static bool member_find_data(struct loader *loader, struct member *member)
 }
 
 /* Where a member's content lies, or as much of it as the file has. */
-static bool member_locate(struct loader *loader, struct member *member, struct range *content)
+static bool member_locate(struct zip_loader *loader, struct zip_member *member,
+                          struct coded_range *content)
 {
     uint64_t end = loader->range->offset + loader->range->size;
 
@@ -185,66 +186,67 @@ static bool member_locate(struct loader *loader, struct member *member, struct r
         graph_flaw(loader->graph, "a zip member is encrypted, or compressed other than by deflate");
         return false;
     }
-    *content = (struct range){NULL, member->data, min_u64(member->packed_size, end - member->data)};
+    *content =
+        (struct coded_range){NULL, member->data, min_u64(member->packed_size, end - member->data)};
     if (member->method == ZIP_STORED)
         return true;
     if (content->size < member->packed_size || member->size / DEFLATE_RATIO_MAX > content->size) {
         graph_flaw(loader->graph, "a deflated zip member is truncated or has an impossible size");
         return false;
     }
-    struct coded *coded = graph_alloc(loader->graph, sizeof *coded);
+    struct coded_bytes *coded = graph_alloc(loader->graph, sizeof *coded);
     if (coded)
-        *coded = (struct coded){CODING_DEFLATE, *content};
-    *content = (struct range){coded, 0, member->size};
+        *coded = (struct coded_bytes){CODING_DEFLATE, *content};
+    *content = (struct coded_range){coded, 0, member->size};
     return coded;
 }
 
-static void pickle_member_end(struct walk *walk)
+static void pickle_member_end(struct format_parser *parser)
 {
-    walk_take_pickle(walk);
-    walk_finish(walk);
+    parser_take_pickle(parser);
+    parser_finish(parser);
 }
 
 /* The value in a member that is a pickle or an array. */
-static struct value *member_read(struct loader *loader, struct member *member)
+static struct value *member_read(struct zip_loader *loader, struct zip_member *member)
 {
-    struct range content;
-    struct walk walk;
+    struct coded_range content;
+    struct format_parser parser;
 
     if (!member_locate(loader, member, &content))
         return NULL;
-    walk_start(&walk, loader->graph, WALK_TO_OPEN, content.in, content.offset);
-    walk.sure = true;
+    parser_start(&parser, loader->graph, PARSE_TO_OPEN, content.in, content.offset);
+    parser.sure = true;
     if (member->role == ROLE_PICKLE)
-        walk_pickle(&walk, true, pickle_member_end);
+        parser_pickle(&parser, true, pickle_member_end);
     else
-        npy_begin(&walk);
-    loader->error = walk_pull(&walk, loader->stream, &content);
-    walk_free(&walk);
-    return walk.result;
+        npy_begin(&parser);
+    loader->error = parser_pull(&parser, loader->reader, &content);
+    parser_free(&parser);
+    return parser.result;
 }
 
-static bool member_says_big(struct loader *loader, struct member *member)
+static bool member_says_big(struct zip_loader *loader, struct zip_member *member)
 {
-    struct range content;
+    struct coded_range content;
     char text[3];
 
     if (!member_locate(loader, member, &content) || content.size != sizeof text)
         return false;
-    loader->error = stream_read(loader->stream, &content, text, sizeof text, 0);
-    if (loader->error && loader->stream->malformed) {
+    loader->error = range_read(loader->reader, &content, text, sizeof text, 0);
+    if (loader->error && loader->reader->malformed) {
         graph_flaw(loader->graph, "its byte order cannot be read");
-        loader->stream->malformed = false;
+        loader->reader->malformed = false;
         loader->error = 0;
         return false;
     }
     return !loader->error && !memcmp(text, "big", sizeof text);
 }
 
-static void member_bind(struct loader *loader, struct member *member, bool locate, bool big)
+static void member_bind(struct zip_loader *loader, struct zip_member *member, bool locate, bool big)
 {
     struct storage *storage = storage_find(loader->graph, member->key);
-    struct range content = {.size = member->size};
+    struct coded_range content = {.size = member->size};
 
     if (!storage || (locate && !member_locate(loader, member, &content)))
         return;
@@ -253,7 +255,7 @@ static void member_bind(struct loader *loader, struct member *member, bool locat
     storage->swap_unit = big ? (uint8_t)dtype_unit(storage->dtype) : 0;
 }
 
-static struct member *zip_last(const struct zip *zip, enum role role)
+static struct zip_member *zip_last(const struct zip *zip, enum role role)
 {
     for (size_t i = zip->count; zip->roles[role] && i--;)
         if (zip->members[i].role == role)
@@ -261,11 +263,11 @@ static struct member *zip_last(const struct zip *zip, enum role role)
     return NULL;
 }
 
-static void zip_load_torch(struct loader *loader, bool locate)
+static void zip_load_torch(struct zip_loader *loader, bool locate)
 {
     struct zip *zip = loader->zip;
     struct graph *graph = loader->graph;
-    struct member *pickle = zip_last(zip, ROLE_PICKLE), *order = zip_last(zip, ROLE_BYTEORDER);
+    struct zip_member *pickle = zip_last(zip, ROLE_PICKLE), *order = zip_last(zip, ROLE_BYTEORDER);
     const struct storage *storage;
 
     if (!pickle) {
@@ -283,14 +285,14 @@ static void zip_load_torch(struct loader *loader, bool locate)
             graph_flaw(graph, "the storage data/%s is missing or truncated", storage->key);
 }
 
-static void zip_load_npz(struct loader *loader)
+static void zip_load_npz(struct zip_loader *loader)
 {
     struct zip *zip = loader->zip;
     struct graph *graph = loader->graph;
 
     graph->root = value_new(graph, VALUE_DICT);
     for (size_t i = 0; i < zip->count && !loader->error && !graph->full; i++) {
-        struct member *member = &zip->members[i];
+        struct zip_member *member = &zip->members[i];
 
         if (member->role == ROLE_ARRAY)
             value_put(graph, graph->root, member->key, strlen(member->key),
@@ -298,10 +300,10 @@ static void zip_load_npz(struct loader *loader)
     }
 }
 
-int zip_load(struct zip *zip, enum format format, struct graph *graph, struct stream *stream,
-             const struct range *range, bool locate)
+int zip_load(struct zip *zip, enum format format, struct graph *graph, struct range_reader *reader,
+             const struct coded_range *range, bool locate)
 {
-    struct loader loader = {zip, graph, stream, range, 0};
+    struct zip_loader loader = {zip, graph, reader, range, 0};
 
     if (format == FORMAT_TORCH_ZIP)
         zip_load_torch(&loader, locate);

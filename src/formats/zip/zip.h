@@ -22,7 +22,7 @@ enum {
     ZIP_END64_SIZE = 56,
     ZIP_LOCATOR_SIZE = 20,
     ZIP_END_SIZE = 22,
-    ZIP_SEAM = 12, /* As much of a descriptor as it takes to recognise it. */
+    ZIP_MARK_SIZE = 12, /* As much of a descriptor as it takes to recognise it. */
 
     ZIP_STORED = 0,
     ZIP_DEFLATED = 8,
@@ -45,7 +45,7 @@ enum role {
     ROLE_COUNT
 };
 
-struct member {
+struct zip_member {
     const char *key; /* Of a storage or an array. */
     enum role role;
     uint16_t method, flags;
@@ -54,7 +54,7 @@ struct member {
 };
 
 struct zip {
-    struct member *members;
+    struct zip_member *members;
     size_t count, capacity;
     size_t roles[ROLE_COUNT]; /* How many have each. */
     bool by_torch;            /* A header is as only torch writes it. */
@@ -63,13 +63,13 @@ struct zip {
     uint64_t directory, first_header;
     bool wide_descriptor; /* The eight bytes more that one may have could come next. */
     bool until_header;    /* What ends the member that is sought is a header, not a descriptor. */
-    uint8_t seam[2 * ZIP_SEAM];
-    size_t seam_size;
+    uint8_t overlap[2 * ZIP_MARK_SIZE];
+    size_t overlap_size;
 };
 
 void zip_free(struct zip *zip);
 /* Adds a member from a local header or a directory entry, which is whole. NULL if the graph is. */
-struct member *zip_add(struct zip *zip, struct graph *graph, const uint8_t *header);
+struct zip_member *zip_add(struct zip *zip, struct graph *graph, const uint8_t *header);
 /* What the members so far make it, or 0. `ended` says that they are all. */
 enum format zip_format(const struct zip *zip, bool ended);
 /* Whether the members so far rule out a checkpoint. */
@@ -81,10 +81,10 @@ size_t zip_header_size(const uint8_t *header);
 uint64_t zip_entry_offset(const uint8_t *entry);
 
 /* Fills `zip` if the directory at the end of `range` is of a zip that starts with the range. */
-int zip_read_directory(struct zip *zip, struct graph *graph, struct stream *stream,
-                       const struct range *range, bool *found);
+int zip_read_directory(struct zip *zip, struct graph *graph, struct range_reader *reader,
+                       const struct coded_range *range, bool *found);
 /* Sets the graph's root, or its flaw. Without `locate` it only checks that nothing is missing. */
-int zip_load(struct zip *zip, enum format format, struct graph *graph, struct stream *stream,
-             const struct range *range, bool locate);
+int zip_load(struct zip *zip, enum format format, struct graph *graph, struct range_reader *reader,
+             const struct coded_range *range, bool locate);
 
 #endif
