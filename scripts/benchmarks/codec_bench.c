@@ -82,7 +82,8 @@ static int speed_measure(struct bench *bench, int (*run)(struct bench *, size_t,
     return 0;
 }
 
-static int kernels_report(struct bench *bench, const char *name, const struct kernels *kernels)
+static int kernels_report(struct bench *bench, const char *name,
+                          const struct codec_kernels *kernels)
 {
     double encode, decode;
 

@@ -17,13 +17,13 @@ enum {
 struct codec {
     ZSTD_CCtx *compressor; /* Both are made when first needed. */
     ZSTD_DCtx *decompressor;
-    struct floats floats;
+    struct float_coder floats;
 };
 
 struct codec *codec_new(void)
 {
     struct codec *codec = malloc(sizeof *codec);
-    const struct kernels *avx2 = kernels_avx2();
+    const struct codec_kernels *avx2 = kernels_avx2();
 
     if (!codec)
         return NULL;
@@ -42,12 +42,12 @@ void codec_free(struct codec *codec)
     free(codec);
 }
 
-void codec_use_kernels(struct codec *codec, const struct kernels *kernels)
+void codec_use_kernels(struct codec *codec, const struct codec_kernels *kernels)
 {
     codec->floats.kernels = kernels;
 }
 
-/* Leaves a frame in the scratch space, which has room for the worst case. */
+/* Writes a zstd frame to floats.scratch, which has room for the worst case. */
 static int zstd_encode(struct codec *codec, const struct codec_input *input, size_t *size)
 {
     if (!codec->compressor)
@@ -69,7 +69,7 @@ static int zstd_encode(struct codec *codec, const struct codec_input *input, siz
     return ZSTD_isError(*size) ? fail_memory() : 0;
 }
 
-/* What zstd would make of `total` bytes that are like these. */
+/* Estimates the size of `total` bytes under zstd, by compressing a sample of them. */
 static int zstd_estimate(struct codec *codec, const uint8_t *data, size_t size, size_t total,
                          size_t *estimate)
 {
@@ -115,7 +115,7 @@ static int bytes_encode(struct codec *codec, const struct codec_input *input, ui
         memcpy(out, codec->floats.scratch, size);
         *output = (struct codec_output){METHOD_ZSTD, size, true, input->size};
     }
-    /* Where the base clearly wins, a piece from the middle tells enough about the size without. */
+    /* If the base clearly wins, estimate the size without it instead of compressing twice. */
     if (input->size > SMALL_MAX && size < input->size / 8) {
         error =
             zstd_estimate(codec, input->data + input->size / 2, PROBE_SIZE, input->size, &estimate);
@@ -130,7 +130,7 @@ static int bytes_encode(struct codec *codec, const struct codec_input *input, ui
 static int elements_encode(struct codec *codec, const struct codec_input *input, uint8_t *out,
                            struct codec_output *output)
 {
-    struct plan plan;
+    struct float_plan plan;
     size_t estimate;
 
     floats_plan(&codec->floats, input, &plan);
@@ -143,7 +143,7 @@ static int elements_encode(struct codec *codec, const struct codec_input *input,
     }
     if (!plan.repetitive)
         return 0;
-    /* zstd finds more in a whole chunk than in scraps of it, so the sample need only come close. */
+    /* zstd does better on a whole chunk than on a sample, so try it if the estimate is close. */
     int error =
         zstd_estimate(codec, codec->floats.sample, plan.sample_size, input->size, &estimate);
     if (error || (estimate > 2 * output->size && estimate > input->size / 8))
@@ -154,6 +154,7 @@ static int elements_encode(struct codec *codec, const struct codec_input *input,
 int codec_encode(struct codec *codec, const struct codec_input *input, uint8_t *out,
                  struct codec_output *output)
 {
+    assert(input->size >= 1 && input->size <= CODEC_INPUT_MAX);
     *output = (struct codec_output){METHOD_RAW, input->size, false, input->size};
     if (input->element == ELEMENT_BYTES || input->size < WIDTH_MAX)
         return bytes_encode(codec, input, out, output);
@@ -168,7 +169,7 @@ static int fail_damaged(void)
 static int zstd_decode(struct codec *codec, const struct codec_coded *coded, uint8_t *out,
                        size_t size)
 {
-    /* The library would also take several frames, skippable ones and its older formats. */
+    /* The format allows one plain frame. libzstd also takes several, and skippable or old ones. */
     if (coded->size < 4 || load_le32(coded->data) != ZSTD_MAGICNUMBER ||
         ZSTD_findFrameCompressedSize(coded->data, coded->size) != coded->size)
         return fail_damaged();

@@ -1,5 +1,6 @@
-/* Bytes to coded bytes and back. Everything here is a pure function of its arguments: the portable
- * and the AVX2 kernels give identical bytes, and any input decodes to exactly what was encoded. */
+/* Lossless compression of one chunk, alone or against an earlier chunk (its base), in the format of
+ * epochfs-codec(5). Results depend only on the arguments: the portable and the AVX2 kernels give
+ * identical bytes, and every input decodes to exactly what was encoded. */
 #ifndef CODEC_CODEC_H
 #define CODEC_CODEC_H
 
@@ -10,7 +11,7 @@
  * be read, and for `out` also written. */
 #define CODEC_SLACK ((size_t)256)
 
-/* What a chunk's bytes are, as far as a scanner could tell. Little-endian. Stored in archives. */
+/* The type of a chunk's values, which are little-endian. These numbers are stored in archives. */
 enum element {
     ELEMENT_BYTES = 0,
     ELEMENT_F8_E4M3 = 1,
@@ -22,10 +23,10 @@ enum element {
     ELEMENT_COUNT
 };
 
-/* Stored in archives. */
+/* How a chunk is coded. These numbers are stored in archives. */
 enum method { METHOD_RAW = 0, METHOD_ZSTD = 1, METHOD_FLOAT = 2, METHOD_COUNT };
 
-/* Working memory for one thread at a time. */
+/* Working memory, which one thread at a time may use. */
 struct codec;
 struct codec *codec_new(void);
 void codec_free(struct codec *codec);
@@ -34,16 +35,15 @@ struct codec_input {
     enum element element;
     const uint8_t *data;
     size_t size; /* 1 to CODEC_INPUT_MAX; need not be a whole number of elements. */
-    /* Optional. For floats it is subtracted, if its size is the same; for bytes it is a prefix. */
+    /* May be NULL. Floats subtract a base of the same size; for bytes it is zstd's prefix. */
     const uint8_t *base;
     size_t base_size;
-    unsigned min_gain; /* Use the base only if it saves this many percent of the size without. */
+    unsigned min_gain; /* The base is used only if it saves this percentage of size_alone. */
 };
 
 struct codec_output {
-    enum method
-        method;  /* With METHOD_RAW the coded bytes are the input, and `out` is unspecified. */
-    size_t size; /* Never more than the input's. */
+    enum method method; /* With METHOD_RAW, store the input: `out` holds nothing of use. */
+    size_t size;        /* Never more than the input's. */
     bool used_base;
     size_t size_alone; /* The size without a base: estimated where the base was used. */
 };
@@ -61,20 +61,20 @@ struct codec_coded {
     size_t base_size;
 };
 
-/* Fills exactly `size` bytes of `out`, which overlaps no input, or gives -EDAMAGED or -ENOMEM. Safe
- * on any bytes. */
+/* Fills exactly `size` bytes of `out`, which must not overlap an input, or returns -EDAMAGED or
+ * -ENOMEM. It is safe to call on damaged or hostile bytes. */
 int codec_decode(struct codec *codec, const struct codec_coded *coded, uint8_t *out, size_t size);
 
-/* A few bytes that tell how alike two chunks are: sampled elements of floats, and for
- * ELEMENT_BYTES eight independent 32-bit min-hashes, any of which serves as a look-up key. */
+/* A summary from which to judge how similar two chunks are without decoding either: sampled floats,
+ * or for ELEMENT_BYTES eight independent 32-bit min-hashes, each usable as a look-up key. */
 struct sketch {
     uint8_t bytes[32];
 };
 
 void sketch_make(enum element element, const uint8_t *data, size_t size, struct sketch *sketch);
-/* 0 for alike, up to 256. For floats, about the bits it takes to code the samples' differences. */
+/* From 0 (alike) to 256. For floats, roughly the bits needed to code the samples' differences. */
 unsigned sketch_distance(enum element element, const struct sketch *a, const struct sketch *b);
-/* Whether coding `a` against `b` is likely enough to gain that `b` is worth decoding. */
+/* Whether `b` is likely to be a useful base for `a`, and so worth reading and decoding. */
 bool sketch_promising(enum element element, const struct sketch *a, const struct sketch *b);
 
 #endif

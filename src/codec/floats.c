@@ -1,9 +1,10 @@
+/* Writes and reads the fields of a METHOD_FLOAT chunk, and runs the kernels on its elements. */
 #include "codec/floats.h"
 
 enum {
     HEADER_SIZE = 10,
-    COUNT_STRIDE = 7,        /* Divides the rows of hardly any tensor. */
-    ESTIMATED_MIN = 1 << 17, /* Elements for each table, from which a part tells enough. */
+    COUNT_STRIDE = 7,        /* Few row lengths are multiples of 7, so all columns get counted. */
+    ESTIMATED_MIN = 1 << 17, /* With this many elements for each table, counts are estimated. */
 };
 
 /* More lanes hide more latency, and each costs about three bytes. */
@@ -17,7 +18,7 @@ static unsigned lanes_for(size_t coded_size)
 }
 
 /* Finer tables code closer to the entropy, but take longer to build and more of the cache. */
-static unsigned precision_for(const struct mapping *mapping, size_t count)
+static unsigned precision_for(const struct float_mapping *mapping, size_t count)
 {
     unsigned bits = bit_length(count / mapping->contexts / 4);
 
@@ -25,9 +26,9 @@ static unsigned precision_for(const struct mapping *mapping, size_t count)
                              mapping->contexts > 1 ? 11 : PRECISION_MAX);
 }
 
-/* Estimates the counts from a part of the keys. Merely noting which others occur is much faster
- * than counting them. */
-static void keys_estimate(struct floats *floats, size_t count, size_t kinds)
+/* Counts one key in COUNT_STRIDE. The others are only marked as present, which is much faster than
+ * counting them and still gives every key that occurs a nonzero frequency. */
+static void keys_estimate(struct float_coder *floats, size_t count, size_t kinds)
 {
     const uint16_t *keys = floats->keys;
     uint32_t *counts = floats->counts[0], *occurs = floats->counts[1];
@@ -47,8 +48,8 @@ static void keys_estimate(struct floats *floats, size_t count, size_t kinds)
         counts[key] = (uint32_t)max_u64(counts[key], occurs[key]);
 }
 
-/* Several counters keep runs of one key from waiting on each other. The sums go to counts[0]. */
-static void keys_count(struct floats *floats, size_t count, size_t kinds)
+/* Counts every key into counts[0]. With one histogram, repeats of a key would stall the loop. */
+static void keys_count(struct float_coder *floats, size_t count, size_t kinds)
 {
     const uint16_t *keys = floats->keys;
     size_t i = 0;
@@ -68,21 +69,7 @@ static void keys_count(struct floats *floats, size_t count, size_t kinds)
             floats->counts[1][key] + floats->counts[2][key] + floats->counts[3][key];
 }
 
-static uint8_t *bytes_put(uint8_t *out, const uint8_t *data, size_t size)
-{
-    memcpy(out, data, size);
-    return out + size;
-}
-
-static uint8_t *varint_put(uint8_t *out, uint64_t value)
-{
-    for (; value >= 0x80; value >>= 7)
-        *out++ = (uint8_t)(value | 0x80);
-    *out++ = (uint8_t)value;
-    return out;
-}
-
-static void header_write(const struct mapping *mapping, const struct encoder *encoder,
+static void header_write(const struct float_mapping *mapping, const struct rans_encoder *encoder,
                          size_t noise_size, uint8_t *out)
 {
     out[0] = (uint8_t)encoder->lanes;
@@ -94,8 +81,8 @@ static void header_write(const struct mapping *mapping, const struct encoder *en
     store_le32(out + 6, (uint32_t)noise_size);
 }
 
-/* Makes the ranges and writes the tables. Returns their end. */
-static uint8_t *tables_write(struct floats *floats, unsigned contexts, unsigned precision,
+/* Turns the counts into floats->ranges, and writes one table for each context. Returns the end. */
+static uint8_t *tables_write(struct float_coder *floats, unsigned contexts, unsigned precision,
                              uint8_t *out)
 {
     for (size_t key = 0; key < (size_t)contexts * SYMBOLS; key += SYMBOLS) {
@@ -105,26 +92,28 @@ static uint8_t *tables_write(struct floats *floats, unsigned contexts, unsigned 
     return out;
 }
 
-size_t floats_encode(struct floats *floats, const struct codec_input *input,
-                     const struct plan *plan, uint8_t *out)
+size_t floats_encode(struct float_coder *floats, const struct codec_input *input,
+                     const struct float_plan *plan, uint8_t *out)
 {
-    const struct mapping *mapping = &plan->mapping;
+    const struct float_mapping *mapping = &plan->mapping;
     size_t count = input->size / mapping->width, tail = input->size % mapping->width;
+    size_t kinds = (size_t)mapping->contexts * SYMBOLS;
     uint8_t *words_end = floats->scratch + sizeof floats->scratch;
-    struct splitter splitter = {
+    struct float_splitter splitter = {
         *mapping, input->data, input->base, floats->keys, {.next = out + HEADER_SIZE}};
-    struct encoder encoder = {.lanes = lanes_for(plan->size),
-                              .precision = precision_for(mapping, count),
-                              .keys = floats->keys,
-                              .ranges = floats->ranges,
-                              .words = words_end};
+    struct rans_encoder encoder = {.lanes = lanes_for(plan->size),
+                                   .precision = precision_for(mapping, count),
+                                   .keys = floats->keys,
+                                   .ranges = floats->ranges,
+                                   .words = words_end};
     uint8_t middle[16 + CONTEXTS_MAX * TABLE_SIZE_MAX + sizeof encoder.states];
 
+    assert(kinds <= KEYS && (!mapping->delta || input->base_size == input->size));
     floats->kernels->split(&splitter, 0, count);
     if (count / mapping->contexts >= ESTIMATED_MIN)
-        keys_estimate(floats, count, (size_t)mapping->contexts * SYMBOLS);
+        keys_estimate(floats, count, kinds);
     else
-        keys_count(floats, count, (size_t)mapping->contexts * SYMBOLS);
+        keys_count(floats, count, kinds);
     uint8_t *next = varint_put(middle, mapping->lowest);
     next = tables_write(floats, mapping->contexts, encoder.precision, next);
 
@@ -139,14 +128,14 @@ size_t floats_encode(struct floats *floats, const struct codec_input *input,
     if ((size_t)(end - out) + tail + middle_size + words_size >= input->size)
         return 0;
     header_write(mapping, &encoder, (size_t)(end - out) - HEADER_SIZE, out);
-    end = bytes_put(end, input->data + input->size - tail, tail);
-    end = bytes_put(end, middle, middle_size);
-    return (size_t)(bytes_put(end, encoder.words, words_size) - out);
+    end = mempcpy(end, input->data + input->size - tail, tail);
+    end = mempcpy(end, middle, middle_size);
+    return (size_t)((uint8_t *)mempcpy(end, encoder.words, words_size) - out);
 }
 
-static bool header_valid(const struct decoder *decoder)
+static bool header_valid(const struct float_decoder *decoder)
 {
-    const struct mapping *mapping = &decoder->mapping;
+    const struct float_mapping *mapping = &decoder->mapping;
     unsigned bits = 8 * mapping->width;
 
     if (decoder->lanes < LANES_MIN || decoder->lanes > LANES_MAX ||
@@ -160,10 +149,10 @@ static bool header_valid(const struct decoder *decoder)
            bit_length(mapping->lowest) + mapping->noise <= bits;
 }
 
-/* Reads all that comes before the tables, and puts the bytes after the last element in place. */
-static bool header_read(struct cursor *cursor, struct decoder *decoder, size_t size)
+/* Reads the fields before the tables, and copies the bytes after the last element to `out`. */
+static bool header_read(struct cursor *cursor, struct float_decoder *decoder, size_t size)
 {
-    struct mapping *mapping = &decoder->mapping;
+    struct float_mapping *mapping = &decoder->mapping;
     size_t tail_size = size % mapping->width;
 
     decoder->lanes = cursor_u8(cursor);
@@ -183,7 +172,7 @@ static bool header_read(struct cursor *cursor, struct decoder *decoder, size_t s
     return header_valid(decoder);
 }
 
-static bool states_read(struct cursor *cursor, struct decoder *decoder)
+static bool states_read(struct cursor *cursor, struct float_decoder *decoder)
 {
     for (unsigned lane = 0; lane < decoder->lanes; lane++) {
         decoder->states[lane] = cursor_u32(cursor);
@@ -195,7 +184,7 @@ static bool states_read(struct cursor *cursor, struct decoder *decoder)
     return true;
 }
 
-static bool decoder_finished(const struct decoder *decoder)
+static bool decoder_finished(const struct float_decoder *decoder)
 {
     for (unsigned lane = 0; lane < decoder->lanes; lane++)
         if (decoder->states[lane] != STATE_MIN)
@@ -204,11 +193,11 @@ static bool decoder_finished(const struct decoder *decoder)
            round_up(decoder->noise_at, 8) == decoder->noise_end;
 }
 
-bool floats_decode(struct floats *floats, const struct codec_coded *coded, uint8_t *out,
+bool floats_decode(struct float_coder *floats, const struct codec_coded *coded, uint8_t *out,
                    size_t size)
 {
     struct cursor cursor = cursor_over(coded->data, coded->size);
-    struct decoder decoder = {
+    struct float_decoder decoder = {
         .mapping = mapping_of(coded->element), .slots = floats->slots, .base = coded->base};
 
     decoder.out = out;

@@ -1,4 +1,5 @@
-/* METHOD_FLOAT: planning how to code a chunk, and the frame around what the kernels make. */
+/* METHOD_FLOAT: floats_plan() chooses how to code a chunk, and floats_encode() follows that plan.
+ * Its estimates come from a sample. A poor one costs space, but never changes the decoded bytes. */
 #ifndef CODEC_FLOATS_H
 #define CODEC_FLOATS_H
 
@@ -6,11 +7,11 @@
 
 enum { SAMPLE_MAX = 4096, WIDTH_MAX = 8, COUNTERS = 4 };
 
-/* Working memory. It is large, but a page costs nothing until a chunk needs it. */
-struct floats {
-    const struct kernels *kernels;
+/* Working memory. It is large, but the pages that no chunk touches never become resident. */
+struct float_coder {
+    const struct codec_kernels *kernels;
     uint32_t slots[(CONTEXTS_MAX << PRECISION_MAX) + TABLE_SLACK];
-    uint32_t counts[COUNTERS][KEYS + 16]; /* Padded, so that equal keys fall in different sets. */
+    uint32_t counts[COUNTERS][KEYS + 16]; /* Padded, so that rows use different cache sets. */
     uint32_t ranges[KEYS];
     uint8_t sample[(size_t)SAMPLE_MAX * WIDTH_MAX + CODEC_SLACK];
     uint8_t base_sample[(size_t)SAMPLE_MAX * WIDTH_MAX + CODEC_SLACK];
@@ -18,9 +19,9 @@ struct floats {
     uint8_t scratch[2 * CODEC_INPUT_MAX + CODEC_SLACK];
 };
 
-struct plan {
-    struct mapping mapping;
-    size_t size, size_alone; /* Estimates. */
+struct float_plan {
+    struct float_mapping mapping;
+    size_t size, size_alone; /* Estimated coded sizes: as planned, and without a base. */
     size_t sample_size;      /* Bytes in floats->sample. */
     bool repetitive;         /* Values recur, so zstd may do better. */
 };
@@ -30,31 +31,25 @@ static inline bool base_pays(const struct codec_input *input, uint64_t size, uin
     return size < size_alone && (size_alone - size) * 100 >= size_alone * input->min_gain;
 }
 
-/* The width and mantissa of an element other than ELEMENT_BYTES. */
-static inline struct mapping mapping_of(enum element element)
+/* Starts a mapping with the width and the mantissa of a float type. */
+static inline struct float_mapping mapping_of(enum element element)
 {
-    switch (element) {
-    case ELEMENT_F8_E4M3:
-        return (struct mapping){.width = 1, .mantissa = 3, .contexts = 1};
-    case ELEMENT_F8_E5M2:
-        return (struct mapping){.width = 1, .mantissa = 2, .contexts = 1};
-    case ELEMENT_F16:
-        return (struct mapping){.width = 2, .mantissa = 10, .contexts = 1};
-    case ELEMENT_BF16:
-        return (struct mapping){.width = 2, .mantissa = 7, .contexts = 1};
-    case ELEMENT_F32:
-        return (struct mapping){.width = 4, .mantissa = 23, .contexts = 1};
-    default:
-        return (struct mapping){.width = 8, .mantissa = 52, .contexts = 1};
-    }
+    static const uint8_t layouts[ELEMENT_COUNT][2] = {
+        [ELEMENT_F8_E4M3] = {1, 3}, [ELEMENT_F8_E5M2] = {1, 2}, [ELEMENT_F16] = {2, 10},
+        [ELEMENT_BF16] = {2, 7},    [ELEMENT_F32] = {4, 23},    [ELEMENT_F64] = {8, 52}};
+
+    assert(element > ELEMENT_BYTES && element < ELEMENT_COUNT);
+    return (struct float_mapping){
+        .width = layouts[element][0], .mantissa = layouts[element][1], .contexts = 1};
 }
 
-/* The input holds at least one element. */
-void floats_plan(struct floats *floats, const struct codec_input *input, struct plan *plan);
+/* The input must hold at least one whole element. */
+void floats_plan(struct float_coder *floats, const struct codec_input *input,
+                 struct float_plan *plan);
 /* Returns the coded size, or 0 if that would not be less than the input's. */
-size_t floats_encode(struct floats *floats, const struct codec_input *input,
-                     const struct plan *plan, uint8_t *out);
-bool floats_decode(struct floats *floats, const struct codec_coded *coded, uint8_t *out,
+size_t floats_encode(struct float_coder *floats, const struct codec_input *input,
+                     const struct float_plan *plan, uint8_t *out);
+bool floats_decode(struct float_coder *floats, const struct codec_coded *coded, uint8_t *out,
                    size_t size);
 
 #endif

@@ -2,24 +2,22 @@
  * so that every machine makes the same choice. */
 #include "codec/floats.h"
 
-#include <assert.h>
-
 enum {
     RUN = 16, /* Neighbouring elements sampled together. */
     SAMPLE_MIN = 512,
-    BIT = 1 << 16,       /* Costs are in fractions of a bit. */
-    CONTEXT_MIN = 768,   /* Elements that make a table of their own worth its bytes. */
-    EXPONENTS = 1 << 11, /* Of the widest element. */
-    FRAME_COST = 40,     /* Bytes of header and states, at the least. */
+    BIT = 1 << 16,       /* The cost of one bit: costs are fixed-point numbers. */
+    CONTEXT_MIN = 768,   /* A context with fewer elements would not pay for its table. */
+    EXPONENTS = 1 << 11, /* How many exponents the widest type has. */
+    FRAME_COST = 40,     /* Roughly the fewest bytes that the header and the states take. */
 };
 
-struct sample {
-    struct floats *floats;
+struct float_sample {
+    struct float_coder *floats;
     size_t count, total; /* Elements in the sample, and in the chunk. */
 };
 
-/* Takes a run from each stretch of the chunk, at a varying place so as to miss no column. */
-static void sample_take(const struct sample *sample, const uint8_t *data, size_t width,
+/* Copies RUN elements from each equal part of the chunk. Offsets vary, to cover every column. */
+static void sample_take(const struct float_sample *sample, const uint8_t *data, size_t width,
                         uint8_t *out)
 {
     size_t runs = sample->count / RUN;
@@ -35,7 +33,7 @@ static void sample_take(const struct sample *sample, const uint8_t *data, size_t
     }
 }
 
-/* value * log2(value), to about a thousandth of a bit for each. */
+/* Returns value * log2(value) * BIT. The logarithm is accurate to about a thousandth. */
 static uint64_t weighted_log(uint64_t value)
 {
     if (!value)
@@ -46,9 +44,9 @@ static uint64_t weighted_log(uint64_t value)
     return value * (whole * BIT + part + bend);
 }
 
-/* The bytes that the whole chunk's symbols and tables would take, judging by the sample's keys
- * with only the bits of `mask`. */
-static size_t keys_cost(const struct sample *sample, unsigned contexts, unsigned mask)
+/* Estimates the bytes that the whole chunk's symbols and tables would take, from the entropy of the
+ * sample's keys. Only the bits of a key that are in `mask` count. */
+static size_t keys_cost(const struct float_sample *sample, unsigned contexts, unsigned mask)
 {
     uint32_t *counts = sample->floats->counts[0];
     const uint16_t *keys = sample->floats->keys;
@@ -69,16 +67,16 @@ static size_t keys_cost(const struct sample *sample, unsigned contexts, unsigned
         }
         cost += max_u64(weighted_log(sum), within) - within;
     }
-    /* A sample fits its own counts better than the chunk will, by most of a bit for each count. */
+    /* A sample underestimates the entropy, by about 7/8 of a bit for each key that it uses. */
     cost = cost * sample->total + used * BIT * (sample->total - sample->count) * 7 / 8;
     return cost / sample->count / BIT / 8 + used * 3 / 2;
 }
 
-/* Leaves the sample's keys, and returns the bytes that the chunk would take besides symbols. */
-static size_t sample_split(const struct sample *sample, const struct mapping *mapping)
+/* Splits the sample into floats->keys, and estimates the bytes of the chunk's noise and header. */
+static size_t sample_split(const struct float_sample *sample, const struct float_mapping *mapping)
 {
-    struct floats *floats = sample->floats;
-    struct splitter splitter = {
+    struct float_coder *floats = sample->floats;
+    struct float_splitter splitter = {
         *mapping, floats->sample, floats->base_sample, floats->keys, {.next = floats->scratch}};
 
     floats->kernels->split(&splitter, 0, sample->count);
@@ -88,16 +86,17 @@ static size_t sample_split(const struct sample *sample, const struct mapping *ma
 
 /* Bins are a fraction of an exponent wide if the chunk is large enough to pay for their table, and
  * wider if the range of values needs that. */
-static void bins_choose(struct mapping *mapping, const struct survey *survey, size_t count)
+static void bins_choose(struct float_mapping *mapping, const struct float_stats *stats,
+                        size_t count)
 {
     unsigned detail = count >= 32 * KIB ? 2 : count >= 2 * KIB ? 1 : 0;
 
-    mapping->zeros = survey->zeros;
-    mapping->signs = (unsigned)(survey->ones >> (8 * mapping->width - 1));
-    if (!survey->most)
+    mapping->zeros = stats->zeros;
+    mapping->signs = (unsigned)(stats->ones >> (8 * mapping->width - 1));
+    if (!stats->most)
         return;
-    uint64_t least = (survey->least + 1) >> mapping->shift << mapping->signs;
-    uint64_t most = survey->most >> mapping->shift << mapping->signs | mapping->signs;
+    uint64_t least = (stats->least + 1) >> mapping->shift << mapping->signs;
+    uint64_t most = stats->most >> mapping->shift << mapping->signs | mapping->signs;
     unsigned above = mapping->mantissa + mapping->signs, below = mapping->shift + detail;
 
     mapping->noise = (unsigned)min_u64(above > below ? above - below : 0, 8 * mapping->width - 7);
@@ -106,8 +105,8 @@ static void bins_choose(struct mapping *mapping, const struct survey *survey, si
     mapping->lowest = least >> mapping->noise;
 }
 
-/* One context for each of the base's common exponents. The rare ones join the first or the last. */
-static void contexts_choose(struct mapping *mapping, const struct sample *sample)
+/* Gives each common exponent of the base a context. Rare ones share the first or the last. */
+static void contexts_choose(struct float_mapping *mapping, const struct float_sample *sample)
 {
     uint16_t counts[EXPONENTS] = {0};
     size_t enough = max_u64(CONTEXT_MIN * sample->count / sample->total, sample->count / 256);
@@ -129,8 +128,8 @@ static void contexts_choose(struct mapping *mapping, const struct sample *sample
     mapping->contexts = (unsigned)(high - low + 1);
 }
 
-/* Returns the estimated size. */
-static size_t delta_choose(struct mapping *mapping, const struct sample *sample)
+/* Plans a delta, with several contexts only if they pay. Returns the estimated size. */
+static size_t delta_choose(struct float_mapping *mapping, const struct float_sample *sample)
 {
     mapping->delta = true;
     contexts_choose(mapping, sample);
@@ -143,9 +142,9 @@ static size_t delta_choose(struct mapping *mapping, const struct sample *sample)
     return rest + min_u64(apart, together);
 }
 
-/* Whether a quarter of the sample's words were seen before in it. A word is long enough that noise
- * does not recur by chance. */
-static bool sample_repeats(const uint8_t *sample, size_t size, const struct mapping *mapping)
+/* Whether at least a quarter of the sample's 4- or 8-byte words repeat an earlier one. Shorter
+ * words would repeat by chance. */
+static bool sample_repeats(const uint8_t *sample, size_t size, const struct float_mapping *mapping)
 {
     unsigned width = mapping->width == 4 && !mapping->shift ? 4 : 8;
     size_t count = min_u64(size / width, 1024), step = count ? size / width / count : 0;
@@ -161,22 +160,23 @@ static bool sample_repeats(const uint8_t *sample, size_t size, const struct mapp
     return repeats >= count / 4;
 }
 
-void floats_plan(struct floats *floats, const struct codec_input *input, struct plan *plan)
+void floats_plan(struct float_coder *floats, const struct codec_input *input,
+                 struct float_plan *plan)
 {
-    struct mapping mapping = mapping_of(input->element);
-    struct sample sample = {.floats = floats, .total = input->size / mapping.width};
-    struct survey survey = {.least = UINT64_MAX};
+    struct float_mapping mapping = mapping_of(input->element);
+    struct float_sample sample = {.floats = floats, .total = input->size / mapping.width};
+    struct float_stats stats = {.least = UINT64_MAX};
 
     assert(sample.total);
     sample.count = min_u64(max_u64(sample.total / 64 / RUN * RUN, SAMPLE_MIN), SAMPLE_MAX);
     sample.count = min_u64(sample.count, sample.total);
-    floats->kernels->survey(&survey, input->data, mapping.width, 0, sample.total);
-    mapping.shift = (unsigned)__builtin_ctzll(survey.ones | (magnitude_mask(mapping.width) + 1));
+    floats->kernels->scan(&stats, input->data, mapping.width, 0, sample.total);
+    mapping.shift = (unsigned)__builtin_ctzll(stats.ones | (magnitude_mask(mapping.width) + 1));
     sample_take(&sample, input->data, mapping.width, floats->sample);
 
-    *plan = (struct plan){.mapping = mapping, .sample_size = sample.count * mapping.width};
+    *plan = (struct float_plan){.mapping = mapping, .sample_size = sample.count * mapping.width};
     plan->repetitive = sample_repeats(floats->sample, plan->sample_size, &mapping);
-    bins_choose(&plan->mapping, &survey, sample.total);
+    bins_choose(&plan->mapping, &stats, sample.total);
     plan->size = sample_split(&sample, &plan->mapping);
     plan->size = min_u64(plan->size + keys_cost(&sample, 1, SYMBOLS - 1), input->size);
     plan->size_alone = plan->size;

@@ -1,13 +1,16 @@
-/* The inner loops of METHOD_FLOAT, and what they share. epochfs-codec(5) specifies the bytes.
+/* The kernels (inner loops) of METHOD_FLOAT. epochfs-codec(5) specifies the bytes.
  *
- * Each element becomes a symbol, which rANS codes, and some noisy bits, which are packed as they
- * are. The portable kernels define the result; every other set gives the same bytes. */
+ * Each element is split into a symbol, which is coded with rANS, and its noise: low bits that are
+ * too random to compress, and are packed as they are. A context selects the symbol's frequency
+ * table. The portable kernels define the result, and every other set must give the same bytes. */
 #ifndef CODEC_KERNELS_H
 #define CODEC_KERNELS_H
 
 #include "codec/codec.h"
 
-/* For a body that is compiled once for each constant that its callers pass. */
+#include <assert.h>
+
+/* Forces inlining, so that each caller gets a copy optimised for the constants that it passes. */
 #define SPECIALISED static inline __attribute__((always_inline))
 
 enum {
@@ -16,38 +19,38 @@ enum {
     KEYS = CONTEXTS_MAX * SYMBOLS, /* A key is context * SYMBOLS + symbol. */
     PRECISION_MAX = 12,
     FREQUENCY_MAX = 4095,
-    LANES_MIN = 8,
+    LANES_MIN = 8, /* A lane is one of the interleaved rANS states. */
     LANES_MAX = 128,
-    STATE_BITS = 31, /* So that signed vector comparisons and conversions serve. */
+    STATE_BITS = 31, /* Not 32, because AVX2 compares and converts only signed integers. */
     STATE_MIN = 1 << (STATE_BITS - 16),
 };
 
-/* Without a base, symbols 0 and 1 are the two zeros, and the others are bins of equal width. */
+/* Without a base, symbols 0 and 1 are +0 and -0. The others are bins: equal ranges of values. */
 enum { SYMBOL_FIRST_BIN = 2, BINS = SYMBOLS - SYMBOL_FIRST_BIN };
-/* With a base, a symbol is two flags and the size class of the change in magnitude. */
+/* With a base, a symbol tells if the sign flipped, if the magnitude shrank, and about how much. */
 enum { SYMBOL_FLIPPED = 0x80, SYMBOL_SHRANK = 0x40, SYMBOL_CLASS = 0x3f };
 
 /* How the elements of one chunk turn into keys and noise. */
-struct mapping {
+struct float_mapping {
     unsigned width;    /* Bytes in an element. */
     unsigned mantissa; /* Bits below the exponent. */
-    bool delta;
+    bool delta;        /* Whether elements are coded as differences from a base. */
     unsigned shift;    /* Low bits that are zero in every element. */
     unsigned contexts; /* 1 without a base. */
     uint64_t lowest;   /* The first bin, or with a base the exponent of the first context. */
     /* Only without a base: */
     unsigned signs; /* 1 if the sign is coded, 0 if all but the zeros are positive. */
-    unsigned noise; /* Bits that a bin leaves open. */
-    bool zeros;     /* Whether a zero may occur: without one, all noise has the same length. */
+    unsigned noise; /* Bits of noise in each nonzero element: its place within the bin. */
+    bool zeros;     /* Whether zeros may occur. If not, every element has equally long noise. */
 };
 
-/* Whether it is the usual mapping of weights, for which the loops can be shorter. */
-static inline bool mapping_dense(const struct mapping *mapping)
+/* Whether this is the usual mapping of trained weights, for which the kernels have fast paths. */
+static inline bool mapping_dense(const struct float_mapping *mapping)
 {
     return !mapping->shift && (mapping->delta || (mapping->signs && !mapping->zeros));
 }
 
-/* The bits after a difference's leading one that its class holds: as many as fit in a symbol. */
+/* How many bits after a difference's leading 1 go into the symbol (D in epochfs-codec(5)). */
 static inline unsigned class_detail(unsigned width)
 {
     return width <= 2 ? 2 : width == 4 ? 1 : 0;
@@ -78,15 +81,15 @@ static inline uint64_t element_load(const uint8_t *data, size_t index, unsigned 
                         : load_le64(at);
 }
 
-/* What holds for all elements of a chunk. Starts as {.least = UINT64_MAX}. */
-struct survey {
+/* Statistics over all elements of a chunk. Initialise it as {.least = UINT64_MAX}. */
+struct float_stats {
     uint64_t ones;  /* The OR of the elements. */
-    uint64_t least; /* Of the magnitudes, less one and wrapping, so that zeros do not count. */
-    uint64_t most;  /* Of the magnitudes. */
+    uint64_t least; /* The minimum of magnitude - 1, which wraps around and so ignores zeros. */
+    uint64_t most;  /* The greatest magnitude. */
     bool zeros;
 };
 
-/* Packs bits from the lowest up. It writes up to 32 bytes ahead. */
+/* Packs bits, lowest first. Up to 32 bytes after `next` may be overwritten. */
 struct bit_writer {
     uint8_t *next;
     uint64_t pending;
@@ -104,15 +107,15 @@ static inline void bits_put(struct bit_writer *writer, uint64_t value, unsigned 
     writer->count &= 7;
 }
 
-struct splitter {
-    struct mapping mapping;
+struct float_splitter {
+    struct float_mapping mapping;
     const uint8_t *data, *base;
     uint16_t *keys;
     struct bit_writer noise;
 };
 
 /* Element i belongs to state i % lanes. Encoding runs from the last element to the first. */
-struct encoder {
+struct rans_encoder {
     uint32_t states[LANES_MAX] __attribute__((aligned(32)));
     unsigned lanes, precision;
     const uint16_t *keys;
@@ -120,10 +123,10 @@ struct encoder {
     uint8_t *words;         /* Moves down. The 16 bytes below it may be overwritten. */
 };
 
-struct decoder {
+struct float_decoder {
     uint32_t states[LANES_MAX] __attribute__((aligned(32)));
     unsigned lanes, precision;
-    struct mapping mapping;
+    struct float_mapping mapping;
     /* By context << precision | slot: frequency << 20 | place among the symbol's slots << 8 |
      * symbol. */
     const uint32_t *slots;
@@ -134,21 +137,21 @@ struct decoder {
     uint8_t *out;
 };
 
-/* Each works on the elements from `from` up to `to`. A decoder that passes the end of its words or
- * its noise stops within CODEC_SLACK bytes, and stays past the end. */
-struct kernels {
-    void (*survey)(struct survey *survey, const uint8_t *data, unsigned width, size_t from,
-                   size_t to);
-    void (*split)(struct splitter *splitter, size_t from, size_t to);
-    void (*encode)(struct encoder *encoder, size_t from, size_t to);
-    void (*decode)(struct decoder *decoder, size_t from, size_t to);
+/* Each kernel works on the elements from `from` up to `to`. If damage makes decode() overrun its
+ * words or noise, it stops within CODEC_SLACK bytes and leaves its position past the end. */
+struct codec_kernels {
+    void (*scan)(struct float_stats *stats, const uint8_t *data, unsigned width, size_t from,
+                 size_t to);
+    void (*split)(struct float_splitter *splitter, size_t from, size_t to);
+    void (*encode)(struct rans_encoder *encoder, size_t from, size_t to);
+    void (*decode)(struct float_decoder *decoder, size_t from, size_t to);
 };
 
-extern const struct kernels kernels_portable;
-/* NULL where the processor lacks them. They need `from` to be 0. */
-const struct kernels *kernels_avx2(void);
+extern const struct codec_kernels kernels_portable;
+/* Returns NULL if the processor lacks AVX2. These kernels require `from` to be 0. */
+const struct codec_kernels *kernels_avx2(void);
 
 /* For tests and benchmarks: codec_new() picks the fastest set. */
-void codec_use_kernels(struct codec *codec, const struct kernels *kernels);
+void codec_use_kernels(struct codec *codec, const struct codec_kernels *kernels);
 
 #endif

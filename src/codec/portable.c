@@ -1,5 +1,5 @@
-/* The kernels in plain C. The loops have no branch that depends on the data, and work on copies of
- * their arguments, which stores through byte pointers would otherwise force out of registers. */
+/* The kernels in plain C. The loops have no branch that depends on the data. They work on local
+ * copies of their arguments, since a store through a byte pointer could alias the originals. */
 #include "codec/kernels.h"
 
 #define FOR_WIDTH(width, body, ...)                                                                \
@@ -13,8 +13,8 @@
     (mapping_dense(mapping) ? FOR_WIDTH((mapping)->width, body, __VA_ARGS__, true)                 \
                             : FOR_WIDTH((mapping)->width, body, __VA_ARGS__, false))
 
-/* Tells the compiler what the fields of a dense mapping are. */
-SPECIALISED void mapping_fix(struct mapping *mapping, bool delta, bool dense)
+/* Sets the fields that are constant in a dense mapping, so that the compiler can fold them. */
+SPECIALISED void mapping_fix(struct float_mapping *mapping, bool delta, bool dense)
 {
     if (dense) {
         mapping->shift = 0;
@@ -29,10 +29,10 @@ SPECIALISED void element_store(uint8_t *data, size_t index, uint64_t value, unsi
     memcpy(data + index * width, &value, width);
 }
 
-SPECIALISED void survey_width(struct survey *survey, const uint8_t *data, size_t from, size_t to,
-                              unsigned width)
+SPECIALISED void scan_width(struct float_stats *stats, const uint8_t *data, size_t from, size_t to,
+                            unsigned width)
 {
-    struct survey seen = *survey;
+    struct float_stats seen = *stats;
 
     for (size_t i = from; i < to; i++) {
         uint64_t element = element_load(data, i, width);
@@ -43,16 +43,16 @@ SPECIALISED void survey_width(struct survey *survey, const uint8_t *data, size_t
         seen.most = max_u64(seen.most, magnitude);
         seen.zeros |= magnitude == 0;
     }
-    *survey = seen;
+    *stats = seen;
 }
 
-static void portable_survey(struct survey *survey, const uint8_t *data, unsigned width, size_t from,
-                            size_t to)
+static void portable_scan(struct float_stats *stats, const uint8_t *data, unsigned width,
+                          size_t from, size_t to)
 {
-    FOR_WIDTH(width, survey_width, survey, data, from, to);
+    FOR_WIDTH(width, scan_width, stats, data, from, to);
 }
 
-SPECIALISED unsigned context_of(const struct mapping *mapping, uint64_t base, unsigned width)
+SPECIALISED unsigned context_of(const struct float_mapping *mapping, uint64_t base, unsigned width)
 {
     uint64_t exponent = (base & magnitude_mask(width)) >> mapping->mantissa;
 
@@ -73,10 +73,10 @@ SPECIALISED void noise_put(struct bit_writer *writer, uint64_t value, unsigned c
     bits_put(writer, value & low_bits(count), count);
 }
 
-SPECIALISED void split_alone(struct splitter *splitter, size_t from, size_t to, bool dense,
+SPECIALISED void split_alone(struct float_splitter *splitter, size_t from, size_t to, bool dense,
                              unsigned width)
 {
-    struct splitter s = *splitter;
+    struct float_splitter s = *splitter;
 
     mapping_fix(&s.mapping, false, dense);
     for (size_t i = from; i < to; i++) {
@@ -93,12 +93,12 @@ SPECIALISED void split_alone(struct splitter *splitter, size_t from, size_t to, 
     splitter->noise = s.noise;
 }
 
-SPECIALISED void split_delta(struct splitter *splitter, size_t from, size_t to, bool dense,
+SPECIALISED void split_delta(struct float_splitter *splitter, size_t from, size_t to, bool dense,
                              unsigned width)
 {
     const uint64_t mask = magnitude_mask(width);
     const unsigned detail = class_detail(width);
-    struct splitter s = *splitter;
+    struct float_splitter s = *splitter;
 
     mapping_fix(&s.mapping, true, dense);
     for (size_t i = from; i < to; i++) {
@@ -118,7 +118,7 @@ SPECIALISED void split_delta(struct splitter *splitter, size_t from, size_t to, 
     splitter->noise = s.noise;
 }
 
-static void portable_split(struct splitter *splitter, size_t from, size_t to)
+static void portable_split(struct float_splitter *splitter, size_t from, size_t to)
 {
     if (splitter->mapping.delta)
         FOR_MAPPING(&splitter->mapping, split_delta, splitter, from, to);
@@ -126,7 +126,7 @@ static void portable_split(struct splitter *splitter, size_t from, size_t to)
         FOR_MAPPING(&splitter->mapping, split_alone, splitter, from, to);
 }
 
-static void portable_encode(struct encoder *encoder, size_t from, size_t to)
+static void portable_encode(struct rans_encoder *encoder, size_t from, size_t to)
 {
     const unsigned precision = encoder->precision, lane_mask = encoder->lanes - 1;
     const uint32_t *ranges = encoder->ranges;
@@ -147,12 +147,12 @@ static void portable_encode(struct encoder *encoder, size_t from, size_t to)
     encoder->words = words;
 }
 
-/* Takes the symbols of `count` elements from `from` on, whose lanes are neighbours. Refilling is a
- * loop of its own, since only there does an element wait for the one before. */
-SPECIALISED void symbols_take(struct decoder *decoder, size_t from, size_t count, uint8_t *symbols,
-                              bool delta, unsigned width)
+/* Decodes the symbols of `count` elements in consecutive lanes. Refilling the states is a separate
+ * loop, because it is the only step in which an element depends on the one before. */
+SPECIALISED void symbols_take(struct float_decoder *decoder, size_t from, size_t count,
+                              uint8_t *symbols, bool delta, unsigned width)
 {
-    const struct mapping mapping = decoder->mapping;
+    const struct float_mapping mapping = decoder->mapping;
     const unsigned precision = decoder->precision;
     const uint32_t *slots = decoder->slots, mask = (uint32_t)low_bits(precision);
     const uint8_t *base = decoder->base, *words = decoder->words;
@@ -175,14 +175,14 @@ SPECIALISED void symbols_take(struct decoder *decoder, size_t from, size_t count
     decoder->words = words;
 }
 
-/* What joining needs of a decoder: little enough to stay in registers. */
-struct joiner {
-    struct mapping mapping;
+/* The part of a decoder needed to join symbols and noise into elements. It fits in registers. */
+struct float_joiner {
+    struct float_mapping mapping;
     const uint8_t *noise;
     size_t noise_at;
 };
 
-SPECIALISED uint64_t bits_take(struct joiner *d, unsigned count)
+SPECIALISED uint64_t bits_take(struct float_joiner *d, unsigned count)
 {
     uint64_t value = load_le64(d->noise + d->noise_at / 8) >> d->noise_at % 8;
 
@@ -190,7 +190,7 @@ SPECIALISED uint64_t bits_take(struct joiner *d, unsigned count)
     return value & low_bits(count);
 }
 
-SPECIALISED uint64_t noise_take(struct joiner *d, unsigned count, unsigned width)
+SPECIALISED uint64_t noise_take(struct float_joiner *d, unsigned count, unsigned width)
 {
     if (width < 8)
         return bits_take(d, count);
@@ -198,9 +198,9 @@ SPECIALISED uint64_t noise_take(struct joiner *d, unsigned count, unsigned width
     return bits_take(d, count - count / 2) << count / 2 | low;
 }
 
-SPECIALISED uint64_t join_alone(struct joiner *d, uint64_t symbol, unsigned width)
+SPECIALISED uint64_t join_alone(struct float_joiner *d, uint64_t symbol, unsigned width)
 {
-    const struct mapping *mapping = &d->mapping;
+    const struct float_mapping *mapping = &d->mapping;
     uint64_t nonzero = mapping->zeros ? -(uint64_t)(symbol >= SYMBOL_FIRST_BIN) : UINT64_MAX;
     uint64_t value = (symbol - SYMBOL_FIRST_BIN + mapping->lowest) << mapping->noise |
                      noise_take(d, mapping->noise & (unsigned)nonzero, width);
@@ -210,7 +210,8 @@ SPECIALISED uint64_t join_alone(struct joiner *d, uint64_t symbol, unsigned widt
            (value >> mapping->signs << mapping->shift & magnitude_mask(width) & nonzero);
 }
 
-SPECIALISED uint64_t join_delta(struct joiner *d, unsigned symbol, uint64_t base, unsigned width)
+SPECIALISED uint64_t join_delta(struct float_joiner *d, unsigned symbol, uint64_t base,
+                                unsigned width)
 {
     const uint64_t mask = magnitude_mask(width);
     const unsigned detail = class_detail(width), shift = d->mapping.shift;
@@ -223,10 +224,10 @@ SPECIALISED uint64_t join_delta(struct joiner *d, unsigned symbol, uint64_t base
     return sign | ((((base & mask) >> shift) + change) << shift & mask);
 }
 
-SPECIALISED void decode_width(struct decoder *decoder, size_t from, size_t to, bool delta,
+SPECIALISED void decode_width(struct float_decoder *decoder, size_t from, size_t to, bool delta,
                               bool dense, unsigned width)
 {
-    struct joiner joiner = {decoder->mapping, decoder->noise, decoder->noise_at};
+    struct float_joiner joiner = {decoder->mapping, decoder->noise, decoder->noise_at};
     const size_t noise_end = decoder->noise_end;
     const uint8_t *base = decoder->base;
     uint8_t *out = decoder->out, symbols[LANES_MAX];
@@ -246,7 +247,7 @@ SPECIALISED void decode_width(struct decoder *decoder, size_t from, size_t to, b
     decoder->noise_at = joiner.noise_at;
 }
 
-static void portable_decode(struct decoder *decoder, size_t from, size_t to)
+static void portable_decode(struct float_decoder *decoder, size_t from, size_t to)
 {
     if (decoder->mapping.delta)
         FOR_MAPPING(&decoder->mapping, decode_width, decoder, from, to, true);
@@ -254,8 +255,8 @@ static void portable_decode(struct decoder *decoder, size_t from, size_t to)
         FOR_MAPPING(&decoder->mapping, decode_width, decoder, from, to, false);
 }
 
-const struct kernels kernels_portable = {
-    .survey = portable_survey,
+const struct codec_kernels kernels_portable = {
+    .scan = portable_scan,
     .split = portable_split,
     .encode = portable_encode,
     .decode = portable_decode,

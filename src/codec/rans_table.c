@@ -1,10 +1,11 @@
 #include "codec/rans_table.h"
 
-/* Takes `excess` slots from the symbols that have several, from each in proportion. */
+/* Takes `excess` slots from the symbols, in proportion. Each keeps one; `spare` counts the rest. */
 static void frequencies_shrink(uint32_t frequencies[SYMBOLS], uint32_t excess, uint32_t spare)
 {
     uint32_t owed = 0;
 
+    assert(excess < spare);
     for (unsigned symbol = 0; symbol < SYMBOLS; symbol++) {
         if (frequencies[symbol] < 2)
             continue;
@@ -57,14 +58,20 @@ void table_make(const uint32_t counts[SYMBOLS], unsigned precision, uint32_t ran
     }
 }
 
+uint8_t *varint_put(uint8_t *out, uint64_t value)
+{
+    for (; value >= 0x80; value >>= 7)
+        *out++ = (uint8_t)(value | 0x80);
+    *out++ = (uint8_t)value;
+    return out;
+}
+
 uint8_t *table_write(const uint32_t ranges[SYMBOLS], unsigned precision, uint8_t *out)
 {
     for (uint32_t symbol = 0, left = 1U << precision; left; symbol++) {
         uint32_t frequency = ranges[symbol] >> 16;
 
-        if (frequency >= 0x80)
-            *out++ = (uint8_t)(frequency | 0x80);
-        *out++ = (uint8_t)(frequency >= 0x80 ? frequency >> 7 : frequency);
+        out = varint_put(out, frequency);
         left -= frequency;
         if (!frequency) {
             uint32_t first = symbol;
@@ -77,14 +84,14 @@ uint8_t *table_write(const uint32_t ranges[SYMBOLS], unsigned precision, uint8_t
     return out;
 }
 
-static bool symbol_valid(const struct mapping *mapping, unsigned symbol)
+static bool symbol_valid(const struct float_mapping *mapping, unsigned symbol)
 {
     unsigned detail = class_detail(mapping->width);
 
     return !mapping->delta || (symbol & SYMBOL_CLASS) < (8 * mapping->width - 1 - detail) << detail;
 }
 
-/* Whole steps of TABLE_SLACK let the compiler use vectors. */
+/* Writes TABLE_SLACK slots at a time, even past the last, so that the compiler vectorises it. */
 static void slots_fill(uint32_t *slots, uint32_t symbol, uint32_t frequency)
 {
     for (uint32_t place = 0; place < frequency; place += TABLE_SLACK, slots += TABLE_SLACK)
@@ -92,7 +99,8 @@ static void slots_fill(uint32_t *slots, uint32_t symbol, uint32_t frequency)
             slots[i] = (frequency << 20 | place << 8 | symbol) + (i << 8);
 }
 
-bool table_read(struct cursor *cursor, struct mapping *mapping, unsigned precision, uint32_t *slots)
+bool table_read(struct cursor *cursor, struct float_mapping *mapping, unsigned precision,
+                uint32_t *slots)
 {
     for (uint32_t symbol = 0, left = 1U << precision; left; symbol++) {
         uint64_t frequency = cursor_varint(cursor);

@@ -1,19 +1,19 @@
-/* Sketches: sixteen sampled elements of floats, eight min-hashes of other bytes. */
+/* Makes and compares sketches: sixteen sampled elements for floats, eight min-hashes for bytes. */
 #include "base/hash.h"
 #include "codec/floats.h"
 
 enum {
     HASHES = 8,
-    SHINGLE = 16,
+    SHINGLE = 16, /* The length of the overlapping runs of bytes that are hashed. */
     SAMPLES = 16,
     SAMPLE_SIGN = 0x8000,
     SAMPLE_MANTISSA = 7,
-    CLOSE_COST = 6, /* Unrelated samples hardly ever average so few bits. */
-    FLIP_COST = 11, /* About what a sample costs with no base at all. */
+    CLOSE_COST = 6, /* Bits for each sample. Unrelated chunks almost never average so few. */
+    FLIP_COST = 11, /* Bits for a flipped sign: about what a sample costs without a base. */
 };
 
-/* Each shingle is hashed once and competes in one of eight buckets. Once all have a small value,
- * nearly every shingle is dismissed with a single comparison. */
+/* Each shingle's hash falls in one of eight buckets, which keeps its minimum. `bar` is the largest
+ * of these minima, so one comparison with it dismisses nearly every shingle. */
 static void sketch_bytes(const uint8_t *data, size_t size, struct sketch *sketch)
 {
     uint64_t least[HASHES], bar = UINT64_MAX;
@@ -45,8 +45,8 @@ static void sketch_bytes(const uint8_t *data, size_t size, struct sketch *sketch
     }
 }
 
-/* The sign, the exponent's low eight bits and seven of the mantissa, whatever the element. */
-static uint16_t sample_of(uint64_t element, const struct mapping *mapping)
+/* Reduces any float to its sign, the low 8 bits of its exponent and the top 7 of its mantissa. */
+static uint16_t sample_of(uint64_t element, const struct float_mapping *mapping)
 {
     uint64_t magnitude = element & magnitude_mask(mapping->width);
     uint64_t sign = magnitude == element ? 0 : SAMPLE_SIGN;
@@ -64,7 +64,7 @@ void sketch_make(enum element element, const uint8_t *data, size_t size, struct 
         sketch_bytes(data, size, sketch);
         return;
     }
-    struct mapping mapping = mapping_of(element);
+    struct float_mapping mapping = mapping_of(element);
     uint64_t count = size / mapping.width;
 
     *sketch = (struct sketch){0};
@@ -86,7 +86,7 @@ static unsigned change_cost(int change)
     return change ? 1 + bit_length((uint64_t)(change < 0 ? -change : change)) : 0;
 }
 
-/* The bits to code each sample of `a` from the one `turn` places on in `b`, grown by `growth`. */
+/* The bits needed to code every sample i of `a` against sample i + turn of `b` plus `growth`. */
 static unsigned samples_cost(const struct sketch *a, const struct sketch *b, size_t turn,
                              int growth)
 {
@@ -100,7 +100,7 @@ static unsigned samples_cost(const struct sketch *a, const struct sketch *b, siz
     return cost;
 }
 
-/* The median change in magnitude: Adam's second moment grows as a whole. */
+/* The median change in magnitude. In Adam's second moment, all elements grow together. */
 static int samples_growth(const struct sketch *a, const struct sketch *b)
 {
     int sorted[SAMPLES];
@@ -139,7 +139,7 @@ bool sketch_promising(enum element element, const struct sketch *a, const struct
     if (samples_cost(a, b, 0, 0) <= CLOSE_COST * SAMPLES)
         return true;
 
-    /* A sample's own partner must tell it better, by a bit and a half, than the others do. */
+    /* In related chunks, the sample at the same position predicts 1.5 bits better than others. */
     int growth = samples_growth(a, b);
     unsigned others = 0;
 

@@ -36,7 +36,7 @@ static uint8_t *padded(size_t size)
     return data;
 }
 
-static struct mapping mapping_for(enum element element)
+static struct float_mapping mapping_for(enum element element)
 {
     return mapping_of(element == ELEMENT_BYTES ? ELEMENT_F16 : element);
 }
@@ -47,7 +47,8 @@ static void element_set(uint8_t *data, size_t index, unsigned width, uint64_t va
     memcpy(data + index * width, &value, width);
 }
 
-static uint64_t element_make(struct fixture *f, const struct mapping *mapping, enum shape shape)
+static uint64_t element_make(struct fixture *f, const struct float_mapping *mapping,
+                             enum shape shape)
 {
     uint64_t bits = random_next(f), pick = random_next(f);
     uint64_t all = magnitude_mask(mapping->width), sign = bits & (all + 1);
@@ -77,7 +78,7 @@ static uint64_t element_make(struct fixture *f, const struct mapping *mapping, e
 
 static uint8_t *chunk_make(struct fixture *f, enum element element, enum shape shape, size_t size)
 {
-    struct mapping mapping = mapping_for(element);
+    struct float_mapping mapping = mapping_for(element);
     uint8_t *data = padded(size);
 
     for (size_t i = 0; i * mapping.width < size; i++)

@@ -1,8 +1,8 @@
-/* What the AVX2 kernels share. They leave the end of a chunk, and 64-bit elements, to the portable
- * kernels.
+/* Vector types and helpers for the AVX2 kernels. These hand the last few elements of a chunk, and
+ * 64-bit elements, to the portable kernels.
  *
- * A block of elements passes through several short loops that meet in the first-level cache. One
- * long loop is slower: its chain of results fills the processor's queues with waiting steps. */
+ * Each block of elements passes through several short loops, with the results between them in the
+ * L1 cache. A single loop is slower, as its long dependency chain stalls out-of-order execution. */
 #ifndef CODEC_AVX2_COMMON_H
 #define CODEC_AVX2_COMMON_H
 
@@ -27,7 +27,7 @@ typedef uint64_t u64x4 __attribute__((vector_size(32)));
      : (width) == 2 ? body(__VA_ARGS__, 2)                                                         \
                     : body(__VA_ARGS__, 4))
 
-/* A table with a row for each set of lanes. */
+/* ROWS_256(row) expands to row(0), ..., row(255): a table indexed by a mask of eight lanes. */
 #define ROWS_4(row, m) row(m), row((m) + 1), row((m) + 2), row((m) + 3)
 #define ROWS_16(row, m)                                                                            \
     ROWS_4(row, m), ROWS_4(row, (m) + 4), ROWS_4(row, (m) + 8), ROWS_4(row, (m) + 12)
@@ -35,22 +35,24 @@ typedef uint64_t u64x4 __attribute__((vector_size(32)));
     ROWS_16(row, m), ROWS_16(row, (m) + 16), ROWS_16(row, (m) + 32), ROWS_16(row, (m) + 48)
 #define ROWS_256(row) ROWS_64(row, 0), ROWS_64(row, 64), ROWS_64(row, 128), ROWS_64(row, 192)
 
-enum { BLOCK = 512, STEP = 32 }; /* Elements: the most in a block, and what they come in. */
+enum { BLOCK = 512, STEP = 32 }; /* A block has up to BLOCK elements, in multiples of STEP. */
+static_assert(BLOCK % LANES_MAX == 0, "every block must start at the first rANS state");
 
-AVX2 void avx2_survey(struct survey *survey, const uint8_t *data, unsigned width, size_t from,
-                      size_t to);
-AVX2 void avx2_split(struct splitter *splitter, size_t from, size_t to);
-AVX2 void avx2_decode(struct decoder *decoder, size_t from, size_t to);
+AVX2 void avx2_scan(struct float_stats *stats, const uint8_t *data, unsigned width, size_t from,
+                    size_t to);
+AVX2 void avx2_split(struct float_splitter *splitter, size_t from, size_t to);
+AVX2 void avx2_decode(struct float_decoder *decoder, size_t from, size_t to);
 /* A slot's low byte is the element's symbol. Returns false if the noise runs out. */
-AVX2 bool avx2_join(struct decoder *decoder, size_t from, size_t count, const uint32_t *slots);
+AVX2 bool avx2_join(struct float_decoder *decoder, size_t from, size_t count,
+                    const uint32_t *slots);
 
-/* Whether the loops with 16-bit lanes apply. */
-static inline bool mapping_short(const struct mapping *mapping)
+/* Whether the fast paths for 16-bit elements, whose names have "short" in them, apply. */
+static inline bool mapping_short(const struct float_mapping *mapping)
 {
     return mapping->width == 2 && mapping_dense(mapping);
 }
 
-/* Hides the value from the compiler, which would trade vector operands for slower scalar ones. */
+/* Broadcasts a value. The empty asm keeps the compiler from using slower scalar operands. */
 VECTOR u32x8 splat(uint64_t value)
 {
     u32x8 vector = (u32x8)_mm256_set1_epi32((int)value);
@@ -85,7 +87,7 @@ VECTOR u32x8 vector_excess(u32x8 a, u32x8 b)
     return (u32x8)_mm256_subs_epu16((__m256i)a, (__m256i)b);
 }
 
-/* Both are below 1 << 31. */
+/* A mask of the lanes where a < b. Both are below 1 << 31. */
 VECTOR u32x8 vector_below(u32x8 a, u32x8 b)
 {
     return (u32x8)((i32x8)a < (i32x8)b);
@@ -130,7 +132,7 @@ VECTOR u16x16 short_splat(uint64_t value)
     return (u16x16)splat((value & 0xffff) * 0x10001);
 }
 
-/* Each lane's low byte, twice. */
+/* Copies each lane's low byte into its high byte. */
 VECTOR u16x16 short_double(u16x16 value)
 {
     const u64x4 order = {0x0606040402020000, 0x0e0e0c0c0a0a0808, 0x0606040402020000,
@@ -163,12 +165,12 @@ VECTOR u32x8 table_gather(const uint32_t *table, const void *indexes, unsigned w
     return (u32x8)_mm256_set_m128i(high, low);
 }
 
-/* A mapping, in every lane. */
+/* The fields of a mapping, each broadcast to every lane. */
 struct mapping_vectors {
     u32x8 mantissa, shift, last_context, lowest, signs, noise;
 };
 
-VECTOR struct mapping_vectors mapping_splat(const struct mapping *mapping)
+VECTOR struct mapping_vectors mapping_splat(const struct float_mapping *mapping)
 {
     return (struct mapping_vectors){splat(mapping->mantissa),     splat(mapping->shift),
                                     splat(mapping->contexts - 1), splat(mapping->lowest),

@@ -1,11 +1,11 @@
-/* The AVX2 kernel that decodes: from states to symbols here, and on to elements in avx2_join.c. */
+/* The first half of the AVX2 decoder: from rANS states to symbols. join.c makes the elements. */
 #include "codec/avx2/common.h"
 
 #ifdef __x86_64__
 
 enum { CACHE_LINE = 64, FETCH_AHEAD = 2048 };
 
-/* A row shuffles the next words into the set's lanes, and zeros into the others. */
+/* Row `set` is a shuffle that deals the next words to the lanes in that mask, and 0 to others. */
 #define WORD(set, lane)                                                                            \
     ((set) >> (lane)&1 ? 0x80800100U + 0x0202U * __builtin_popcount((set) % (1 << (lane)))         \
                        : 0x80808080U)
@@ -16,8 +16,8 @@ enum { CACHE_LINE = 64, FETCH_AHEAD = 2048 };
     }
 static const u32x8 refills[256] = {ROWS_256(REFILL)};
 
-/* Takes a symbol from each of the first `count` states, which are then short of bits. */
-VECTOR void states_step(struct decoder *decoder, size_t count, const uint32_t *indexes,
+/* Decodes one symbol from each of the first `count` states, which may then need a refill. */
+VECTOR void states_step(struct float_decoder *decoder, size_t count, const uint32_t *indexes,
                         uint32_t *taken)
 {
     const u32x8 precision = splat(decoder->precision);
@@ -34,8 +34,8 @@ VECTOR void states_step(struct decoder *decoder, size_t count, const uint32_t *i
     }
 }
 
-/* Refills them, and leaves the low bits that will pick their next slots. */
-VECTOR void states_refill(struct decoder *decoder, size_t count, uint32_t *indexes)
+/* Adds a word to each state below STATE_MIN, and stores each state's next slot in `indexes`. */
+VECTOR void states_refill(struct float_decoder *decoder, size_t count, uint32_t *indexes)
 {
     const u32x8 mask = splat(low_bits(decoder->precision)), least = splat(STATE_MIN);
     const uint8_t *words = decoder->words;
@@ -53,7 +53,7 @@ VECTOR void states_refill(struct decoder *decoder, size_t count, uint32_t *index
     decoder->words = words;
 }
 
-VECTOR void contexts_add(const struct decoder *decoder, size_t from, size_t count,
+VECTOR void contexts_add(const struct float_decoder *decoder, size_t from, size_t count,
                          uint32_t *indexes, unsigned width)
 {
     const struct mapping_vectors m = mapping_splat(&decoder->mapping);
@@ -68,14 +68,15 @@ VECTOR void contexts_add(const struct decoder *decoder, size_t from, size_t coun
     }
 }
 
-/* Where the bytes to fetch start: some way past `at`, unless the buffer ends before. */
+/* Where to prefetch `size` bytes: FETCH_AHEAD past `at`, or earlier if the buffer would end. */
 static inline size_t fetch_start(size_t at, size_t size, size_t end)
 {
     return min_u64(at + FETCH_AHEAD + size, max_u64(end, size)) - size;
 }
 
-/* The rANS loops touch little memory, so they are the time to fetch what the next ones need. */
-VECTOR void memory_prepare(const struct decoder *decoder, size_t from, size_t count, size_t to)
+/* Prefetches what the join will use. It runs during the rANS loops, which touch little memory. */
+VECTOR void memory_prepare(const struct float_decoder *decoder, size_t from, size_t count,
+                           size_t to)
 {
     size_t width = decoder->mapping.width, size = count * width;
     size_t elements = fetch_start(from * width, size, to * width);
@@ -90,9 +91,10 @@ VECTOR void memory_prepare(const struct decoder *decoder, size_t from, size_t co
         __builtin_prefetch(decoder->base + elements + i);
 }
 
-/* Leaves each element's slot, whose low byte is the symbol. A round of all lanes reads at most
- * CODEC_SLACK bytes of words. */
-VECTOR bool symbols_take(struct decoder *decoder, size_t from, size_t to, uint32_t *indexes,
+static_assert(2 * (size_t)LANES_MAX <= CODEC_SLACK, "one word for each lane may be read too far");
+
+/* Stores each element's slot in `taken`. Returns false if the words run out. */
+VECTOR bool symbols_take(struct float_decoder *decoder, size_t from, size_t to, uint32_t *indexes,
                          uint32_t *taken)
 {
     for (size_t at = from; at < min_u64(from + BLOCK, to); at += decoder->lanes) {
@@ -109,7 +111,7 @@ VECTOR bool symbols_take(struct decoder *decoder, size_t from, size_t to, uint32
     return true;
 }
 
-AVX2 void avx2_decode(struct decoder *decoder, size_t from, size_t to)
+AVX2 void avx2_decode(struct float_decoder *decoder, size_t from, size_t to)
 {
     _Alignas(32) uint32_t indexes[LANES_MAX], slots[BLOCK];
     size_t whole = decoder->mapping.width < 8 ? to / STEP * STEP : 0;

@@ -3,7 +3,7 @@
 
 #ifdef __x86_64__
 
-/* Byte i of a row names the lane that goes to place i, so that the set's lanes come last. */
+/* Row `set` is a permutation, one byte for each place, that moves the lanes in that mask last. */
 #define PLACE(set, lane)                                                                           \
     ((uint64_t)((set) >> (lane)&1) * (lane) << (64 - 8 * __builtin_popcount((set) >> (lane) | 1)))
 #define SPILL(set)                                                                                 \
@@ -12,7 +12,7 @@
 static const uint64_t spills[256] = {ROWS_256(SPILL)};
 
 /* Moves a word out of each of the first `count` states that has no room for its symbol. */
-VECTOR void states_spill(struct encoder *encoder, size_t count, const uint32_t *ranges)
+VECTOR void states_spill(struct rans_encoder *encoder, size_t count, const uint32_t *ranges)
 {
     const u32x8 headroom = splat(STATE_BITS - encoder->precision);
     uint8_t *words = encoder->words;
@@ -32,7 +32,7 @@ VECTOR void states_spill(struct encoder *encoder, size_t count, const uint32_t *
     encoder->words = words;
 }
 
-VECTOR void states_step(struct encoder *encoder, size_t count, const uint32_t *ranges)
+VECTOR void states_step(struct rans_encoder *encoder, size_t count, const uint32_t *ranges)
 {
     const u32x8 slots = splat(1U << encoder->precision), precision = splat(encoder->precision);
 
@@ -51,7 +51,7 @@ VECTOR void states_step(struct encoder *encoder, size_t count, const uint32_t *r
     }
 }
 
-AVX2 static void avx2_encode(struct encoder *encoder, size_t from, size_t to)
+AVX2 static void avx2_encode(struct rans_encoder *encoder, size_t from, size_t to)
 {
     const uint32_t *table = encoder->ranges;
     _Alignas(32) uint32_t ranges[LANES_MAX];
@@ -69,21 +69,16 @@ AVX2 static void avx2_encode(struct encoder *encoder, size_t from, size_t to)
     }
 }
 
-const struct kernels *kernels_avx2(void)
+#endif
+
+const struct codec_kernels *kernels_avx2(void)
 {
-    static const struct kernels kernels = {avx2_survey, avx2_split, avx2_encode, avx2_decode};
+#ifdef __x86_64__
+    static const struct codec_kernels kernels = {avx2_scan, avx2_split, avx2_encode, avx2_decode};
 
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
         __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("popcnt"))
         return &kernels;
-    return NULL;
-}
-
-#else
-
-const struct kernels *kernels_avx2(void)
-{
-    return NULL;
-}
-
 #endif
+    return NULL;
+}

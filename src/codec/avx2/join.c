@@ -5,12 +5,12 @@
 
 #define EACH_BYTE UINT64_C(0x0101010101010101)
 
-/* Where each element's noise lies. Eight elements, a group, have fewer than 256 bits of it. */
-struct block {
+/* Where the noise of each element in a block lies. A group of eight has fewer than 256 bits. */
+struct noise_block {
     _Alignas(32) uint8_t symbols[BLOCK];
-    uint8_t counts[BLOCK];
-    uint8_t offsets[BLOCK]; /* In bits, from the group's first byte. */
-    uint32_t firsts[BLOCK / 8];
+    uint8_t counts[BLOCK];      /* Bits of noise. */
+    uint8_t offsets[BLOCK];     /* In bits, from the group's first byte. */
+    uint32_t firsts[BLOCK / 8]; /* Each group's first byte. */
 };
 
 /* Sixteen slots' symbols, with the middle two quarters swapped. */
@@ -20,8 +20,8 @@ VECTOR __m256i symbols_pack(const uint32_t *slots)
                                (__m256i)(vector_load(slots + 8) & 0xff));
 }
 
-VECTOR void symbols_narrow(struct block *block, const uint32_t *slots, size_t count,
-                           const struct mapping *mapping)
+VECTOR void symbols_narrow(struct noise_block *block, const uint32_t *slots, size_t count,
+                           const struct float_mapping *mapping)
 {
     const u32x8 order = {0, 4, 1, 5, 2, 6, 3, 7};
     const u8x32 noise = (u8x32)_mm256_set1_epi8((char)mapping->noise);
@@ -41,13 +41,13 @@ VECTOR void symbols_narrow(struct block *block, const uint32_t *slots, size_t co
 }
 
 /* Returns false if the noise runs out. */
-VECTOR bool noise_locate(struct decoder *decoder, struct block *block, size_t count)
+VECTOR bool noise_locate(struct float_decoder *decoder, struct noise_block *block, size_t count)
 {
     size_t at = decoder->noise_at;
 
 #pragma GCC unroll 4
     for (size_t group = 0; group < count / 8; group++) {
-        /* The product's bytes are the running sums. */
+        /* Multiplying by EACH_BYTE gives the prefix sums of the eight bytes. */
         uint64_t counts = load_le64(block->counts + 8 * group),
                  ends = (counts + at % 8) * EACH_BYTE;
 
@@ -110,8 +110,8 @@ VECTOR u32x8 join_delta(const struct mapping_vectors *m, u32x8 symbols, u32x8 no
     return signs | (((base >> m->shift) + change) << m->shift & mask);
 }
 
-VECTOR void join_uneven(const struct decoder *decoder, const struct block *block, size_t from,
-                        size_t count, bool delta, unsigned width)
+VECTOR void join_uneven(const struct float_decoder *decoder, const struct noise_block *block,
+                        size_t from, size_t count, bool delta, unsigned width)
 {
     const struct mapping_vectors m = mapping_splat(&decoder->mapping);
     const uint8_t *bytes = decoder->noise, *base = decoder->base;
@@ -139,10 +139,10 @@ VECTOR u16x16 halves_shuffle(const uint8_t *first, const uint8_t *second, u16x16
     return (u16x16)_mm256_shuffle_epi8(bytes, (__m256i)order);
 }
 
-/* With noise of one length, a group takes whole bytes, and each half of it fits in sixteen.
- * With a dense mapping an element is its value, rotated. */
-VECTOR void join_even(const struct decoder *decoder, const uint8_t *bytes, const uint32_t *slots,
-                      size_t from, size_t count, bool dense, unsigned width)
+/* If all noise has the same length, eight elements take whole bytes, and four fit in 16 bytes.
+ * With a dense mapping, rotating a value right by one bit moves the sign into place. */
+VECTOR void join_even(const struct float_decoder *decoder, const uint8_t *bytes,
+                      const uint32_t *slots, size_t from, size_t count, bool dense, unsigned width)
 {
     const struct mapping_vectors m = mapping_splat(&decoder->mapping);
     const size_t step = decoder->mapping.noise;
@@ -182,8 +182,8 @@ VECTOR u16x16 short_load(const uint8_t *bytes)
     return (u16x16)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)bytes));
 }
 
-VECTOR void join_short_delta(const struct decoder *decoder, const struct block *block, size_t from,
-                             size_t count)
+VECTOR void join_short_delta(const struct float_decoder *decoder, const struct noise_block *block,
+                             size_t from, size_t count)
 {
     const uint8_t *bytes = decoder->noise, *bases = decoder->base + 2 * from;
     uint8_t *out = decoder->out + 2 * from;
@@ -202,8 +202,8 @@ VECTOR void join_short_delta(const struct decoder *decoder, const struct block *
     }
 }
 
-/* Noise of one length has at most nine bits, so two bytes hold all of an element's. */
-VECTOR void join_short_even(const struct decoder *decoder, const uint8_t *bytes,
+/* Without a base, an element has at most nine bits of noise, so they lie within two bytes. */
+VECTOR void join_short_even(const struct float_decoder *decoder, const uint8_t *bytes,
                             const uint32_t *slots, size_t from, size_t count)
 {
     const size_t step = decoder->mapping.noise;
@@ -225,10 +225,10 @@ VECTOR void join_short_even(const struct decoder *decoder, const uint8_t *bytes,
     }
 }
 
-AVX2 bool avx2_join(struct decoder *decoder, size_t from, size_t count, const uint32_t *slots)
+AVX2 bool avx2_join(struct float_decoder *decoder, size_t from, size_t count, const uint32_t *slots)
 {
-    const struct mapping *mapping = &decoder->mapping;
-    struct block block;
+    const struct float_mapping *mapping = &decoder->mapping;
+    struct noise_block block;
 
     if (!mapping->delta && !mapping->zeros) {
         const uint8_t *bytes = decoder->noise + decoder->noise_at / 8;

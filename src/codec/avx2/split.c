@@ -1,4 +1,4 @@
-/* The AVX2 kernels that read elements: the survey, and the split into keys and noise. */
+/* The AVX2 kernels that read elements: one gathers statistics, one makes keys and noise. */
 #include "codec/avx2/common.h"
 
 #ifdef __x86_64__
@@ -7,7 +7,8 @@
     ((width) == 1 ? operation##8(a, b) : (width) == 2 ? operation##16(a, b) : operation##32(a, b))
 
 /* Returns how many elements it covered. */
-VECTOR size_t survey_width(struct survey *survey, const uint8_t *data, size_t count, unsigned width)
+VECTOR size_t scan_width(struct float_stats *stats, const uint8_t *data, size_t count,
+                         unsigned width)
 {
     const uint32_t each = (uint32_t)(UINT32_MAX / low_bits(8 * width));
     __m256i ones = _mm256_setzero_si256(), most = ones, least = ~ones, least_of_all = ~ones;
@@ -30,33 +31,31 @@ VECTOR size_t survey_width(struct survey *survey, const uint8_t *data, size_t co
     for (size_t i = 0; i < step; i++) {
         uint64_t lessened = element_load(found[2], i, width);
 
-        survey->ones |= element_load(found[0], i, width);
-        survey->most = max_u64(survey->most, element_load(found[1], i, width));
+        stats->ones |= element_load(found[0], i, width);
+        stats->most = max_u64(stats->most, element_load(found[1], i, width));
         if (lessened != low_bits(8 * width))
-            survey->least = min_u64(survey->least, lessened);
-        survey->zeros |= !element_load(found[3], i, width);
+            stats->least = min_u64(stats->least, lessened);
+        stats->zeros |= !element_load(found[3], i, width);
     }
     return done;
 }
 
-AVX2 void avx2_survey(struct survey *survey, const uint8_t *data, unsigned width, size_t from,
-                      size_t to)
+AVX2 void avx2_scan(struct float_stats *stats, const uint8_t *data, unsigned width, size_t from,
+                    size_t to)
 {
     if (width < 8)
-        from = width == 1   ? survey_width(survey, data, to, 1)
-               : width == 2 ? survey_width(survey, data, to, 2)
-                            : survey_width(survey, data, to, 4);
-    kernels_portable.survey(survey, data, width, from, to);
+        from = FOR_NARROW_WIDTH(width, scan_width, stats, data, to);
+    kernels_portable.scan(stats, data, width, from, to);
 }
 
-/* A block's noise, with neighbours joined for as long as they are sure to fit in one bits_put(). */
-struct pieces {
+/* A block's noise. That of two or four elements is concatenated, to save calls to bits_put(). */
+struct noise_pieces {
     _Alignas(32) uint64_t values[BLOCK / 2];
     uint64_t counts[BLOCK / 2];
 };
 
-/* Joins the lanes in pairs, as four pieces from `index` on. */
-VECTOR void pieces_set(struct pieces *pieces, size_t index, u32x8 values, u32x8 counts)
+/* Concatenates the bits of each pair of lanes, and stores the four pieces from `index` on. */
+VECTOR void pieces_set(struct noise_pieces *pieces, size_t index, u32x8 values, u32x8 counts)
 {
     u64x4 pairs = (u64x4)values, first = (u64x4)counts & UINT32_MAX;
 
@@ -64,7 +63,7 @@ VECTOR void pieces_set(struct pieces *pieces, size_t index, u32x8 values, u32x8 
     vector_store(pieces->counts + index, (u32x8)(first + ((u64x4)counts >> 32)));
 }
 
-VECTOR void pieces_put(const struct pieces *pieces, size_t count, struct bit_writer *writer)
+VECTOR void pieces_put(const struct noise_pieces *pieces, size_t count, struct bit_writer *writer)
 {
     struct bit_writer copy = *writer;
 
@@ -96,7 +95,7 @@ VECTOR u32x8 split_delta(const struct mapping_vectors *m, u32x8 elements, u32x8 
     u32x8 shrank = (u32x8)((i32x8)(change << (33 - 8 * width)) >> 31);
     u32x8 flipped = (elements ^ base) >> (8 * width - 8);
     u32x8 size = (change ^ shrank) & mask;
-    /* A float's exponent tells the length, once a cleared bit keeps rounding from raising it. */
+    /* As a float, its exponent is the bit length. Clearing a bit keeps it from rounding up. */
     u32x8 rounded = (u32x8)_mm256_cvtepi32_ps((__m256i)(width == 4 ? size & ~(size >> 8) : size));
 
     *values = size;
@@ -105,12 +104,12 @@ VECTOR u32x8 split_delta(const struct mapping_vectors *m, u32x8 elements, u32x8 
            (shrank & SYMBOL_SHRANK) + (*counts << detail) + (size >> *counts);
 }
 
-VECTOR void split_block(struct splitter *splitter, size_t from, size_t count, bool delta,
+VECTOR void split_block(struct float_splitter *splitter, size_t from, size_t count, bool delta,
                         unsigned width)
 {
-    const struct splitter s = *splitter;
+    const struct float_splitter s = *splitter;
     const struct mapping_vectors m = mapping_splat(&s.mapping);
-    struct pieces pieces;
+    struct noise_pieces pieces;
 
     for (size_t i = 0; i < count; i += 8) {
         u32x8 elements = elements_load(s.data, from + i, width), values, counts;
@@ -126,7 +125,7 @@ VECTOR void split_block(struct splitter *splitter, size_t from, size_t count, bo
 
 /* The common cases of 16-bit elements follow, sixteen at a time. */
 
-/* Joins the lanes in pairs. `scale` is 1 << the bits of each, which are fewer than 15. */
+/* Concatenates the bits of each pair of lanes. `scale` is 1 << a lane's bit count, at most 14. */
 VECTOR u32x8 short_pairs(u16x16 values, u16x16 scale)
 {
     return (u32x8)_mm256_madd_epi16((__m256i)(values & (scale - 1)),
@@ -146,11 +145,11 @@ VECTOR u16x16 short_counts(u16x16 size)
     return (u16x16)_mm256_shuffle_epi8((__m256i)lengths, nibble) - ((high + middle) << 2);
 }
 
-VECTOR void split_short_delta(struct splitter *splitter, size_t from, size_t count)
+VECTOR void split_short_delta(struct float_splitter *splitter, size_t from, size_t count)
 {
-    const struct splitter s = *splitter;
+    const struct float_splitter s = *splitter;
     const u16x16 lowest = short_splat(s.mapping.lowest), last = short_splat(s.mapping.contexts - 1);
-    struct pieces pieces;
+    struct noise_pieces pieces;
 
     for (size_t i = 0; i < count; i += 16) {
         u16x16 elements = (u16x16)vector_load(s.data + 2 * (from + i));
@@ -172,14 +171,14 @@ VECTOR void split_short_delta(struct splitter *splitter, size_t from, size_t cou
     pieces_put(&pieces, count / 4, &splitter->noise);
 }
 
-/* With noise of one length, eight elements fill whole bytes, and no bit is ever pending. */
-VECTOR void split_short_even(struct splitter *splitter, size_t from, size_t count)
+/* If all noise has the same length, eight elements fill whole bytes, and no bit stays pending. */
+VECTOR void split_short_even(struct float_splitter *splitter, size_t from, size_t count)
 {
-    const struct splitter s = *splitter;
+    const struct float_splitter s = *splitter;
     const size_t bits = s.mapping.noise;
     const u16x16 scale = short_splat(1U << bits);
     const u16x16 lowest = short_splat(s.mapping.lowest - SYMBOL_FIRST_BIN);
-    /* A shift by 64 leaves nothing. */
+    /* In AVX2, a shift by 64 gives 0. */
     const u64x4 up = {4 * bits, 64, 4 * bits, 64}, down = {64, 64 - 4 * bits, 64, 64 - 4 * bits};
     uint8_t *next = s.noise.next;
 
@@ -200,9 +199,9 @@ VECTOR void split_short_even(struct splitter *splitter, size_t from, size_t coun
     splitter->noise.next = next;
 }
 
-AVX2 void avx2_split(struct splitter *splitter, size_t from, size_t to)
+AVX2 void avx2_split(struct float_splitter *splitter, size_t from, size_t to)
 {
-    const struct mapping *mapping = &splitter->mapping;
+    const struct float_mapping *mapping = &splitter->mapping;
     size_t whole = mapping->width < 8 ? to / STEP * STEP : 0;
 
     for (; from < whole; from += BLOCK) {
