@@ -1,4 +1,4 @@
-"""Measures epochfs beside plain files and its peers, and holds each figure to its target."""
+"""Measures epochfs beside plain files and its peers, and compares each figure with its target."""
 
 import argparse
 import os
@@ -49,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
     add("sections", nargs="*", metavar="SECTION", help="what to measure (default: everything)")
     add("--dir", type=Path, default=cache, help="where to work and keep inputs (%(default)s)")
     add("--json", type=Path, metavar="FILE", help="also write the results to FILE")
-    add("--page", type=Path, metavar="FILE", help="put their tables into this manual page")
+    add("--page", type=Path, metavar="FILE", help="update the tables that this manual page has")
     add("--replay", type=Path, metavar="FILE", help="take the results from an earlier --json")
     arguments = parser.parse_args()
     for name in arguments.sections:
@@ -81,7 +81,7 @@ def measure(name: str, folder: Path) -> list[Row]:
         for row in SECTIONS[name](bench):
             print(row.text(), flush=True)
             rows.append(row)
-    os.sync()  # The next section is not to wait for this one's files to go.
+    os.sync()  # Otherwise the next section would be timed while these files are being deleted.
     return rows
 
 
@@ -105,9 +105,8 @@ def measure_all(names: list[str], folder: Path, json: Path | None) -> tuple[Repo
 
 def main() -> int:
     arguments = parse_arguments()
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # Unmount and clean up on the way out.
+    # Treat SIGTERM as Ctrl-C, so that mounts and temporary files are cleaned up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     torch.set_num_threads(1)  # Idle workers spin, and would take a core from whatever is timed.
     failed: list[str] = []
     if arguments.replay:

@@ -1,9 +1,11 @@
-"""Measured rows, and their forms: text, JSON, and tables for the manual."""
+"""Measured results, and how they are written as text, as JSON and as tables for the manual."""
 
 import json
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+
+TABLE_WIDTH, COLUMN_GAP = 71, 3  # In characters, as man shows a table on 80 columns.
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,10 @@ class Report:
         return report
 
     def update_page(self, page: Path) -> None:
-        """Replaces what stands between `.\\" bench NAME` and `.\\" end` for each section here."""
+        """Replaces what stands between `.\\" bench NAME` and `.\\" end` for each section here.
+
+        A section for which the page has no such marks is left out.
+        """
         parts = {name: roff_table(rows) for name, rows in self.sections.items()}
         parts["machine"] = self.machine.replace("; ", ";\n") + ".\n"
 
@@ -106,13 +111,15 @@ class Report:
 
 
 def roff_table(rows: list[Row]) -> str:
+    """A table for the manual. Targets matter only to developers, so it leaves them out."""
     headings = list(dict.fromkeys(heading for row in rows for heading in row.beside))
-    columns = 2 + len(headings)
-    lines = [".TS", "lb" + " rb" * columns, "lx" + " r" * columns + "."]
-    lines += ["\t".join(["Measure", "Result", "Target", *headings]), "_"]
-    for row in rows:
-        measure, value, target, _ = row.cells()
-        value = rf"\fB{value}!\fP" if row.met is False else value
-        cells = [value, target, *(row.beside.get(heading, "") for heading in headings)]
-        lines.append("\t".join([f"T{{\n.na\n{measure}\nT}}", *cells]).rstrip())
-    return "\n".join([*lines, ".TE", ""]).replace("<= ", r"\(<=").replace(">= ", r"\(>=")
+    table = [["Measure", "Result", *headings]]
+    table += [[*row.cells()[:2], *(row.beside.get(name, "") for name in headings)] for row in rows]
+    _, *widths = (max(map(len, column)) for column in zip(*table))
+    room = TABLE_WIDTH - sum(COLUMN_GAP + width for width in widths)
+    for cells in table:
+        if len(cells[0]) > room:  # tbl wraps only what stands between T{ and T}.
+            cells[0] = f"T{{\n.na\n{cells[0]}\nT}}"
+    header, *body = ("\t".join(cells).rstrip() for cells in table)
+    layout = ["lb" + " rb" * len(widths), "lx" + " r" * len(widths) + "."]
+    return "\n".join([".TS", *layout, header, "_", *body, ".TE", ""])
