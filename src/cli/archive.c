@@ -1,7 +1,7 @@
 /* Opening archives and reading their folders, as every command does it. */
 #include "base/buffer.h"
 #include "cli/cli.h"
-#include "fuse/mounts.h"
+#include "base/mountinfo.h"
 
 #include <dirent.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 /* Parses a subcommand's flags and operands, which may come in any order up to "--". */
 #include "cli/cli.h"
-#include "cli/words.h"
+#include "base/units.h"
 
 #include <stdarg.h>
 

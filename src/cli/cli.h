@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "cli/output.h"
-#include "cli/settings.h"
+#include "api/options.h"
 
 #include <limits.h>
 

@@ -1,7 +1,7 @@
 #include "cli/daemonize.h"
 
-#include "cli/paths.h"
-#include "fuse/mounts.h"
+#include "base/path.h"
+#include "base/mountinfo.h"
 
 #include <fcntl.h>
 #include <signal.h>

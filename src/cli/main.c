@@ -1,6 +1,6 @@
 /* Picks the subcommand. */
 #include "cli/cli.h"
-#include "cli/words.h"
+#include "base/units.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,8 +1,8 @@
 #include "cli/output.h"
 
 #include "cli/cli.h"
-#include "cli/words.h"
-#include "fuse/escape.h"
+#include "base/units.h"
+#include "base/escape.h"
 
 #include <math.h>
 #include <stdarg.h>

@@ -2,7 +2,7 @@
 #ifndef FUSE_CONTROL_H
 #define FUSE_CONTROL_H
 
-#include "fuse/mounts.h"
+#include "base/mountinfo.h"
 
 #include <epochfs.h>
 

@@ -2,7 +2,7 @@
 #include "fuse/daemon.h"
 
 #include "fuse/loop.h"
-#include "fuse/mounts.h"
+#include "base/mountinfo.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "fuse/escape.h"
+#include "base/escape.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

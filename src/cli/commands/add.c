@@ -1,5 +1,5 @@
 /* Decides where each source goes. adder.c copies it there. */
-#include "cli/adder.h"
+#include "copy/import.h"
 
 /* Without a name in `place`, the source keeps its own. */
 static int add_source(struct adder *adder, const char *source, struct place place)

@@ -1,5 +1,5 @@
-#include "cli/extract.h"
-#include "cli/paths.h"
+#include "copy/export.h"
+#include "base/path.h"
 
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #include "cli/cli.h"
 #include "cli/commands/verify.h"
-#include "cli/words.h"
+#include "base/units.h"
 
 #include <signal.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* Copies out of an archive. Below DEST every step is relative to an open folder and follows no
  * link, so nothing lands outside it. An entry gets its name only once it is whole. */
 #include "base/map.h"
-#include "cli/extract.h"
-#include "cli/paths.h"
+#include "copy/export.h"
+#include "base/path.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

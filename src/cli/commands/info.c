@@ -1,6 +1,6 @@
 #include "base/buffer.h"
 #include "cli/cli.h"
-#include "cli/words.h"
+#include "base/units.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

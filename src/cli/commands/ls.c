@@ -1,6 +1,6 @@
 #include "cli/cli.h"
-#include "cli/paths.h"
-#include "cli/words.h"
+#include "base/path.h"
+#include "base/units.h"
 
 struct lister {
     struct epochfs *fs;

@@ -1,5 +1,5 @@
 #include "cli/cli.h"
-#include "cli/words.h"
+#include "base/units.h"
 #include "fuse/control.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Mounts for the life of a command. The daemon is a child in a session of its own, so that no
  * signal meant for the job takes the mount away while the job is still saving. */
 #include "cli/daemonize.h"
-#include "cli/source.h"
+#include "source/collect.h"
 
 #include <signal.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* The kernel's unmount does not wait for the daemon. So this syncs through the mount first, which
  * shows a failure, and afterwards waits for the daemon to let go of the archive's lock. */
 #include "cli/daemonize.h"
-#include "cli/paths.h"
-#include "cli/spawn.h"
-#include "fuse/mounts.h"
+#include "base/path.h"
+#include "base/spawn.h"
+#include "base/mountinfo.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 #include "cli/commands/verify.h"
 
 #include "cli/cli.h"
-#include "cli/words.h"
+#include "base/units.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "cli/adder.h"
+#include "copy/import.h"
 
 #include "cli/intake.h"
 

@@ -1,4 +1,4 @@
-#include "fuse/escape.h"
+#include "base/escape.h"
 
 #include "base/util.h"
 

@@ -1,4 +1,4 @@
-#include "fuse/mounts.h"
+#include "base/mountinfo.h"
 
 #include "base/util.h"
 

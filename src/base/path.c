@@ -1,4 +1,4 @@
-#include "cli/paths.h"
+#include "base/path.h"
 
 #include "cli/output.h"
 

@@ -1,8 +1,8 @@
-#include "cli/source.h"
+#include "source/collect.h"
 
-#include "cli/spawn.h"
-#include "cli/words.h"
-#include "fuse/mounts.h"
+#include "base/spawn.h"
+#include "base/units.h"
+#include "base/mountinfo.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

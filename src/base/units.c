@@ -1,4 +1,4 @@
-#include "cli/words.h"
+#include "base/units.h"
 
 #include "base/error.h"
 

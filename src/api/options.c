@@ -1,7 +1,7 @@
-#include "cli/settings.h"
+#include "api/options.h"
 
 #include "base/error.h"
-#include "cli/words.h"
+#include "base/units.h"
 
 #include <stdio.h>
 

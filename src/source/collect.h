@@ -4,7 +4,7 @@
 #define CLI_SOURCE_H
 
 #include "cli/cli.h"
-#include "cli/paths.h"
+#include "base/path.h"
 
 struct source {
     /* Set by the caller. The paths are absolute. */

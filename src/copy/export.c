@@ -1,6 +1,6 @@
-#include "cli/extract.h"
+#include "copy/export.h"
 
-#include "cli/paths.h"
+#include "base/path.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

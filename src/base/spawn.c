@@ -1,4 +1,4 @@
-#include "cli/spawn.h"
+#include "base/spawn.h"
 
 #include "cli/output.h"
 

@@ -5,7 +5,7 @@
 
 #include "base/map.h"
 #include "cli/cli.h"
-#include "cli/paths.h"
+#include "base/path.h"
 
 struct adder {
     struct epochfs *fs;
