@@ -21,7 +21,8 @@ UNIT_LIBS = libcore.la $(CMOCKA_LIBS)
 lib_LTLIBRARIES = libepochfs.la
 libepochfs_la_SOURCES =
 libepochfs_la_LIBADD = libcore.la
-libepochfs_la_LDFLAGS = -version-info 1:0:0 -export-symbols-regex '^epochfs_'
+# When functions are added, raise the first and the last number: the soname then stays.
+libepochfs_la_LDFLAGS = -version-info 2:0:1 -export-symbols-regex '^epochfs_'
 
 # The layers, from the bottom up. scripts/lint reads their order from here.
 include src/base/local.am
@@ -41,6 +42,7 @@ include src/source/local.am
 include src/views/local.am
 include src/diff/local.am
 include src/api/local.am
+include src/copy/local.am
 include src/fuse/local.am
 include src/cli/local.am
 

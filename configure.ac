@@ -11,9 +11,16 @@ LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
 
 PKG_CHECK_MODULES([DEPS], [libxxhash >= 0.8 libzstd >= 1.4 zlib jansson libdeflate])
-PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+
+AC_ARG_ENABLE([fuse],
+  [AS_HELP_STRING([--disable-fuse], [build without libfuse: everything but mounting])])
+AS_IF([test "$enable_fuse" != no],
+  [PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.10], [],
+    [AC_MSG_ERROR([libfuse 3.10 or later is missing; install it (libfuse3-dev on Debian),
+or use --disable-fuse to build everything but mounting])])])
+AM_CONDITIONAL([HAVE_FUSE], [test "$enable_fuse" != no])
 
 AC_CHECK_LIB([xxhash], [XXH3_128bits_dispatch],
   [AC_CHECK_HEADER([xxh_x86dispatch.h],

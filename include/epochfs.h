@@ -11,10 +11,14 @@
  * to a callback last until it returns. An open archive runs threads, so it does not survive fork().
  *
  * Nodes. A node is a number for a file, folder or link, in the written tree or in a view. Each call
- * that fills in the epochfs_stat of a name (lookup, resolve, make, create, link) holds its node
- * once, and epochfs_forget() lets go. The root needs no hold.
+ * that fills in the epochfs_stat of a name (lookup, resolve, make, create, link) takes one
+ * reference to its node, called a hold, and epochfs_forget() drops it. The root needs no hold.
  *
- * Growth. Structures that a caller fills in end in reserved space, which must be zero.
+ * Growth. No structure ever changes its size. Those that may gain members end in `reserved`, which
+ * a caller that fills one in must leave zero, or the call gives -EINVAL. epochfs_retention and
+ * epochfs_stat have no such space and are final; epochfs_setattr() reads only the members named.
+ *
+ * The library never prints or exits, and leaves signals, the umask and the working folder alone.
  */
 #ifndef EPOCHFS_H
 #define EPOCHFS_H
@@ -45,30 +49,29 @@ const char *epochfs_error(void);
 
 /* ---- Opening and closing ---- */
 
-/* Which retired versions to keep. A version stays if either limit keeps it. */
+/* Which retired (overwritten or deleted) versions to keep. One stays if either limit keeps it. */
 struct epochfs_retention {
-    int64_t keep;    /* The newest so many of each series; -1 for no such limit. */
-    int64_t seconds; /* Those retired less than so long ago; -1 for no such limit. */
+    int64_t keep;    /* Keep this many of the newest in each series; -1 for no such limit. */
+    int64_t seconds; /* Keep those retired less than this long ago; -1 for no such limit. */
 };
 
 struct epochfs_options {
-    bool read_only; /* Take no lock, and follow what another process writes. */
-    bool create;    /* Make the archive if it is missing or empty. */
-    bool compress;  /* False stores chunks as they come. */
-    bool
-        atomic_saves; /* An unfinished save goes to history and leaves the complete one in place. */
-    bool list_views;  /* List .epochs, .tensors and .history in the root. */
-    bool local_lock;  /* Write even where the lock does not reach other machines. */
-    unsigned delta;   /* The longest chain of bases, up to EPOCHFS_DELTA_MAX; 0 for none. */
-    unsigned threads; /* Workers; 0 for one per processor, up to 8. */
-    uint64_t cache;   /* Bytes of decoded chunks to keep. */
+    bool read_only;     /* Take no lock, and follow what another process writes. */
+    bool create;        /* Make the archive if it is missing or empty. */
+    bool compress;      /* If false, chunks are stored uncompressed. */
+    bool atomic_saves;  /* An unfinished save goes to history, and the complete one stays. */
+    bool list_views;    /* List .epochs, .tensors and .history in the root. */
+    bool local_lock;    /* Write even where the lock does not reach other machines. */
+    unsigned delta;     /* The longest chain of bases, up to EPOCHFS_DELTA_MAX; 0 for none. */
+    unsigned threads;   /* Workers; 0 for one per processor, up to 8. */
+    uint64_t cache;     /* Bytes of decoded chunks to keep. */
     uint64_t at_commit; /* Show the archive as of this commit, read-only; 0 for the present. */
     int64_t at_time;    /* The same, in nanoseconds since 1970. */
     struct epochfs_retention history; /* Prune while open. With no limit set, keep everything. */
 
     /* Optional, and called from any thread with `context`. */
-    void (*warn)(void *context, const char *message);  /* What no call could return. */
-    void (*changed)(void *context, epochfs_node node); /* A file changed with no call asking. */
+    void (*warn)(void *context, const char *message);  /* A problem that no call can return. */
+    void (*changed)(void *context, epochfs_node node); /* A file changed other than by a write. */
     void (*progress)(void *context, uint64_t done, uint64_t total); /* Verify and compact. */
     void *context;
     uint64_t reserved[8];
@@ -76,6 +79,12 @@ struct epochfs_options {
 
 /* Sets every option to its default. Call it before setting any. */
 void epochfs_options_init(struct epochfs_options *options);
+
+/* Sets the options in a list such as "delta=2,cache=512M,ro", and leaves the others. It takes ro,
+ * at, delta, compress, cache, threads, history, atomic_saves, list_views and local_lock, as
+ * epochfs(1) describes them. Anything else gives -EINVAL, and a failure leaves `options` unchanged.
+ */
+int epochfs_options_parse(struct epochfs_options *options, const char *list);
 
 /* Opens the archive at `path`. NULL options mean the defaults. A refused file is left untouched. */
 int epochfs_open(const char *path, const struct epochfs_options *options, struct epochfs **fs);
@@ -90,12 +99,10 @@ int epochfs_close(struct epochfs *fs);
 /* Makes everything committed so far survive power loss. */
 int epochfs_sync(struct epochfs *fs);
 
-/* Makes a read-only archive catch up with its writer now. It does so unasked four times a second.
- */
+/* Makes a read-only archive catch up with its writer now, as it does four times a second. */
 int epochfs_refresh(struct epochfs *fs);
 
-/* Whether writes are possible: not if opened read-only, with a commit lost, or after a failed sync.
- */
+/* False if the archive is open read-only, has lost a commit to damage, or failed to sync. */
 bool epochfs_writable(struct epochfs *fs);
 
 struct epochfs_space {
@@ -139,7 +146,7 @@ void epochfs_forget(struct epochfs *fs, epochfs_node node, uint64_t count);
 int epochfs_getattr(struct epochfs *fs, epochfs_node node, struct epochfs_stat *stat);
 
 /* Lists a folder, without "." and "..". `type` is the S_IFMT part of the mode. `node` is not held,
- * and in a view it only stands in for the number that epochfs_lookup() would give. */
+ * and in a view it is a placeholder that may differ from what epochfs_lookup() gives. */
 typedef int epochfs_list_fn(void *context, const char *name, epochfs_node node, uint32_t type);
 int epochfs_list(struct epochfs *fs, epochfs_node folder, epochfs_list_fn *each, void *context);
 
@@ -214,7 +221,7 @@ int64_t epochfs_file_seek(struct epochfs_file *file, uint64_t offset, bool hole)
 /* Whether the writes so far end in the middle of a checkpoint. */
 bool epochfs_file_unfinished(struct epochfs_file *file);
 
-/* Makes the writes so far survive this process, and lets `latest` take them, as close() does. */
+/* As close() on a mount: the writes so far survive this process, and `latest` may show them. */
 int epochfs_file_commit(struct epochfs_file *file);
 
 /* Makes them survive power loss, as fsync() does. The file still counts as being written. */
@@ -226,7 +233,61 @@ int epochfs_file_close(struct epochfs_file *file);
 /* Frees without committing. If no other writer has the file open, it returns to its last commit. */
 void epochfs_file_abandon(struct epochfs_file *file);
 
+/* ---- Copying in and out ---- */
+
+/* Told of an entry that is left out. `message` names `path` and gives the cause. `error` is a
+ * negative errno value, or 0 for the archive's own file, which an import leaves out by design. */
+typedef int epochfs_problem_fn(void *context, const char *path, int error, const char *message);
+
+/* Zeroed, or NULL, means the defaults. The callbacks are optional, and run on the calling thread.
+ */
+struct epochfs_copy_options {
+    uint32_t flags; /* None is defined yet, and an unknown one gives -EINVAL. */
+    /* Permissions of the folders that an import's `path` needs, and without the execute bits, of a
+     * file from a descriptor. 0 means 0755. Bits above 0777 are ignored, and so is the umask. */
+    uint32_t new_mode;
+    int (*progress)(void *context, uint64_t done, uint64_t total); /* Bytes; total 0 if unknown. */
+    epochfs_problem_fn *problem;
+    void *context;
+    uint64_t reserved[8];
+};
+
+/* The four copies go on after an entry fails, and at the end return the first failure. A file is
+ * copied whole or not at all, except into a descriptor, device or pipe. What was copied stays, also
+ * if a callback stops the copy. The archive's own file (the first, of merged ones) is never read or
+ * overwritten; it is known by the path that opened it, so make that absolute if you call chdir().
+ */
+
+/* Copies local files and folders into the folder `path`, as cp -a does, and makes that if it is
+ * missing. With one source, `path` is its new name, unless it is a folder or ends in a slash. A
+ * source such as "folder/." adds what the folder holds. If the archive is full or not writable, the
+ * import ends with that failure. */
+int epochfs_import(struct epochfs *fs, const char *const *sources, size_t count, const char *path,
+                   const struct epochfs_copy_options *options);
+
+/* Reads a blocking descriptor from where it stands to its end, into the file `path`. */
+int epochfs_import_fd(struct epochfs *fs, int fd, const char *path,
+                      const struct epochfs_copy_options *options);
+
+/* Copies `path`, which may lie in a view, to the local `dest`, or into it if it is a folder, as
+ * cp -a does. It writes through no link below `dest`, and drops the setuid and setgid bits of
+ * files. A file that changes while it is read gives -EAGAIN. */
+int epochfs_export(struct epochfs *fs, const char *path, const char *dest,
+                   const struct epochfs_copy_options *options);
+
+/* Writes the file `path` to a blocking descriptor. As with write(), that can raise SIGPIPE. */
+int epochfs_export_fd(struct epochfs *fs, const char *path, int fd,
+                      const struct epochfs_copy_options *options);
+
 /* ---- Recorded source ---- */
+
+/* Records the code in `root`, a local folder or file, by the rules of `epochfs run --source`.
+ * Checkpoints written until epochfs_close() show it as source/. `command` ends in NULL, or is NULL.
+ * `flags` must be 0. `each`, if given, is told of files that are unreadable or too large, which do
+ * not fail the call. It runs git, so SIGCHLD must not be ignored. The next three calls do the same
+ * for files that the caller chooses. */
+int epochfs_source_record(struct epochfs *fs, const char *root, const char *const *command,
+                          unsigned flags, epochfs_problem_fn *each, void *context);
 
 struct epochfs_source;
 
@@ -271,14 +332,13 @@ typedef int epochfs_diff_fn(void *context, const struct epochfs_difference *diff
 int epochfs_diff(struct epochfs *fs, const char *first, const char *second, epochfs_diff_fn *each,
                  void *context);
 
-/* ---- Looking after an archive ---- */
+/* ---- Checking and maintaining an archive ---- */
 
 enum epochfs_damage_kind {
     EPOCHFS_DAMAGED_HEADER,
-    EPOCHFS_DAMAGED_RECORDS, /* Bytes that fail their checksums, whether or not a file needs them.
-                              */
+    EPOCHFS_DAMAGED_RECORDS, /* Bytes that fail their checksums, needed by a file or not. */
     EPOCHFS_DAMAGED_INDEX,
-    EPOCHFS_DAMAGED_COMMIT, /* One that a later index stands in for. */
+    EPOCHFS_DAMAGED_COMMIT, /* A commit whose changes a later index also holds. */
     EPOCHFS_LOST_COMMITS,   /* Files may be missing or old. */
     EPOCHFS_DAMAGED_FILE,
     EPOCHFS_DAMAGED_SOURCE, /* The source recorded with a file. */
@@ -295,7 +355,7 @@ struct epochfs_damage {
     uint64_t version;
     bool current;
     uint64_t unreadable;        /* Bytes of the file. */
-    const char *const *tensors; /* Those with unreadable bytes, named as in meta.json. */
+    const char *const *tensors; /* Tensors with unreadable bytes, named as in meta.json. */
     size_t tensor_count;
     const char *saved_as; /* Where salvaging puts the bytes that are readable, or NULL. */
 };
@@ -304,17 +364,16 @@ typedef int epochfs_damage_fn(void *context, const struct epochfs_damage *damage
 
 struct epochfs_verdict {
     uint64_t commit;   /* The last one checked. */
-    uint64_t records;  /* Sound ones. */
+    uint64_t records;  /* How many are undamaged. */
     uint64_t versions; /* Of files, current and retired. */
-    uint64_t torn;     /* Bytes after the last commit, which are no damage. */
+    uint64_t torn;     /* Bytes after the last commit. They do not count as damage. */
     uint64_t damage;   /* Findings of every kind. */
     uint64_t losses;   /* Those of them that are lost commits, files or sources. */
     uint64_t reserved[4];
 };
 
-/* Checks every record and decodes all that files need, also while another process writes. Tells
- * `each` of what is damaged, and then gives -EBADMSG. `options`, `each` and `verdict` may be NULL.
- */
+/* Checks every record and decodes all that files need, also while another process writes. Calls
+ * `each` for all damage, and then gives -EBADMSG. `options`, `each` and `verdict` may be NULL. */
 int epochfs_verify(const char *path, const struct epochfs_options *options, epochfs_damage_fn *each,
                    void *context, struct epochfs_verdict *verdict);
 
@@ -324,7 +383,7 @@ enum { EPOCHFS_SALVAGE = 1 };
  * then becomes `new_path`, which must not exist, or with NULL replaces the archive atomically. A
  * writer gives -EBUSY and damage -EBADMSG. EPOCHFS_SALVAGE instead tells `each` of the damage,
  * copies what is readable, and keeps a replaced archive under its name with ".damaged" added.
- * `verdict` is that on the old archive. */
+ * `verdict` describes the old archive. */
 int epochfs_compact(const char *path, const char *new_path, const struct epochfs_options *options,
                     unsigned flags, epochfs_damage_fn *each, void *context,
                     struct epochfs_verdict *verdict);
@@ -334,14 +393,14 @@ int epochfs_compact(const char *path, const char *new_path, const struct epochfs
  *   data + bases + metadata + unused = stored */
 struct epochfs_usage {
     uint64_t files, versions; /* Regular files, and retired versions. */
-    uint64_t unreadable;      /* Those of both that damage keeps from being counted. */
+    uint64_t unreadable;      /* Files and versions that damage keeps from being measured. */
     uint64_t commits;         /* The number of the last one. */
     uint64_t original;        /* Of all files, versions and recorded source, without holes. */
     int64_t saved_dedup, saved_coding, saved_deltas;
     uint64_t data;
     uint64_t bases;    /* Chunks that stay only because others are coded against them. */
     uint64_t metadata; /* Headers, manifests, commits and indexes. */
-    uint64_t unused;   /* What any prune frees. */
+    uint64_t unused;   /* What a prune frees even if it keeps every version. */
     uint64_t stored;   /* The archive's length, less `freed`. */
     uint64_t history;  /* The part of `data` and `bases` that only retired versions need. */
     uint64_t freed;    /* By earlier prunes. */
@@ -385,7 +444,7 @@ enum epochfs_action {
     EPOCHFS_LOG_WRITTEN,  /* Within the same version, as by an append. */
     EPOCHFS_LOG_RENAMED,
     EPOCHFS_LOG_REMOVED,
-    EPOCHFS_LOG_TOUCHED, /* Its mode, owner or time. */
+    EPOCHFS_LOG_TOUCHED, /* Its mode, owner or time changed. */
     EPOCHFS_LOG_PARKED,  /* An unfinished save went straight to history. */
     EPOCHFS_LOG_PRUNED,
 };

@@ -1,9 +1,9 @@
-/* The options given with -o. One table in settings.c drives parsing, help and completion. */
-#ifndef CLI_SETTINGS_H
-#define CLI_SETTINGS_H
+/* Options as text, such as "delta=2,atomic_saves". One table lists those of epochfs_options, and
+ * drives epochfs_options_parse() as well as the command line's -o, its help and its completion. */
+#ifndef API_OPTIONS_H
+#define API_OPTIONS_H
 
 #include <epochfs.h>
-#include <limits.h>
 
 /* Groups of options. A command takes those that mean something to it. */
 enum {
@@ -19,20 +19,30 @@ enum {
     FOR_MOUNTING = FOR_READING | FOR_WRITING | FOR_MOUNTS,
 };
 
-struct settings {
-    struct epochfs_options options;
-    char log[PATH_MAX]; /* Empty if not given. */
-    char fuse[1024];    /* What goes on to libfuse. */
-    unsigned max_read;
-    bool shared; /* Other users may enter the mount. */
+/* One option as it was given. */
+struct option_given {
+    const char *name;
+    const char *value; /* NULL without one. */
 };
 
-void settings_init(struct settings *settings);
-/* Takes a list joined by commas. A backslash makes the next character part of a value. */
-int settings_parse(struct settings *settings, const char *list, unsigned groups);
+typedef int option_fn(void *target, struct option_given given);
 
-void settings_print_help(unsigned groups);
-/* Prints each way in which the last option of the list `typed` could end. */
-void settings_complete(unsigned groups, const char *typed);
+struct option_spec {
+    const char *name;
+    const char *value; /* What help calls its value; NULL if it takes none. */
+    unsigned group;
+    option_fn *set;
+    const char *help; /* NULL leaves it out of help and completion. */
+};
+
+/* The options whose target is a struct epochfs_options. */
+extern const struct option_spec library_options[];
+extern const size_t library_option_count;
+
+/* Calls `each` for the options of a list, as epochfs_options_parse() splits it, until one fails. */
+int options_split(const char *list, option_fn *each, void *target);
+/* Checks that the option has a value if and only if it takes one, and sets it in `target`. The text
+ * of a failure starts with the option's name. */
+int option_apply(const struct option_spec *spec, void *target, struct option_given given);
 
 #endif

@@ -1,18 +1,18 @@
 /* Makes names safe to show. What cannot be shown becomes \xNN, byte by byte. */
-#ifndef FUSE_ESCAPE_H
-#define FUSE_ESCAPE_H
+#ifndef BASE_ESCAPE_H
+#define BASE_ESCAPE_H
 
 #include <stddef.h>
 
-enum escape {
+enum escape_scope {
     ESCAPE_INVALID,  /* Only what is not UTF-8. */
-    ESCAPE_CONTROLS, /* Also control characters, and those that turn the direction of text. */
+    ESCAPE_CONTROLS, /* Also control characters, and those that change the direction of text. */
 };
 
 /* The most bytes that one byte becomes. */
 enum { ESCAPE_GROWTH = 4 };
 
 /* Converts as much as fits, with a final NUL, and returns where in `text` it stopped. */
-const char *escape_text(char *to, size_t capacity, const char *text, enum escape what);
+const char *escape_text(char *to, size_t capacity, const char *text, enum escape_scope what);
 
 #endif

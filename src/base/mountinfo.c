@@ -1,16 +1,14 @@
 #include "base/mountinfo.h"
 
-#include "base/util.h"
+#include "base/path.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-typedef bool mount_test(const struct mount_entry *entry, const char *wanted);
+#define EPOCHFS_TYPE "fuse.epochfs"
 
-static bool is_octal(char c)
-{
-    return c >= '0' && c <= '7';
-}
+/* How well an entry matches what is wanted; 0 if not at all. */
+typedef size_t mount_score_fn(const struct mount_entry *entry, const char *wanted);
 
 /* Copies a field, in which the kernel wrote spaces and the like as \ooo. */
 static void field_copy(char *to, size_t capacity, const char *field)
@@ -18,7 +16,7 @@ static void field_copy(char *to, size_t capacity, const char *field)
     size_t size = 0;
 
     for (; *field && size + 1 < capacity; size++) {
-        if (field[0] == '\\' && is_octal(field[1]) && is_octal(field[2]) && is_octal(field[3])) {
+        if (field[0] == '\\' && strspn(field + 1, "01234567") >= 3) {
             to[size] = (char)((field[1] - '0') << 6 | (field[2] - '0') << 3 | (field[3] - '0'));
             field += 4;
         } else {
@@ -28,66 +26,73 @@ static void field_copy(char *to, size_t capacity, const char *field)
     to[size] = '\0';
 }
 
-/* ID PARENT DEVICE ROOT FOLDER OPTIONS [TAG...] - TYPE SOURCE OPTIONS */
+/* A line of mountinfo:  ID PARENT DEVICE ROOT FOLDER FLAGS [TAG...] - TYPE SOURCE OPTIONS
+ * A line of mounts:     SOURCE FOLDER TYPE OPTIONS 0 0 */
 static bool entry_parse(char *line, struct mount_entry *entry)
 {
-    char *rest = strstr(line, " - "), *fields[5];
+    char *rest = strstr(line, " - "), *fields[8];
 
-    if (!rest)
-        return false;
-    rest += strlen(" - ");
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        fields[i] = strsep(&line, " ");
-    const char *type = strsep(&rest, " "), *source = strsep(&rest, " ");
-    if (!line || !rest)
-        return false;
-    field_copy(entry->device, sizeof entry->device, fields[2]);
-    field_copy(entry->folder, sizeof entry->folder, fields[4]);
-    field_copy(entry->source, sizeof entry->source, source);
-    entry->is_epochfs = strcmp(type, "fuse.epochfs") == 0;
-    entry->read_only = strncmp(rest, "ro", 2) == 0;
+    for (size_t i = 0; i < (rest ? COUNT_OF(fields) : 4); i++) {
+        line = i == 5 ? rest + strlen(" - ") : line;
+        if (!(fields[i] = strsep(&line, " \n")))
+            return false;
+    }
+    field_copy(entry->device, sizeof entry->device, rest ? fields[2] : "");
+    field_copy(entry->folder, sizeof entry->folder, fields[rest ? 4 : 1]);
+    field_copy(entry->type, sizeof entry->type, fields[rest ? 5 : 2]);
+    field_copy(entry->source, sizeof entry->source, fields[rest ? 6 : 0]);
+    field_copy(entry->options, sizeof entry->options, fields[rest ? 7 : 3]);
+    entry->read_only = strncmp(entry->options, "ro", 2) == 0;
     return true;
 }
 
-static bool find_last(mount_test *test, const char *wanted, struct mount_entry *result)
+/* Of entries that match equally well the last one wins, since it is mounted over the others. */
+static bool find_best(mount_score_fn *score_of, const char *wanted, struct mount_entry *result)
 {
     FILE *table = fopen("/proc/self/mountinfo", "re");
     struct mount_entry entry;
     char *line = NULL;
-    size_t capacity = 0;
-    bool found = false;
+    size_t capacity = 0, best = 0;
 
-    if (!table)
+    if (!table && !(table = fopen("/proc/self/mounts", "re")))
         return false;
     while (getline(&line, &capacity, table) > 0) {
-        if (entry_parse(line, &entry) && test(&entry, wanted)) {
+        size_t score = entry_parse(line, &entry) ? score_of(&entry, wanted) : 0;
+        if (score && score >= best) {
             *result = entry;
-            found = true;
+            best = score;
         }
     }
     free(line);
     fclose(table);
-    return found;
+    return best > 0;
 }
 
-static bool is_at(const struct mount_entry *entry, const char *folder)
+static size_t score_holder(const struct mount_entry *entry, const char *path)
 {
-    return strcmp(entry->folder, folder) == 0;
+    return path_within(path, entry->folder) ? strlen(entry->folder) : 0;
 }
 
-static bool is_writer_of(const struct mount_entry *entry, const char *archive)
+static size_t score_writer(const struct mount_entry *entry, const char *archive)
 {
-    return entry->is_epochfs && !entry->read_only && strcmp(entry->source, archive) == 0;
+    return strcmp(entry->type, EPOCHFS_TYPE) == 0 && !entry->read_only &&
+           strcmp(entry->source, archive) == 0;
 }
 
-bool mounts_find_folder(const char *folder, struct mount_entry *entry)
+bool mountinfo_holder_of(const char *path, struct mount_entry *entry)
 {
-    return find_last(is_at, folder, entry);
+    return find_best(score_holder, path, entry);
 }
 
-bool mounts_find_writer(const char *path, struct mount_entry *entry)
+bool mountinfo_epochfs_at(const char *folder, struct mount_entry *entry)
+{
+    return mountinfo_holder_of(folder, entry) && strcmp(entry->folder, folder) == 0 &&
+           strcmp(entry->type, EPOCHFS_TYPE) == 0;
+}
+
+bool mountinfo_writer_of(const char *path, struct mount_entry *entry)
 {
     char archive[PATH_MAX];
 
-    return realpath(path, archive) && find_last(is_writer_of, archive, entry);
+    return realpath(path, archive) && find_best(score_writer, archive, entry);
 }

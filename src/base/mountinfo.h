@@ -1,22 +1,25 @@
-/* Finds mounts in /proc/self/mountinfo, without touching them: they may be stale. */
-#ifndef FUSE_MOUNTS_H
-#define FUSE_MOUNTS_H
+/* Finds mounts in the kernel's mount table. No mount is touched, because it may be stale. Each
+ * function returns false if there is no such mount, or if the table cannot be read. */
+#ifndef BASE_MOUNTINFO_H
+#define BASE_MOUNTINFO_H
 
 #include <limits.h>
 #include <stdbool.h>
 
 struct mount_entry {
     char folder[PATH_MAX];
-    char source[PATH_MAX]; /* For epochfs, the archive; the first one, if it merges several. */
-    char device[32];       /* MAJOR:MINOR */
-    bool is_epochfs;
+    char source[PATH_MAX];  /* For epochfs, the archive; the first one, if it merges several. */
+    char options[PATH_MAX]; /* The filesystem's own, joined by commas. */
+    char type[64];
+    char device[32]; /* MAJOR:MINOR */
     bool read_only;
 };
 
-/* The topmost mount at `folder`, an absolute path without links. */
-bool mounts_find_folder(const char *folder, struct mount_entry *entry);
-
-/* The mount that writes to the archive at `path`. */
-bool mounts_find_writer(const char *path, struct mount_entry *entry);
+/* The topmost mount at `folder`, if it is of epochfs. `folder` is absolute and free of links. */
+bool mountinfo_epochfs_at(const char *folder, struct mount_entry *entry);
+/* The mount that holds `path`, which is absolute and free of links. */
+bool mountinfo_holder_of(const char *path, struct mount_entry *entry);
+/* The epochfs mount that writes to the archive at `path`. */
+bool mountinfo_writer_of(const char *path, struct mount_entry *entry);
 
 #endif

@@ -1,30 +1,54 @@
 #include "base/path.h"
 
-#include "cli/output.h"
+#include "base/buffer.h"
 
+#include <assert.h>
+#include <dirent.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 enum { LINK_HOPS_MAX = 40 }; /* As in the kernel. */
 
-int trail_push(struct trail *trail, const char *name)
+void path_describe_error(const char *path, char message[PATH_MESSAGE_MAX])
 {
-    bool slash = trail->size && trail->text[trail->size - 1] != '/';
+    const char *text = error_text();
+    size_t size = strlen(path);
+    bool named = strncmp(text, path, size) == 0 && (text[size] == ':' || text[size] == ' ');
+
+    snprintf(message, PATH_MESSAGE_MAX, "%s%s%s", named ? "" : path, named ? "" : ": ", text);
+}
+
+int path_push(struct path_buffer *buffer, const char *name)
+{
+    bool slash = buffer->size && buffer->text[buffer->size - 1] != '/';
     size_t size = strlen(name);
 
-    if (trail->size + slash + size >= sizeof trail->text)
+    if (buffer->size + slash + size >= sizeof buffer->text)
         return fail(-ENAMETOOLONG, "a path here is longer than %d bytes", PATH_MAX - 1);
     if (slash)
-        trail->text[trail->size++] = '/';
-    memcpy(trail->text + trail->size, name, size + 1);
-    trail->size += size;
+        buffer->text[buffer->size++] = '/';
+    memcpy(buffer->text + buffer->size, name, size + 1);
+    buffer->size += size;
     return 0;
 }
 
-void trail_cut(struct trail *trail, size_t size)
+void path_cut(struct path_buffer *buffer, size_t size)
 {
-    trail->size = size;
-    trail->text[size] = '\0';
+    assert(size <= buffer->size);
+    buffer->size = size;
+    buffer->text[size] = '\0';
+}
+
+void path_pop(struct path_buffer *buffer)
+{
+    assert(buffer->text[0] == '/');
+    path_cut(buffer, max_u64((size_t)(strrchr(buffer->text, '/') - buffer->text), 1));
+}
+
+bool name_is_dots(const char *name)
+{
+    return !name[0] || strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
 }
 
 int path_last_name(const char *path, char name[NAME_MAX + 1])
@@ -40,28 +64,26 @@ int path_last_name(const char *path, char name[NAME_MAX + 1])
         return fail_plain(-ENAMETOOLONG);
     memcpy(name, path + start, end - start);
     name[end - start] = '\0';
-    if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+    if (name_is_dots(name))
         name[0] = '\0';
     return 0;
 }
 
 /* Adds one name to a path without links, and leaves it without links. */
-static int resolve_step(struct trail *trail, const char *name)
+static int resolve_step(struct path_buffer *buffer, const char *name)
 {
     char resolved[PATH_MAX];
 
-    if (strcmp(name, "..") == 0) {
-        trail_cut(trail, max_u64((size_t)(strrchr(trail->text, '/') - trail->text), 1));
+    if (strcmp(name, "..") == 0)
+        path_pop(buffer);
+    if (name_is_dots(name))
         return 0;
-    }
-    if (!name[0] || strcmp(name, ".") == 0)
-        return 0;
-    int error = trail_push(trail, name);
+    int error = path_push(buffer, name);
     if (error)
         return error;
-    if (realpath(trail->text, resolved)) {
-        trail_cut(trail, 0);
-        return trail_push(trail, resolved);
+    if (realpath(buffer->text, resolved)) {
+        path_cut(buffer, 0);
+        return path_push(buffer, resolved);
     }
     /* A FUSE mount of another user refuses even root. */
     return errno == ENOENT || errno == ENOTCONN || errno == EACCES ? 0 : fail_errno();
@@ -69,17 +91,17 @@ static int resolve_step(struct trail *trail, const char *name)
 
 int path_absolute(const char *path, char result[PATH_MAX])
 {
-    struct trail trail = {"/", 1}, given = {0};
-    int error = path[0] ? trail_push(&given, path) : fail(-ENOENT, "the path is empty");
+    struct path_buffer buffer = {"/", 1}, given = {0};
+    int error = path[0] ? path_push(&given, path) : fail(-ENOENT, "the path is empty");
 
     if (!error && path[0] != '/') {
-        if (!getcwd(trail.text, sizeof trail.text))
+        if (!getcwd(buffer.text, sizeof buffer.text) || buffer.text[0] != '/')
             return fail(-ENOENT, "the working folder is gone; change to another one");
-        trail.size = strlen(trail.text);
+        buffer.size = strlen(buffer.text);
     }
     for (char *rest = given.text; rest && !error;)
-        error = resolve_step(&trail, strsep(&rest, "/"));
-    memcpy(result, trail.text, trail.size + 1);
+        error = resolve_step(&buffer, strsep(&rest, "/"));
+    memcpy(result, buffer.text, buffer.size + 1);
     return error;
 }
 
@@ -90,16 +112,16 @@ int path_to_create(const char *path, char result[PATH_MAX])
 
     for (int hops = 0; !error && hops < LINK_HOPS_MAX; hops++) {
         ssize_t size = readlink(result, target, sizeof target - 1);
-        struct trail trail = {0};
+        struct path_buffer buffer = {0};
         if (size < 0)
             break;
         target[size] = '\0';
         strrchr(result, '/')[1] = '\0';
-        error = trail_push(&trail, target[0] == '/' ? "" : result);
+        error = path_push(&buffer, target[0] == '/' ? "" : result);
         if (!error)
-            error = trail_push(&trail, target);
+            error = path_push(&buffer, target);
         if (!error)
-            error = path_absolute(trail.text, result);
+            error = path_absolute(buffer.text, result);
     }
     return error;
 }
@@ -119,13 +141,48 @@ bool path_within(const char *path, const char *folder)
     return strncmp(path, folder, size) == 0 && (size == 1 || !path[size] || path[size] == '/');
 }
 
-int write_all(int fd, const void *data, size_t size)
+int name_list_add(struct name_list *list, const char *name)
 {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = write(fd, (const char *)data + done, size - done);
-        if (count < 0 && errno != EINTR)
-            return fail_errno();
-        done += count < 0 ? 0 : (size_t)count;
-    }
+    if (array_reserve(&list->names, &list->capacity, list->count + 1, sizeof *list->names) ||
+        !(list->names[list->count] = strdup(name)))
+        return fail_memory();
+    list->count++;
     return 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strverscmp(*(char *const *)a, *(char *const *)b);
+}
+
+void name_list_sort(struct name_list *list)
+{
+    if (list->count)
+        qsort(list->names, list->count, sizeof *list->names, compare_names);
+}
+
+int name_list_read(const char *folder, struct name_list *list)
+{
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, NULL, versionsort);
+    int error = count < 0 ? fail_errno() : 0;
+
+    *list = (struct name_list){0};
+    for (int i = 0; i < count; i++) {
+        if (!error && !name_is_dots(entries[i]->d_name))
+            error = name_list_add(list, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    if (error)
+        name_list_free(list);
+    return error;
+}
+
+void name_list_free(struct name_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->names[i]);
+    free(list->names);
+    *list = (struct name_list){0};
 }

@@ -1,9 +1,8 @@
 #include "base/spawn.h"
 
-#include "cli/output.h"
+#include "base/path.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -32,7 +31,6 @@ int spawn_capture(const char *const *words, int stream, struct buffer *output)
     pid_t child = 0;
     ssize_t count;
 
-    signal(SIGCHLD, SIG_DFL);
     if (pipe2(ends, O_CLOEXEC))
         return fail_errno();
     int error = start(words, stream, ends[1], &child);
@@ -43,7 +41,7 @@ int spawn_capture(const char *const *words, int stream, struct buffer *output)
     if (error)
         return error;
     if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
-        return fail_errno();
+        return fail(-ECHILD, "cannot wait for %s; do not ignore SIGCHLD", words[0]);
     buffer_printf(output, "%s", "");
     error = buffer_status(output);
     return error ? error : WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);

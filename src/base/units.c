@@ -1,6 +1,7 @@
 #include "base/units.h"
 
 #include "base/error.h"
+#include "base/text.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -22,12 +23,11 @@ int parse_count(const char *text, uint64_t most, uint64_t *count)
 /* Reads a plain decimal number, and returns the unit that follows it, or NULL without a number. */
 static const char *take_decimal(const char *text, double *number)
 {
-    const char *end = text + strspn(text, DIGITS);
-    char *parsed;
+    const char *end = text + strspn(text, DIGITS), *parsed;
 
     if (*end == '.')
         end += 1 + strspn(end + 1, DIGITS);
-    *number = strtod(text, &parsed);
+    *number = text_to_double(text, &parsed);
     return end == text || parsed != end ? NULL : end + (*end == ' ');
 }
 
@@ -40,7 +40,7 @@ int parse_size(const char *text, uint64_t *bytes)
 
     if (prefix) {
         number *= (double)(UINT64_C(1) << 10 * (prefix - prefixes + 1));
-        unit += tolower((unsigned char)unit[1]) == 'i' ? 2 : 1;
+        unit += unit[1] == 'i' || unit[1] == 'I' ? 2 : 1;
     }
     if (!unit || (*unit && strcasecmp(unit, "B") != 0) || number >= 0x1p62)
         return fail(-EINVAL, "'%s' is not a size such as 512M or 1.5GiB", text);
@@ -119,77 +119,43 @@ int parse_time(const char *text, int64_t *time)
     return 0;
 }
 
-struct words size_words(uint64_t bytes)
+struct short_text size_text(uint64_t bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    struct words words;
+    struct short_text result;
     double number = (double)bytes;
     size_t unit = 0;
 
     for (; number >= 1023.5; unit++)
         number /= 1024;
-    snprintf(words.text, sizeof words.text, "%.*f %s", unit && number < 99.95, number, units[unit]);
-    return words;
+    snprintf(result.text, sizeof result.text, "%.*f %s", unit && number < 99.95, number,
+             units[unit]);
+    return result;
 }
 
-struct words age_words(int64_t seconds)
+struct short_text age_text(int64_t seconds)
 {
     enum { MINUTE = 60, HOUR = 60 * MINUTE, DAY = 24 * HOUR };
-    struct words words;
+    struct short_text result;
 
     if (seconds / MINUTE < 2)
-        snprintf(words.text, sizeof words.text, "%" PRId64 " s", seconds);
+        snprintf(result.text, sizeof result.text, "%" PRId64 " s", seconds);
     else if (seconds / HOUR < 2)
-        snprintf(words.text, sizeof words.text, "%" PRId64 " min", seconds / MINUTE);
+        snprintf(result.text, sizeof result.text, "%" PRId64 " min", seconds / MINUTE);
     else if (seconds / DAY < 2)
-        snprintf(words.text, sizeof words.text, "%" PRId64 " h", seconds / HOUR);
+        snprintf(result.text, sizeof result.text, "%" PRId64 " h", seconds / HOUR);
     else
-        snprintf(words.text, sizeof words.text, "%" PRId64 " days", seconds / DAY);
-    return words;
+        snprintf(result.text, sizeof result.text, "%" PRId64 " days", seconds / DAY);
+    return result;
 }
 
-struct words time_words(int64_t seconds)
+struct short_text time_text(int64_t seconds)
 {
-    struct words words;
+    struct short_text result;
     time_t time = (time_t)seconds;
     struct tm local;
 
-    if (!localtime_r(&time, &local) || !strftime(words.text, sizeof words.text, "%F %T", &local))
-        snprintf(words.text, sizeof words.text, "@%" PRId64, seconds);
-    return words;
-}
-
-enum { GUESS_LENGTH_MAX = 31 };
-
-/* The fewest letters to add, drop, change or swap with a neighbour. */
-static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t b_size)
-{
-    uint8_t cost[GUESS_LENGTH_MAX + 1][GUESS_LENGTH_MAX + 1] = {{0}};
-
-    for (size_t i = 0; i <= a_size; i++) {
-        for (size_t j = 0; j <= b_size; j++) {
-            uint64_t best = i + j;
-            if (i && j)
-                best = min_u64(min_u64(cost[i - 1][j], cost[i][j - 1]) + 1,
-                               cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
-            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = min_u64(best, cost[i - 2][j - 2] + 1);
-            cost[i][j] = (uint8_t)best;
-        }
-    }
-    return cost[a_size][b_size];
-}
-
-void guess_offer(struct guess *guess, const char *word)
-{
-    size_t typed = strlen(guess->typed), size = strlen(word);
-
-    if (typed > GUESS_LENGTH_MAX || size > GUESS_LENGTH_MAX)
-        return;
-    bool begins = typed >= 3 && strncmp(word, guess->typed, typed) == 0;
-    size_t distance = begins ? 1 : edit_distance(guess->typed, typed, word, size);
-    if (distance <= (typed + 2) / 3 && (!guess->best || distance < guess->distance)) {
-        guess->best = word;
-        guess->distance = distance;
-    }
+    if (!localtime_r(&time, &local) || !strftime(result.text, sizeof result.text, "%F %T", &local))
+        snprintf(result.text, sizeof result.text, "@%" PRId64, seconds);
+    return result;
 }

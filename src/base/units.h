@@ -1,12 +1,12 @@
-/* Numbers, sizes, ages and times as people write them, and guesses at what they meant to write.
- * A parser that fails gives -EINVAL, and a message that shows a right form. */
-#ifndef CLI_WORDS_H
-#define CLI_WORDS_H
+/* Numbers, sizes, ages and times as people write them. A parser that fails gives -EINVAL, and a
+ * message that shows a valid form. */
+#ifndef BASE_UNITS_H
+#define BASE_UNITS_H
 
 #include "base/util.h"
 
-/* Text returned by value, so that it can stand in a printf(): size_words(n).text */
-struct words {
+/* Text returned by value, so that it can stand in a printf(): size_text(n).text */
+struct short_text {
     char text[40];
 };
 
@@ -19,16 +19,8 @@ int parse_age(const char *text, int64_t *seconds);
  * Gives nanoseconds since 1970. */
 int parse_time(const char *text, int64_t *time);
 
-struct words size_words(uint64_t bytes);  /* "12 B", "1.5 GiB" */
-struct words age_words(int64_t seconds);  /* "45 s", "3 min", "5 h", "12 days" */
-struct words time_words(int64_t seconds); /* Since 1970, as local "2025-01-31 14:30:05". */
-
-/* Set `typed`, offer each known word, and `best` is the nearest, or NULL if none is near. */
-struct guess {
-    const char *typed, *best;
-    size_t distance;
-};
-
-void guess_offer(struct guess *guess, const char *word);
+struct short_text size_text(uint64_t bytes);  /* "12 B", "1.5 GiB" */
+struct short_text age_text(int64_t seconds);  /* "45 s", "3 min", "5 h", "12 days" */
+struct short_text time_text(int64_t seconds); /* Since 1970, as local "2025-01-31 14:30:05". */
 
 #endif

@@ -1,7 +1,7 @@
 /* Parses a subcommand's flags and operands, which may come in any order up to "--". */
 #include "cli/cli.h"
-#include "base/units.h"
 
+#include <assert.h>
 #include <stdarg.h>
 
 int usage_error(const struct command *command, const char *format, ...)
@@ -16,28 +16,27 @@ int usage_error(const struct command *command, const char *format, ...)
     return STATUS_USAGE;
 }
 
-static int flag_count(const struct command *command)
+static const struct flag *flag_named(const struct command *command, const char *name)
 {
-    int count = 0;
-
-    while (count < FLAGS_MAX && command->flags[count].name)
-        count++;
-    return count;
+    for (const struct flag *flag = command->flags; flag->name; flag++)
+        if (strcmp(flag->name, name) == 0)
+            return flag;
+    return NULL;
 }
 
 const char *call_flag(const struct call *call, const char *name)
 {
-    for (int i = 0; i < flag_count(call->command); i++)
-        if (strcmp(call->command->flags[i].name, name) == 0)
-            return call->values[i];
-    return NULL;
+    const struct flag *flag = flag_named(call->command, name);
+
+    assert(flag);
+    return call->values[flag - call->command->flags];
 }
 
 /* Records a flag. Its value, if it takes one, is `attached` or else the next of `*words`. */
-static int flag_take(struct call *call, int index, const char *attached, char ***words)
+static int flag_take(struct call *call, const struct flag *flag, const char *attached,
+                     char ***words)
 {
-    const struct flag *flag = &call->command->flags[index];
-    const char *value = attached;
+    const char *value = attached ? attached : "";
 
     if (!flag->value && attached)
         return fail(-EINVAL, "--%s takes no value", flag->name);
@@ -46,23 +45,18 @@ static int flag_take(struct call *call, int index, const char *attached, char **
             return fail(-EINVAL, "--%s needs a value, %s", flag->name, flag->value);
         value = *(*words)++;
     }
-    call->values[index] = value ? value : "";
-    if (flag->letter == 'o')
-        return settings_parse(&call->settings, call->values[index], call->command->settings);
-    return 0;
+    call->values[flag - call->command->flags] = value;
+    return flag->letter == 'o' ? options_split(value, settings_take, call) : 0;
 }
 
 static int flag_refuse(const struct command *command, const char *dashes, const char *name)
 {
     struct guess guess = {.typed = name};
 
-    for (int i = 0; i < flag_count(command); i++)
-        guess_offer(&guess, command->flags[i].name);
+    for (const struct flag *flag = command->flags; flag->name; flag++)
+        guess_offer(&guess, flag->name);
     guess_offer(&guess, "help");
-    if (guess.best)
-        return fail(-EINVAL, "unknown option '%s%s'; did you mean '--%s'?", dashes, name,
-                    guess.best);
-    return fail(-EINVAL, "unknown option '%s%s'", dashes, name);
+    return guess_refuse(&guess, "option", dashes, "--");
 }
 
 static int parse_long(struct call *call, const char *word, char ***words)
@@ -71,26 +65,24 @@ static int parse_long(struct call *call, const char *word, char ***words)
     char name[64];
 
     snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
-    for (int i = 0; i < flag_count(call->command); i++)
-        if (strcmp(call->command->flags[i].name, name) == 0)
-            return flag_take(call, i, equals ? equals + 1 : NULL, words);
-    return flag_refuse(call->command, "--", name);
+    const struct flag *flag = flag_named(call->command, name);
+    return flag ? flag_take(call, flag, equals ? equals + 1 : NULL, words)
+                : flag_refuse(call->command, "--", name);
 }
 
 static int parse_letters(struct call *call, const char *word, char ***words)
 {
-    const struct command *command = call->command;
     int error = 0;
 
     for (const char *letter = word; *letter && !error; letter++) {
-        int i = 0;
-        while (i < flag_count(command) && command->flags[i].letter != *letter)
-            i++;
-        if (i == flag_count(command))
-            return flag_refuse(command, "-", word);
-        if (command->flags[i].value)
-            return flag_take(call, i, letter[1] ? letter + 1 : NULL, words);
-        error = flag_take(call, i, NULL, words);
+        const struct flag *flag = call->command->flags;
+        while (flag->name && flag->letter != *letter)
+            flag++;
+        if (!flag->name)
+            return flag_refuse(call->command, "-", word);
+        if (flag->value)
+            return flag_take(call, flag, letter[1] ? letter + 1 : NULL, words);
+        error = flag_take(call, flag, NULL, words);
     }
     return error;
 }
@@ -122,7 +114,7 @@ int call_run(const struct command *command, char **words)
 {
     struct call call = {.command = command, .before_dashes = -1};
 
-    settings_init(&call.settings);
+    epochfs_options_init(&call.settings.options);
     int result = call_parse(&call, words);
     if (result < 0 && call.count > command->least && strstr(command->usage, " -- "))
         return usage_error(command, "%s; expected ARCHIVE DIR -- COMMAND", error_text());
@@ -136,5 +128,5 @@ int call_run(const struct command *command, char **words)
         return usage_error(command, "too %s arguments; usage: epochfs %s %s",
                            call.count < command->least ? "few" : "many", command->name,
                            command->usage);
-    return command->run(&call);
+    return command->run ? command->run(&call) : archive_read(&call, command->read);
 }

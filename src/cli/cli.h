@@ -3,11 +3,8 @@
 #ifndef CLI_CLI_H
 #define CLI_CLI_H
 
-#include "base/error.h"
-#include "cli/output.h"
 #include "api/options.h"
-
-#include <limits.h>
+#include "cli/output.h"
 
 enum { STATUS_OK, STATUS_FAILED, STATUS_USAGE };
 enum { FLAGS_MAX = 6, OPERANDS_ANY = INT_MAX };
@@ -30,17 +27,29 @@ struct flag {
     }
 
 struct call;
+typedef int archive_read_fn(const struct call *call, struct epochfs *fs);
 
 struct command {
     const char *name;
-    const char *usage;       /* What follows the name. */
-    const char *summary;     /* One line, for the list of commands. */
-    const char *description; /* Lines of at most 80 columns, each with its newline. */
-    const char *example;     /* The same, indented by two. */
-    struct flag flags[FLAGS_MAX];
+    const char *usage;                /* What follows the name. */
+    const char *summary;              /* One line, for the list of commands. */
+    const char *description;          /* Lines of at most 80 columns, each with its newline. */
+    const char *example;              /* The same, indented by two. */
+    struct flag flags[FLAGS_MAX + 1]; /* Up to the first without a name. */
     unsigned settings; /* The groups of -o options that it takes: FOR_READING and so on. */
     int least, most;   /* Operands. */
-    int (*run)(const struct call *call); /* Returns the exit status. */
+    /* One of the two is set, and returns the exit status. `read` is run by archive_read(). */
+    int (*run)(const struct call *call);
+    archive_read_fn *read;
+};
+
+/* What was given with -o. */
+struct settings {
+    struct epochfs_options options;
+    char log[PATH_MAX]; /* Empty if not given. */
+    char fuse[1024];    /* What goes on to libfuse. */
+    uint64_t max_read;
+    bool shared; /* Other users may enter the mount. */
 };
 
 struct call {
@@ -58,7 +67,7 @@ extern const struct command command_mount, command_unmount, command_run, command
     command_add, command_get, command_info, command_log, command_diff, command_verify,
     command_prune, command_compact;
 
-/* ---- call.c ---- */
+/* ---- args.c ---- */
 
 /* Parses the words after a command's name, which end in NULL, and runs it. */
 int call_run(const struct command *command, char **words);
@@ -70,39 +79,50 @@ const char *call_flag(const struct call *call, const char *name);
 __attribute__((format(printf, 2, 3))) int usage_error(const struct command *command,
                                                       const char *format, ...);
 
+/* ---- settings.c ---- */
+
+/* An option_fn that takes one -o option for a `struct call`. */
+int settings_take(void *call, struct option_given given);
+void settings_print_help(unsigned groups);
+/* Prints each way in which the last option of the list `typed` could end. */
+void settings_complete(unsigned groups, const char *typed);
+
+/* ---- suggest.c ---- */
+
+/* Set `typed`, offer each known word, and `best` is the nearest, or NULL if none is near. */
+struct guess {
+    const char *typed, *best;
+    size_t distance;
+};
+
+void guess_offer(struct guess *guess, const char *word);
+/* Fails with "unknown NOUN 'TYPED'", and suggests the best word if there is one. */
+int guess_refuse(const struct guess *guess, const char *noun, const char *typed_prefix,
+                 const char *best_prefix);
+
 /* ---- help.c ---- */
 
 void help_overview(FILE *to);
 void help_command(const struct command *command);
-/* Prints what the last of `words` could become, or nothing where a file name is due. */
+/* Prints what the last of `words` could become, or nothing if it must be a file name. */
 void help_complete(char **words);
 
-/* ---- ls.c ---- */
+/* ---- What one command lends to another ---- */
 
 /* What JSON calls the type in a mode: "file", "folder" and so on. */
 const char *type_name(uint32_t mode);
+/* An epochfs_damage_fn that prints text. Its context is the `struct progress` to erase first. */
+int damage_print(void *progress, const struct epochfs_damage *damage);
 
 /* ---- archive.c ---- */
 
 /* Opens with warnings sent to standard error. A busy archive's message names its mount. */
 int archive_open(const char *path, const struct epochfs_options *options, struct epochfs **fs);
-/* Opens the call's first operand read-only, with its -o options. */
-int archive_open_to_read(const struct call *call, struct epochfs **fs);
+/* Opens the call's first operand read-only, runs `read` on it, and returns the exit status. */
+int archive_read(const struct call *call, archive_read_fn *read);
 /* Closes, and returns `status`, or STATUS_FAILED after reporting a failure. */
 int archive_close(struct epochfs *fs, int status);
 /* Returns `error`. If it is -EBUSY and a mount writes to the archive, the message then names it. */
 int archive_explain_busy(const char *path, int error);
-
-/* A folder's names, sorted as people count: epoch9 before epoch10. */
-struct listing {
-    char **names;
-    size_t count, capacity;
-};
-
-int listing_read(struct epochfs *fs, epochfs_node folder, struct listing *listing);
-int listing_read_local(const char *folder, struct listing *listing);
-int listing_add(struct listing *listing, const char *name);
-void listing_sort(struct listing *listing);
-void listing_free(struct listing *listing);
 
 #endif

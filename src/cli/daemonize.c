@@ -1,6 +1,5 @@
 #include "cli/daemonize.h"
 
-#include "base/path.h"
 #include "base/mountinfo.h"
 
 #include <fcntl.h>
@@ -18,7 +17,7 @@ static int check_folder(const char *folder)
     if (folder_is_stale(folder))
         return fail(-ENOTCONN, "%s is a stale mount, whose daemon died; run 'epochfs unmount %s'",
                     folder, folder);
-    if (mounts_find_folder(folder, &mount) && mount.is_epochfs)
+    if (mountinfo_epochfs_at(folder, &mount))
         return fail(-EBUSY,
                     "%s is busy: %s is mounted there; choose another folder, or run "
                     "'epochfs unmount %s'",
@@ -29,7 +28,8 @@ static int check_folder(const char *folder)
     return 0;
 }
 
-/* The daemon would wait for itself to serve such a file. */
+/* Refuses a file inside the mount point: the daemon would deadlock waiting for itself to serve it.
+ */
 static int check_outside(const struct launch *launch, const char *path, char absolute[PATH_MAX])
 {
     int error = path_to_create(path, absolute);
@@ -89,16 +89,16 @@ static void remove_new_folders(struct launch *launch)
         *strrchr(folder, '/') = '\0';
 }
 
-/* A job that does not find its old checkpoints starts again from nothing. */
+/* The mount hides what the folder holds, and a job that misses its old checkpoints starts anew. */
 static void warn_if_hiding(const char *archive, const char *folder)
 {
-    struct listing listing;
+    struct name_list listing;
 
-    if (listing_read_local(folder, &listing) == 0 && listing.count)
+    if (name_list_read(folder, &listing) == 0 && listing.count)
         say("the mount hides what %s holds; to take that in, run 'epochfs add %s %s/.' while "
             "unmounted",
             folder, archive, folder);
-    listing_free(&listing);
+    name_list_free(&listing);
 }
 
 static int launch_check(struct launch *launch, const struct call *call, int count)
@@ -112,7 +112,7 @@ static int launch_check(struct launch *launch, const struct call *call, int coun
     for (int i = 0; !error && i < count - 1; i++) {
         error = check_outside(launch, call->operands[i], absolute);
         if (!error)
-            error = listing_add(&launch->archives, absolute);
+            error = name_list_add(&launch->archives, absolute);
     }
     if (!error)
         error = daemon_check_device();
@@ -182,7 +182,7 @@ int launch_init(struct launch *launch, const struct call *call, int count)
         .config.folder = launch->folder,
         .config.options = settings->options,
         .config.fuse_options = settings->fuse[0] ? settings->fuse : NULL,
-        .config.max_read = settings->max_read,
+        .config.max_read = (unsigned)settings->max_read,
         .config.sole_user = settings->shared ? 0 : geteuid(),
         .config.log = -1,
         .config.lifeline = -1,
@@ -194,7 +194,7 @@ int launch_init(struct launch *launch, const struct call *call, int count)
     };
     if (count > 2 && !settings->options.read_only)
         return usage_error(call->command, "several archives mount only with -o ro");
-    if (launch_check(launch, call, count))
+    if (daemon_check_build() || launch_check(launch, call, count))
         return report(NULL);
     warn_if_hiding(call->operands[0], call->operands[count - 1]);
     launch->config.options.create = !settings->options.read_only;
@@ -211,7 +211,7 @@ void launch_free(struct launch *launch)
         close(launch->config.log);
     if (launch->channel >= 0)
         close(launch->channel);
-    listing_free(&launch->archives);
+    name_list_free(&launch->archives);
 }
 
 static int serve(struct launch *launch)
@@ -238,7 +238,8 @@ int launch_foreground(struct launch *launch)
     return serve(launch);
 }
 
-/* A scheduler signals every process of a job, and the job may need the mount to answer that. */
+/* A scheduler signals every process of a job, and the job may need the mount to save in response.
+ */
 static void ignore_job_signals(void)
 {
     static const int numbers[] = {SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU};
@@ -260,14 +261,13 @@ static int reap(struct launch *launch, const int *reaped)
     return status ? STATUS_FAILED : STATUS_OK;
 }
 
-/* An open archive runs threads, so the child is the one to open it. It keeps standard error until
- * it is ready, and so reports a failure itself. */
+/* The child opens the archive, since its threads would not survive fork(). It keeps standard error
+ * until it is ready, and so reports a failure itself. */
 static int launch_child(struct launch *launch, bool tethered)
 {
     int ends[2];
     char byte;
 
-    signal(SIGCHLD, SIG_DFL);
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return fail_errno(), report("cannot start the daemon");
     launch->daemon = fork();

@@ -1,5 +1,5 @@
-/* Starting a daemon, for `mount` and `run`. All that can be checked is checked before anything is
- * made, and what a failed start made is removed again. These functions report their own failures,
+/* Starts the daemon for `mount` and `run`. Every check comes before anything is created, and a
+ * failed start removes what it created. These functions report their own failures,
  * and return an exit status. */
 #ifndef CLI_DAEMONIZE_H
 #define CLI_DAEMONIZE_H
@@ -9,10 +9,10 @@
 
 struct launch {
     struct daemon_config config;
-    struct listing archives;
+    struct name_list archives;
     char folder[PATH_MAX];
-    size_t folder_existed; /* How much of `folder` was there before. */
-    bool opened, ready;
+    size_t folder_existed; /* The length of the start of `folder` that existed already. */
+    bool opened, ready;    /* The archive has been opened; the mount has become usable. */
 
     /* Optional, for the caller to set. It runs in the daemon, before mounting. */
     int (*prepare)(void *context, struct epochfs *fs);
@@ -31,12 +31,20 @@ void launch_free(struct launch *launch);
 int launch_foreground(struct launch *launch);
 /* Returns when the folder is usable. The daemon lives on by itself. */
 int launch_background(struct launch *launch);
-/* The same, but the daemon ignores signals, and ends with launch_end() or with this process. */
+/* The same, but the daemon is tied to this process: it ignores signals, and ends with
+ * launch_end() or when this process does. */
 int launch_tethered(struct launch *launch);
-/* Waits until the archive is synced and unmounted. `reaped` is the wait status, or NULL. */
+/* Waits until the archive is synced and unmounted. If the caller has waited for the daemon
+ * already, `reaped` is its wait status, and otherwise NULL. */
 int launch_end(struct launch *launch, const int *reaped);
 
-/* ---- unmount.c ---- */
+/* ---- supervise.c ---- */
+
+/* Runs the command `words` after launch_tethered(), ends the daemon, and returns the exit status.
+ */
+int supervise_job(struct launch *launch, char **words);
+
+/* ---- commands/unmount.c ---- */
 
 /* Whether it is a mount whose daemon is gone. */
 bool folder_is_stale(const char *folder);

@@ -28,8 +28,8 @@ static void help_flag(const struct flag *flag)
 void help_command(const struct command *command)
 {
     printf("Usage: epochfs %s %s\n\n%s\n", command->name, command->usage, command->description);
-    for (size_t i = 0; i < FLAGS_MAX && command->flags[i].name; i++)
-        help_flag(&command->flags[i]);
+    for (const struct flag *flag = command->flags; flag->name; flag++)
+        help_flag(flag);
     help_flag(&(struct flag){'h', "help", NULL, "show this help"});
     if (command->settings) {
         puts("\nOptions for -o:");
@@ -49,8 +49,7 @@ static void offer(const char *typed, const char *prefix, const char *name)
 
 static void complete_flags(const struct command *command, const char *typed)
 {
-    for (size_t i = 0; i < FLAGS_MAX && command->flags[i].name; i++) {
-        const struct flag *flag = &command->flags[i];
+    for (const struct flag *flag = command->flags; flag->name; flag++) {
         if (flag->letter)
             offer(typed, "-", (char[]){flag->letter, '\0'});
         offer(typed, "--", flag->name);

@@ -1,8 +1,8 @@
 /* Picks the subcommand. */
 #include "cli/cli.h"
-#include "base/units.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <unistd.h>
 
 const struct command *const commands[] = {
@@ -29,9 +29,8 @@ static int refuse_command(const char *name)
         guess_offer(&guess, commands[i]->name);
     guess_offer(&guess, "--help");
     guess_offer(&guess, "--version");
-    if (guess.best)
-        return usage_error(NULL, "unknown command '%s'; did you mean '%s'?", name, guess.best);
-    return usage_error(NULL, "unknown command '%s'", name);
+    guess_refuse(&guess, "command", "", "");
+    return usage_error(NULL, "%s", error_text());
 }
 
 /* mount(8) runs `epochfs ARCHIVE DIR -o OPTS`. A mistyped command must not pass for that, or it
@@ -79,8 +78,8 @@ static int dispatch(char **words)
     return is_fstab_form(words) ? call_run(&command_mount, words) : refuse_command(first);
 }
 
-/* An archive that was opened as descriptor 1 or 2 would have messages written into it. The
- * stand-ins are opened the wrong way round, so that using one still fails. */
+/* If descriptor 1 or 2 is closed, the archive could get that number and have messages written into
+ * it. /dev/null fills the gap, opened in the wrong direction so that using it still fails. */
 static bool fill_standard_descriptors(void)
 {
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
@@ -93,6 +92,8 @@ int main(int argc, char **argv)
 {
     if (argc < 1 || !fill_standard_descriptors())
         return STATUS_FAILED;
+    /* If it is inherited as ignored, the exit status of git, the daemon or a job is lost. */
+    signal(SIGCHLD, SIG_DFL);
     int status = dispatch(argv + 1);
     if (fflush(stdout) || ferror(stdout)) {
         say("cannot write to standard output: %s", error_name(errno));

@@ -1,8 +1,7 @@
 #include "cli/output.h"
 
-#include "cli/cli.h"
-#include "base/units.h"
 #include "base/escape.h"
+#include "cli/cli.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -22,7 +21,7 @@ static bool can_draw(void)
 
 void say(const char *format, ...)
 {
-    char text[PATH_MAX + ERROR_TEXT_MAX], line[2 * sizeof text];
+    char text[PATH_MESSAGE_MAX], line[2 * sizeof text];
     va_list arguments;
 
     va_start(arguments, format);
@@ -35,13 +34,11 @@ void say(const char *format, ...)
 
 int report(const char *subject)
 {
-    const char *text = error_text();
-    size_t size = subject ? strlen(subject) : 0;
+    char message[PATH_MESSAGE_MAX];
 
-    if (!subject || (strncmp(text, subject, size) == 0 && (text[size] == ':' || text[size] == ' ')))
-        say("%s", text);
-    else
-        say("%s: %s", subject, text);
+    if (subject)
+        path_describe_error(subject, message);
+    say("%s", subject ? message : error_text());
     return STATUS_FAILED;
 }
 
@@ -78,6 +75,14 @@ json_t *json_measure(double number)
     return isfinite(number) ? json_real(number) : json_null();
 }
 
+json_t *json_append(json_t *array, json_t *item)
+{
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
 static int json_put(const char *before, json_t *value, size_t style, const char *after)
 {
     char *text = value ? json_dumps(value, JSON_STYLE | style) : NULL;
@@ -108,52 +113,35 @@ void json_list_end(const struct json_list *list)
     puts(list->count ? "\n]" : "[]");
 }
 
-void progress_begin(struct progress *progress, const char *verb, uint64_t total)
+void progress_begin(struct progress *progress, const char *verb)
 {
     int64_t now = clock_ns(CLOCK_MONOTONIC);
 
     *progress = (struct progress){
         .verb = verb,
-        .total = total,
         .start = now,
         .next = now + NANOSECONDS / 2,
         .enabled = can_draw(),
     };
 }
 
-static void progress_draw(const struct progress *progress, int64_t now)
-{
-    double done = (double)progress->done, total = (double)progress->total;
-    double rate = done * NANOSECONDS / (double)(now - progress->start);
-    char rest[128] = "";
-
-    if (progress->done && total >= done)
-        snprintf(rest, sizeof rest, " of %s (%d%%), %s left", size_words(progress->total).text,
-                 (int)(100 * done / total), age_words((int64_t)((total - done) / rate)).text);
-    fprintf(stderr, "%s %s%s, %s/s" ERASE_TO_END "\r", progress->verb,
-            size_words(progress->done).text, rest, size_words((uint64_t)rate).text);
-}
-
-void progress_add(struct progress *progress, uint64_t bytes)
-{
-    progress->done += bytes;
-    if (!progress->enabled)
-        return;
-    int64_t now = clock_ns(CLOCK_MONOTONIC);
-    if (now < progress->next)
-        return;
-    progress->next = now + NANOSECONDS / 10;
-    progress->shown = true;
-    progress_draw(progress, now);
-}
-
 void progress_set(void *context, uint64_t done, uint64_t total)
 {
     struct progress *progress = context;
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    char rest[128] = "";
 
-    progress->done = done;
-    progress->total = total;
-    progress_add(progress, 0);
+    if (!progress->enabled || now < progress->next)
+        return;
+    progress->next = now + NANOSECONDS / 10;
+    progress->shown = true;
+    double rate = (double)done * NANOSECONDS / (double)(now - progress->start);
+    if (done && total >= done)
+        snprintf(rest, sizeof rest, " of %s (%d%%), %s left", size_text(total).text,
+                 (int)(100 * (double)done / (double)total),
+                 age_text((int64_t)((double)(total - done) / rate)).text);
+    fprintf(stderr, "%s %s%s, %s/s" ERASE_TO_END "\r", progress->verb, size_text(done).text, rest,
+            size_text((uint64_t)rate).text);
 }
 
 void progress_end(struct progress *progress)
@@ -161,4 +149,33 @@ void progress_end(struct progress *progress)
     if (progress->shown)
         fputs(ERASE_TO_END, stderr);
     progress->shown = false;
+}
+
+static int on_copy_progress(void *display, uint64_t done, uint64_t total)
+{
+    progress_set(&((struct copy_display *)display)->progress, done, total);
+    return 0;
+}
+
+int problem_print(void *display, const char *path, int error, const char *message)
+{
+    (void)path;
+    say("%s", message);
+    if (display && error)
+        ((struct copy_display *)display)->failure_shown = true;
+    return 0;
+}
+
+void copy_display_begin(struct copy_display *display, const char *verb)
+{
+    *display = (struct copy_display){
+        .options = {.progress = on_copy_progress, .problem = problem_print, .context = display},
+    };
+    progress_begin(&display->progress, verb);
+}
+
+int copy_display_end(struct copy_display *display, int error)
+{
+    progress_end(&display->progress);
+    return !error ? STATUS_OK : display->failure_shown ? STATUS_FAILED : report(NULL);
 }

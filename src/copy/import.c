@@ -1,14 +1,20 @@
-#include "copy/import.h"
-
-#include "cli/intake.h"
+/* Copies local files and folders into an archive, as cp -a would. */
+#include "copy/copier.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-struct first_name {
+/* Where an entry goes. An empty name means the folder itself. */
+struct import_target {
+    epochfs_node folder;
+    const char *name;
+};
+
+/* The first copy of a local file with several names. Its key in `linked` is the inode number. */
+struct import_link {
     dev_t device;
-    epochfs_node node; /* Held until the archive closes. */
+    epochfs_node node; /* Held until the import ends. */
 };
 
 /* As with cp -a, only root keeps the owners. */
@@ -23,13 +29,14 @@ static struct epochfs_new new_like(const struct stat *source)
     };
 }
 
-/* What a new file or folder gets when there is nothing to copy that from. */
-static struct stat made_here(const struct adder *adder, mode_t mode)
+/* The attributes of a new file or folder that has no source to take them from. */
+static struct stat made_here(const struct copier *copier, mode_t mode)
 {
+    mode_t allowed = copier->options.new_mode ? copier->options.new_mode & 0777 : 0755;
     struct timespec now = time_now();
 
     return (struct stat){
-        .st_mode = mode & ~adder->umask,
+        .st_mode = mode & (S_IFMT | allowed),
         .st_uid = geteuid(),
         .st_gid = getegid(),
         .st_atim = now,
@@ -37,7 +44,7 @@ static struct stat made_here(const struct adder *adder, mode_t mode)
     };
 }
 
-static int set_attributes(struct adder *adder, epochfs_node node, const struct stat *source)
+static int set_attributes(struct copier *copier, epochfs_node node, const struct stat *source)
 {
     struct epochfs_new what = new_like(source);
     struct epochfs_stat values = {
@@ -48,76 +55,115 @@ static int set_attributes(struct adder *adder, epochfs_node node, const struct s
         .mtime = source->st_mtim,
     };
 
-    return epochfs_setattr(adder->fs, node, &values,
+    return epochfs_setattr(copier->fs, node, &values,
                            EPOCHFS_SET_MODE | EPOCHFS_SET_UID | EPOCHFS_SET_GID |
                                EPOCHFS_SET_ATIME | EPOCHFS_SET_MTIME);
 }
 
-/* Frees a name for something that is not a folder. */
-static int clear_place(struct adder *adder, struct place place)
+/* Removes what has the name now, unless that is a folder. */
+static int clear_name(struct copier *copier, struct import_target to)
 {
-    int error = epochfs_unlink(adder->fs, place.folder, place.name);
+    int error = epochfs_unlink(copier->fs, to.folder, to.name);
 
     if (error == -EISDIR)
-        return fail(error, "the archive has a folder named %s; choose another --to", place.name);
+        return fail(error, "the archive has a folder named %s; choose another --to", to.name);
     return error == -ENOENT ? 0 : error;
 }
 
 /* Opens the file to write, and holds its node. An old one is rewritten, so that it stays if the
  * copy fails; but not if it has other names, which must keep their content. */
-static int open_target(struct adder *adder, struct place place, const struct stat *source,
+static int open_target(struct copier *copier, struct import_target to, const struct stat *source,
                        struct epochfs_stat *made, struct epochfs_file **file)
 {
     struct epochfs_new what = new_like(source);
-    int error = epochfs_lookup(adder->fs, place.folder, place.name, made);
+    int error = epochfs_lookup(copier->fs, to.folder, to.name, made);
 
     if (!error) {
         bool rewrite = S_ISREG(made->mode) && made->links == 1;
-        error = rewrite ? epochfs_file_open(adder->fs, made->node, O_WRONLY | O_TRUNC, file)
-                        : clear_place(adder, place);
+        error = rewrite ? epochfs_file_open(copier->fs, made->node, O_WRONLY | O_TRUNC, file)
+                        : clear_name(copier, to);
         if (rewrite && !error)
             return 0;
-        epochfs_forget(adder->fs, made->node, 1);
+        epochfs_forget(copier->fs, made->node, 1);
     }
     if (error && error != -ENOENT)
         return error;
-    return epochfs_file_create(adder->fs, place.folder, place.name, &what, O_WRONLY, made, file);
+    return epochfs_file_create(copier->fs, to.folder, to.name, &what, O_WRONLY, made, file);
 }
 
-static int add_content(struct adder *adder, int fd, struct place place, const struct stat *source,
-                       struct epochfs_stat *made)
+/* Copies from where `fd` stands, until `*offset` reaches `end` or the input ends. */
+static int copy_range(struct copier *copier, int fd, struct epochfs_file *file, uint64_t *offset,
+                      uint64_t end)
+{
+    int error = 0;
+
+    while (!error && *offset < end) {
+        ssize_t count =
+            TEMP_FAILURE_RETRY(read(fd, copier->piece, min_u64(COPY_PIECE, end - *offset)));
+        if (count <= 0)
+            return count ? fail_errno() : 0;
+        error = epochfs_file_write(file, copier->piece, (size_t)count, *offset);
+        *offset += (uint64_t)count;
+        if (!error)
+            error = copier_advance(copier, (size_t)count);
+    }
+    return error;
+}
+
+static int copy_sparse(struct copier *copier, int fd, struct epochfs_file *file, off_t size)
+{
+    for (off_t end = 0;;) {
+        off_t start = lseek(fd, end, SEEK_DATA);
+        if (start < 0 && errno == ENXIO)
+            return end < size ? epochfs_file_truncate(file, (uint64_t)size) : 0;
+        end = start < 0 ? start : lseek(fd, start, SEEK_HOLE);
+        if (end < 0 || lseek(fd, start, SEEK_SET) < 0)
+            return fail_errno();
+        uint64_t offset = (uint64_t)start;
+        int error = copy_range(copier, fd, file, &offset, (uint64_t)end);
+        if (error || offset < (uint64_t)end)
+            return error;
+    }
+}
+
+static int add_content(struct copier *copier, int fd, struct import_target to,
+                       const struct stat *source, struct epochfs_stat *made)
 {
     struct epochfs_file *file;
-    int error = open_target(adder, place, source, made, &file);
+    int error = open_target(copier, to, source, made, &file);
 
     if (error)
         return error;
-    error = intake_file(&(struct intake){fd, file, adder->piece, &adder->progress}, source);
+    posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+    if (source->st_blocks < source->st_size / 512 && lseek(fd, 0, SEEK_HOLE) >= 0)
+        error = copy_sparse(copier, fd, file, source->st_size);
+    else
+        error = copy_range(copier, fd, file, &(uint64_t){0}, UINT64_MAX);
     if (!error)
-        error = set_attributes(adder, made->node, source);
+        error = set_attributes(copier, made->node, source);
     if (error)
         epochfs_file_abandon(file);
     else
         error = epochfs_file_close(file);
     if (error)
-        epochfs_forget(adder->fs, made->node, 1);
+        epochfs_forget(copier->fs, made->node, 1);
     return error;
 }
 
-static int add_file(struct adder *adder, struct place place, const struct stat *source,
+static int add_file(struct copier *copier, struct import_target to, const struct stat *source,
                     struct epochfs_stat *made)
 {
-    int fd = open(adder->path.text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    int fd = open(copier->local.text, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
 
     if (fd < 0)
         return fail_errno();
-    int error = add_content(adder, fd, place, source, made);
+    int error = add_content(copier, fd, to, source, made);
     close(fd);
     return error;
 }
 
 /* A symbolic link, a FIFO or a socket. */
-static int add_special(struct adder *adder, struct place place, const struct stat *source,
+static int add_special(struct copier *copier, struct import_target to, const struct stat *source,
                        struct epochfs_stat *made)
 {
     struct epochfs_new what = new_like(source);
@@ -125,149 +171,251 @@ static int add_special(struct adder *adder, struct place place, const struct sta
     if (S_ISCHR(source->st_mode) || S_ISBLK(source->st_mode))
         return fail(-EPERM, "an archive holds no devices; pipe its content to 'epochfs add -'");
     if (S_ISLNK(source->st_mode)) {
-        ssize_t size = readlink(adder->path.text, adder->piece, PATH_MAX);
+        ssize_t size = readlink(copier->local.text, copier->piece, PATH_MAX);
         if (size < 0)
             return fail_errno();
-        adder->piece[size] = '\0';
-        what.target = adder->piece;
+        copier->piece[size] = '\0';
+        what.target = copier->piece;
     }
-    int error = clear_place(adder, place);
+    int error = clear_name(copier, to);
     if (!error)
-        error = epochfs_make(adder->fs, place.folder, place.name, &what, made);
-    return error ? error : set_attributes(adder, made->node, source);
+        error = epochfs_make(copier->fs, to.folder, to.name, &what, made);
+    if (!error && (error = set_attributes(copier, made->node, source)))
+        epochfs_forget(copier->fs, made->node, 1);
+    return error;
 }
 
-static int add_other_name(struct adder *adder, struct place place, epochfs_node node)
+static int add_other_name(struct copier *copier, struct import_target to, epochfs_node node)
 {
     struct epochfs_stat stat;
-    int error = epochfs_lookup(adder->fs, place.folder, place.name, &stat);
+    int error = epochfs_lookup(copier->fs, to.folder, to.name, &stat);
 
     if (!error) {
-        epochfs_forget(adder->fs, stat.node, 1);
+        epochfs_forget(copier->fs, stat.node, 1);
         if (stat.node == node)
             return 0;
     }
-    error = clear_place(adder, place);
-    return error ? error : epochfs_link(adder->fs, node, place.folder, place.name, &stat);
+    error = clear_name(copier, to);
+    if (!error && !(error = epochfs_link(copier->fs, node, to.folder, to.name, &stat)))
+        epochfs_forget(copier->fs, node, 1);
+    return error;
 }
 
-static int add_leaf(struct adder *adder, struct place place, const struct stat *source)
+static int add_leaf(struct copier *copier, struct import_target to, const struct stat *source)
 {
-    struct first_name *first;
+    struct import_link *first;
     struct epochfs_stat made;
 
-    for (size_t step = 0; (first = map_find(&adder->linked, source->st_ino, &step));)
+    for (size_t step = 0; (first = map_find(&copier->linked, source->st_ino, &step));)
         if (first->device == source->st_dev)
-            return add_other_name(adder, place, first->node);
-    int error = S_ISREG(source->st_mode) ? add_file(adder, place, source, &made)
-                                         : add_special(adder, place, source, &made);
+            return add_other_name(copier, to, first->node);
+    int error = S_ISREG(source->st_mode) ? add_file(copier, to, source, &made)
+                                         : add_special(copier, to, source, &made);
     if (error)
         return error;
     if (source->st_nlink < 2) {
-        epochfs_forget(adder->fs, made.node, 1);
+        epochfs_forget(copier->fs, made.node, 1);
         return 0;
     }
     first = malloc(sizeof *first);
-    if (!first || map_add(&adder->linked, source->st_ino, first)) {
+    if (!first || map_add(&copier->linked, source->st_ino, first)) {
         free(first);
+        epochfs_forget(copier->fs, made.node, 1);
         return fail_memory();
     }
-    *first = (struct first_name){source->st_dev, made.node};
+    *first = (struct import_link){source->st_dev, made.node};
     return 0;
 }
 
-int adder_enter(struct adder *adder, struct place place, epochfs_node *node)
+/* Finds or makes a folder, and holds it. */
+static int enter_folder(struct copier *copier, struct import_target to, epochfs_node *node)
 {
-    struct stat plain = made_here(adder, S_IFDIR | 0777);
+    struct stat plain = made_here(copier, S_IFDIR | 0777);
     struct epochfs_new what = new_like(&plain);
     struct epochfs_stat stat;
-    int error = epochfs_lookup(adder->fs, place.folder, place.name, &stat);
+    int error = epochfs_lookup(copier->fs, to.folder, to.name, &stat);
 
     if (error == -ENOENT)
-        error = epochfs_make(adder->fs, place.folder, place.name, &what, &stat);
+        error = epochfs_make(copier->fs, to.folder, to.name, &what, &stat);
     if (error)
         return error;
+    if (!S_ISDIR(stat.mode)) {
+        epochfs_forget(copier->fs, stat.node, 1);
+        return fail(-ENOTDIR, "%s in the archive is not a folder; choose another --to", to.name);
+    }
     *node = stat.node;
-    if (!S_ISDIR(stat.mode))
-        return fail(-ENOTDIR, "%s in the archive is not a folder; choose another --to", place.name);
     return 0;
 }
 
-void adder_failed(struct adder *adder, const char *subject, int error)
+/* Reports a failure, and stops the walk if the archive can take no more. */
+static void report_failure(struct copier *copier, const char *path, int error)
 {
-    adder->status = report(subject);
-    adder->stopped |= error == -ENOSPC || error == -EDQUOT || !epochfs_writable(adder->fs);
+    bool last = error == -ENOSPC || error == -EDQUOT || !epochfs_writable(copier->fs);
+
+    /* The failure that ends the copy says more than an earlier one. */
+    if (last && !copier->stopped)
+        copier->failure.code = 0;
+    copier_report(copier, path, error);
+    copier->stopped |= last;
 }
 
-static int add_children(struct adder *adder, epochfs_node folder)
-{
-    size_t size = adder->path.size;
-    struct listing listing;
-    int result = listing_read_local(adder->path.text, &listing);
+static int add_entry(struct copier *copier, struct import_target to);
 
-    for (size_t i = 0; i < listing.count && !adder->stopped; i++) {
-        int error = trail_push(&adder->path, listing.names[i]);
+static int add_children(struct copier *copier, epochfs_node folder)
+{
+    size_t size = copier->local.size;
+    struct name_list listing;
+    int result = name_list_read(copier->local.text, &listing);
+
+    for (size_t i = 0; i < listing.count && !copier->stopped; i++) {
+        int error = path_push(&copier->local, listing.names[i]);
         if (!error)
-            error = adder_take(adder, (struct place){folder, listing.names[i]});
+            error = add_entry(copier, (struct import_target){folder, listing.names[i]});
         if (error)
-            adder_failed(adder, adder->path.text, error);
-        trail_cut(&adder->path, size);
+            report_failure(copier, copier->local.text, error);
+        path_cut(&copier->local, size);
     }
-    listing_free(&listing);
+    name_list_free(&listing);
     return result;
 }
 
-int adder_take(struct adder *adder, struct place place)
+/* Adds what the walk has reached. */
+static int add_entry(struct copier *copier, struct import_target to)
 {
     struct stat source;
     epochfs_node folder;
 
-    if (lstat(adder->path.text, &source))
+    if (lstat(copier->local.text, &source))
         return fail_errno();
-    if (same_file(&source, &adder->archive)) {
-        say("%s is the archive itself, and is left out", adder->path.text);
+    if (same_file(&source, &copier->archive)) {
+        error_set("%s is the archive itself, and is left out", copier->local.text);
+        copier_report(copier, copier->local.text, 0);
         return 0;
     }
     if (!S_ISDIR(source.st_mode))
-        return add_leaf(adder, place, &source);
-    if (!place.name[0])
-        return add_children(adder, place.folder);
-    int error = adder_enter(adder, place, &folder);
+        return add_leaf(copier, to, &source);
+    if (!to.name[0])
+        return add_children(copier, to.folder);
+    int error = enter_folder(copier, to, &folder);
     if (error)
         return error;
-    error = add_children(adder, folder);
-    if (!error && !adder->stopped)
-        error = set_attributes(adder, folder, &source);
-    epochfs_forget(adder->fs, folder, 1);
+    error = add_children(copier, folder);
+    if (!error && !copier->stopped)
+        error = set_attributes(copier, folder, &source);
+    epochfs_forget(copier->fs, folder, 1);
     return error;
 }
 
-int adder_take_input(struct adder *adder, struct place place)
+/* Makes the folders that `path` needs, and holds the last of them, also when it fails. If `path` is
+ * no folder yet and there is a `lone` source, its last name, kept in `names`, is that source's. */
+static int find_target(struct copier *copier, const char *path, bool lone,
+                       struct path_buffer *names, struct import_target *to)
+{
+    struct epochfs_stat stat;
+    int error = path_push(names, path);
+
+    *to = (struct import_target){EPOCHFS_ROOT, ""};
+    if (!error && epochfs_resolve(copier->fs, path, true, &stat) == 0) {
+        if (S_ISDIR(stat.mode)) {
+            to->folder = stat.node;
+            return 0;
+        }
+        epochfs_forget(copier->fs, stat.node, 1);
+    }
+    for (char *rest = names->text; rest && !error;) {
+        struct import_target next = {to->folder, strsep(&rest, "/")};
+        if (strcmp(next.name, "..") == 0)
+            error = fail(-EINVAL, "--to cannot hold \"..\"");
+        else if (name_is_dots(next.name))
+            continue;
+        else if (!rest && lone)
+            *to = next;
+        else if (!(error = enter_folder(copier, next, &to->folder)))
+            epochfs_forget(copier->fs, next.folder, 1);
+    }
+    if (error)
+        report_failure(copier, path, error);
+    return error;
+}
+
+/* If `to` has no name, the source keeps its own. */
+static int add_source(struct copier *copier, const char *source, struct import_target to)
+{
+    char name[NAME_MAX + 1];
+
+    path_cut(&copier->local, 0);
+    int error = path_push(&copier->local, source);
+    if (!error && !to.name[0]) {
+        error = path_last_name(source, name);
+        to.name = name;
+    }
+    return error ? error : add_entry(copier, to);
+}
+
+/* The bytes to come, or 0 unless all sources are regular files. */
+static uint64_t total_size(const char *const *sources, size_t count)
+{
+    struct stat source;
+    uint64_t total = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        if (lstat(sources[i], &source) || !S_ISREG(source.st_mode))
+            return 0;
+        total += (uint64_t)source.st_size;
+    }
+    return total;
+}
+
+int epochfs_import(struct epochfs *fs, const char *const *sources, size_t count, const char *path,
+                   const struct epochfs_copy_options *options)
+{
+    struct path_buffer names = {0};
+    struct import_target to;
+    struct copier copier;
+    const struct import_link *first;
+    int error = copier_begin(&copier, fs, options);
+
+    if (error)
+        return error;
+    copier.total = total_size(sources, count);
+    if (find_target(&copier, path, count == 1, &names, &to) == 0)
+        for (size_t i = 0; i < count && !copier.stopped; i++)
+            if ((error = add_source(&copier, sources[i], to)))
+                report_failure(&copier, sources[i], error);
+    for (size_t step = 0; (first = map_next(&copier.linked, &step));)
+        epochfs_forget(fs, first->node, 1);
+    epochfs_forget(fs, to.folder, 1);
+    return copier_end(&copier);
+}
+
+static int add_stream(struct copier *copier, int fd, struct import_target to)
 {
     struct stat source;
     struct epochfs_stat made;
 
-    if (fstat(STDIN_FILENO, &source) == 0 && same_file(&source, &adder->archive))
+    if (fstat(fd, &source) == 0 && same_file(&source, &copier->archive))
         return fail(-EINVAL, "it is the archive itself");
-    if (!place.name[0])
+    if (!to.name[0])
         return fail(-EISDIR, "--to names a folder; give the file a name");
-    source = made_here(adder, S_IFREG | 0666);
-    return add_content(adder, STDIN_FILENO, place, &source, &made);
+    source = made_here(copier, S_IFREG | 0666);
+    int error = add_content(copier, fd, to, &source, &made);
+    if (!error)
+        epochfs_forget(copier->fs, made.node, 1);
+    return error;
 }
 
-int adder_init(struct adder *adder)
+int epochfs_import_fd(struct epochfs *fs, int fd, const char *path,
+                      const struct epochfs_copy_options *options)
 {
-    *adder = (struct adder){.umask = umask(0), .piece = malloc(INTAKE_PIECE)};
-    umask(adder->umask);
-    return adder->piece ? 0 : fail_memory();
-}
+    struct path_buffer names = {0};
+    struct import_target to;
+    struct copier copier;
+    int error = copier_begin(&copier, fs, options);
 
-void adder_free(struct adder *adder)
-{
-    struct first_name *first;
-
-    for (size_t step = 0; (first = map_next(&adder->linked, &step));)
-        free(first);
-    map_free(&adder->linked);
-    free(adder->piece);
+    if (error)
+        return error;
+    if (find_target(&copier, path, true, &names, &to) == 0 && (error = add_stream(&copier, fd, to)))
+        report_failure(&copier, fd == STDIN_FILENO ? "standard input" : path, error);
+    epochfs_forget(fs, to.folder, 1);
+    return copier_end(&copier);
 }

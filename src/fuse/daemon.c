@@ -1,8 +1,8 @@
 /* The life of a mount: open, mount, serve, close, unmount. */
 #include "fuse/daemon.h"
 
-#include "fuse/loop.h"
 #include "base/mountinfo.h"
+#include "fuse/loop.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -13,10 +13,13 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#define WITHOUT_FUSE "ls, cat, add and get work without it"
-
-/* How long a save that outlives the lifeline may pause, and how long it may go on. */
+/* After the lifeline has ended, how long a save may pause and how long it may go on in all. */
 enum { LINGER_PAUSE_MS = 2000, LINGER_MAX_MS = 60000, LINGER_STEP_MS = 10 };
+
+int daemon_check_build(void)
+{
+    return 0;
+}
 
 int daemon_check_device(void)
 {
@@ -38,7 +41,7 @@ static void on_warning(void *context, const char *message)
 {
     struct adapter *adapter = context;
 
-    journal_say(&adapter->journal, "%s", message);
+    messages_say(&adapter->messages, "%s", message);
 }
 
 static void on_change(void *context, epochfs_node node)
@@ -65,6 +68,7 @@ static int session_new(struct adapter *adapter)
 {
     const struct daemon_config *config = adapter->config;
     struct fuse_args arguments = FUSE_ARGS_INIT(0, NULL);
+    const struct fuse_lowlevel_ops ops = ops_table();
     char source[PATH_MAX + sizeof "fsname="], *options = NULL;
 
     snprintf(source, sizeof source, "fsname=%s", config->archives[0]);
@@ -76,8 +80,7 @@ static int session_new(struct adapter *adapter)
                   fuse_opt_add_arg(&arguments, "epochfs") || fuse_opt_add_arg(&arguments, "-o") ||
                   fuse_opt_add_arg(&arguments, options);
     if (!failed)
-        adapter->session =
-            fuse_session_new(&arguments, &adapter_operations, sizeof adapter_operations, adapter);
+        adapter->session = fuse_session_new(&arguments, &ops, sizeof ops, adapter);
     fuse_opt_free_args(&arguments);
     free(options);
     return adapter->session ? 0 : -EINVAL;
@@ -129,7 +132,7 @@ static void raise_readahead(const char *folder)
     struct mount_entry mount;
     char path[96];
 
-    if (!mounts_find_folder(folder, &mount) || !mount.is_epochfs)
+    if (!mountinfo_epochfs_at(folder, &mount))
         return;
     snprintf(path, sizeof path, "/sys/class/bdi/%s/read_ahead_kb", mount.device);
     int fd = open(path, O_WRONLY | O_CLOEXEC);
@@ -170,7 +173,7 @@ static void linger(struct adapter *adapter)
     }
 }
 
-static void wait_for_end(struct adapter *adapter, const struct loop *loop, int signals)
+static void wait_for_end(struct adapter *adapter, const struct request_loop *loop, int signals)
 {
     int lifeline = adapter->config->lifeline;
     struct pollfd watched[] = {
@@ -187,7 +190,7 @@ static void wait_for_end(struct adapter *adapter, const struct loop *loop, int s
 static int serve_mounted(struct adapter *adapter, int signals, bool *was_ready)
 {
     const struct daemon_config *config = adapter->config;
-    struct loop *loop;
+    struct request_loop *loop;
     int error = loop_start(adapter, &loop);
 
     if (error)
@@ -215,7 +218,7 @@ int daemon_serve(const struct daemon_config *config)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     list_init(&adapter.handles);
-    journal_init(&adapter.journal, config->log);
+    messages_init(&adapter.messages, config->log);
     page_cache_init(&adapter.cache);
     pthread_mutex_init(&adapter.leases.lock, NULL);
 
@@ -231,7 +234,7 @@ int daemon_serve(const struct daemon_config *config)
     failure_keep(&failure, error);
 
     while (!list_empty(&adapter.handles))
-        handle_release(&adapter, CONTAINER_OF(adapter.handles.next, struct handle, link));
+        handle_release(&adapter, CONTAINER_OF(adapter.handles.next, struct open_handle, link));
     /* Before unmounting, so that whoever sees the mount go finds the archive complete. */
     if (adapter.fs)
         failure_keep(&failure, epochfs_close(adapter.fs));
@@ -242,6 +245,6 @@ int daemon_serve(const struct daemon_config *config)
     if (signals >= 0)
         close(signals);
     page_cache_free(&adapter.cache);
-    journal_end(&adapter.journal, failure.code && was_ready ? failure.text : NULL);
+    messages_end(&adapter.messages, failure.code && was_ready ? failure.text : NULL);
     return failure_raise(&failure);
 }

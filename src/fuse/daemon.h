@@ -1,4 +1,5 @@
-/* Serving an archive at a mount point: what the command line sees of the FUSE adapter. */
+/* Serving an archive at a mount point: what the command line sees of the FUSE adapter. A build
+ * without libfuse has disabled.c in place of the adapter. */
 #ifndef FUSE_DAEMON_H
 #define FUSE_DAEMON_H
 
@@ -18,7 +19,7 @@ struct daemon_config {
 
     int log; /* A descriptor for messages, or -1 for syslog. */
 
-    /* If not -1, signals are ignored, and the daemon ends when this descriptor reaches its end. */
+    /* If not -1, the daemon ignores signals, and ends when this descriptor reaches end of file. */
     int lifeline;
 
     /* Both optional. `prepare` runs before mounting, and `ready` once the folder is usable. */
@@ -27,7 +28,10 @@ struct daemon_config {
     void *context;
 };
 
-/* Fails with the next step if this process has no way to mount. */
+#define WITHOUT_FUSE "ls, cat, add and get work without it"
+
+/* Each fails, and names the next step, if this build or else this process cannot mount. */
+int daemon_check_build(void);
 int daemon_check_device(void);
 
 /* Opens, mounts and serves until it is unmounted or told to end, then syncs and closes. It takes

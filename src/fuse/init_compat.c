@@ -1,8 +1,8 @@
-/* The terms of a session.
+/* Answers FUSE_INIT, the request in which the kernel and the daemon agree on features and limits.
  *
  * libfuse before 3.17 cannot ask the kernel for parallel lookups or for mapping direct files. So
- * the kernel's first request is answered here, and then shown to libfuse. The kernel turns the
- * second answer away as one to a finished request, which libfuse takes in silence. */
+ * the kernel's first request is answered here, and then shown to libfuse. The kernel rejects
+ * libfuse's second answer with ENOENT, as one to a finished request, and libfuse ignores that. */
 #include "fuse/loop.h"
 
 #include <linux/fuse.h>
@@ -23,12 +23,12 @@ static const uint32_t WANTED = FUSE_ASYNC_READ | FUSE_ATOMIC_O_TRUNC | FUSE_BIG_
                                FUSE_READDIRPLUS_AUTO | FUSE_PARALLEL_DIROPS | FUSE_MAX_PAGES |
                                INIT_EXTENDED;
 
-struct offer {
+struct init_offer {
     struct fuse_in_header header;
     uint32_t major, minor, max_readahead, flags, flags2;
 };
 
-struct answer {
+struct init_answer {
     struct fuse_out_header header;
     uint32_t major, minor, max_readahead, flags;
     uint16_t max_background, congestion_threshold;
@@ -37,16 +37,17 @@ struct answer {
     uint32_t flags2, unused[7];
 };
 
-_Static_assert(sizeof(struct answer) == sizeof(struct fuse_out_header) + 64, "the kernel's layout");
+_Static_assert(sizeof(struct init_answer) == sizeof(struct fuse_out_header) + 64,
+               "the kernel's layout");
 
 int handshake_answer(struct adapter *adapter, const struct fuse_buf *request)
 {
-    struct offer offer = {0};
+    struct init_offer offer = {0};
 
     memcpy(&offer, request->mem, min_u64(request->size, sizeof offer));
     if (offer.header.opcode != FUSE_INIT || offer.major != 7 || offer.minor < 23)
         return fail(-EPROTO, "this kernel's FUSE is too old; use Linux 3.15 or later");
-    struct answer answer = {
+    struct init_answer answer = {
         .header = {.len = sizeof answer, .unique = offer.header.unique},
         .major = offer.major,
         .minor = PROTOCOL_MINOR,

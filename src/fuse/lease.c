@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 
+/* A lease is given only after so long without a change, and after BURST lookups since then. */
 #define QUIET NANOSECONDS
 #define LEASE (NANOSECONDS / 200)
 /* The kernel rounds a lease up to clock ticks of up to 10 ms, and may add one. */
@@ -21,7 +22,7 @@ double lease_ask(struct leases *leases)
     return given ? (double)LEASE / NANOSECONDS : 0;
 }
 
-void leases_outwait(struct leases *leases)
+void leases_wait_out(struct leases *leases)
 {
     int64_t now = clock_ns(CLOCK_MONOTONIC);
 

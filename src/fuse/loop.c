@@ -2,6 +2,7 @@
 
 #include "base/pool.h"
 
+#include <assert.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -14,34 +15,35 @@ enum {
     WAKE_SIGNAL = SIGURG, /* Interrupts a thread that waits for a request. */
 };
 
-struct server {
-    struct loop *loop;
+struct loop_server {
+    struct request_loop *loop;
     pthread_t thread;
     char *buffer;
     atomic_bool done;
 };
 
-struct loop {
+struct request_loop {
     struct adapter *adapter;
     int ended;
     atomic_uint idle;
     atomic_bool stopping; /* Set under the lock, after which no thread starts. */
 
     pthread_mutex_t lock;
-    struct failure failure;             /* lock */
-    unsigned count;                     /* lock */
-    struct server servers[THREADS_MAX]; /* lock */
+    struct failure failure;                  /* lock */
+    unsigned count;                          /* lock */
+    struct loop_server servers[THREADS_MAX]; /* lock */
 };
 
 static _Thread_local char *reply_space;
 
 char *loop_reply_space(void)
 {
+    assert(reply_space);
     return reply_space;
 }
 
 /* Gives -EINTR if it is worth another try, and -ENODEV once unmounted. */
-static int receive(struct loop *loop, char *buffer, struct fuse_buf *request)
+static int receive(struct request_loop *loop, char *buffer, struct fuse_buf *request)
 {
     ssize_t size = read(fuse_session_fd(loop->adapter->session), buffer, BUFFER_SIZE);
     int number = errno;
@@ -58,13 +60,13 @@ static int receive(struct loop *loop, char *buffer, struct fuse_buf *request)
 
 static void *serve(void *context);
 
-static int server_add(struct loop *loop)
+static int server_add(struct request_loop *loop)
 {
     int error = 0;
 
     pthread_mutex_lock(&loop->lock);
     if (!loop->stopping && loop->count < THREADS_MAX) {
-        struct server *server = &loop->servers[loop->count];
+        struct loop_server *server = &loop->servers[loop->count];
         server->loop = loop;
         server->buffer = malloc(BUFFER_SIZE);
         loop->idle++;
@@ -82,8 +84,8 @@ static int server_add(struct loop *loop)
 
 static void *serve(void *context)
 {
-    struct server *server = context;
-    struct loop *loop = server->loop;
+    struct loop_server *server = context;
+    struct request_loop *loop = server->loop;
     struct fuse_buf request;
     sigset_t wake;
     int error = 0;
@@ -96,7 +98,7 @@ static void *serve(void *context)
         error = receive(loop, server->buffer, &request);
         if (error)
             continue;
-        /* If no thread can start, those that there are will do. */
+        /* A failure is ignored: the existing threads go on serving. */
         if (--loop->idle == 0)
             server_add(loop);
         fuse_session_process_buf(loop->adapter->session, &request);
@@ -114,7 +116,7 @@ static void *serve(void *context)
     return NULL;
 }
 
-static int shake_hands(struct loop *loop)
+static int shake_hands(struct request_loop *loop)
 {
     char *buffer = malloc(BUFFER_SIZE);
     struct fuse_buf request;
@@ -133,9 +135,9 @@ static void on_wake(int number)
     (void)number;
 }
 
-int loop_start(struct adapter *adapter, struct loop **result)
+int loop_start(struct adapter *adapter, struct request_loop **result)
 {
-    struct loop *loop = calloc(1, sizeof *loop);
+    struct request_loop *loop = calloc(1, sizeof *loop);
 
     if (!loop)
         return fail_memory();
@@ -153,18 +155,18 @@ int loop_start(struct adapter *adapter, struct loop **result)
     return error;
 }
 
-int loop_ended(const struct loop *loop)
+int loop_ended(const struct request_loop *loop)
 {
     return loop->ended;
 }
 
-int loop_stop(struct loop *loop)
+int loop_stop(struct request_loop *loop)
 {
     pthread_mutex_lock(&loop->lock);
     loop->stopping = true;
     pthread_mutex_unlock(&loop->lock);
     for (unsigned i = 0; i < loop->count; i++) {
-        struct server *server = &loop->servers[i];
+        struct loop_server *server = &loop->servers[i];
         /* A signal that comes just before the thread starts to wait is lost, so repeat it. */
         while (!server->done) {
             pthread_kill(server->thread, WAKE_SIGNAL);

@@ -8,19 +8,19 @@
 
 #include "fuse/adapter.h"
 
-struct loop;
+struct request_loop;
 
-/* Agrees on terms with the kernel, and starts serving a mounted session. */
-int loop_start(struct adapter *adapter, struct loop **loop);
+/* Answers FUSE_INIT, and starts serving a mounted session. */
+int loop_start(struct adapter *adapter, struct request_loop **loop);
 /* A descriptor that turns readable when the kernel has ended the session. */
-int loop_ended(const struct loop *loop);
-/* Finishes the requests in hand and frees. Fails if the connection did. */
-int loop_stop(struct loop *loop);
+int loop_ended(const struct request_loop *loop);
+/* Finishes the requests that are being served, and frees. Fails if the connection did. */
+int loop_stop(struct request_loop *loop);
 
 /* REQUEST_DATA_MAX bytes for the reply to this thread's request, which must carry no data. */
 char *loop_reply_space(void);
 
-/* handshake.c: answers the session's first request. */
+/* init_compat.c: answers the session's first request. */
 int handshake_answer(struct adapter *adapter, const struct fuse_buf *request);
 
 #endif

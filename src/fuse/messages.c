@@ -1,8 +1,8 @@
 #include "fuse/messages.h"
 
 #include "base/error.h"
-#include "base/hash.h"
 #include "base/escape.h"
+#include "base/hash.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -12,40 +12,40 @@
 
 enum { PERIOD_SECONDS = 10, BURST = 20, MESSAGE_MAX = 2 * ERROR_TEXT_MAX };
 
-void journal_init(struct journal *journal, int fd)
+void messages_init(struct message_log *messages, int fd)
 {
-    *journal = (struct journal){.fd = fd};
-    pthread_mutex_init(&journal->lock, NULL);
+    *messages = (struct message_log){.fd = fd};
+    pthread_mutex_init(&messages->lock, NULL);
 }
 
-static void journal_write(const struct journal *journal, const char *message)
+static void write_line(const struct message_log *messages, const char *message)
 {
     char line[2 * MESSAGE_MAX], stamp[32] = "";
     time_t now = time(NULL);
     struct tm local;
 
     escape_text(line, sizeof line, message, ESCAPE_CONTROLS);
-    if (journal->fd < 0) {
+    if (messages->fd < 0) {
         syslog(LOG_DAEMON | LOG_WARNING, "%s", line);
         return;
     }
-    if (journal->fd != STDERR_FILENO && localtime_r(&now, &local))
+    if (messages->fd != STDERR_FILENO && localtime_r(&now, &local))
         strftime(stamp, sizeof stamp, "%F %T ", &local);
-    dprintf(journal->fd, "%sepochfs: %s\n", stamp, line);
+    dprintf(messages->fd, "%sepochfs: %s\n", stamp, line);
 }
 
-static void journal_tell_count(struct journal *journal)
+static void tell_left_out(struct message_log *messages)
 {
     char message[64];
 
-    if (!journal->left_out)
+    if (!messages->left_out)
         return;
-    snprintf(message, sizeof message, "(%" PRIu64 " more not shown)", journal->left_out);
-    journal_write(journal, message);
-    journal->left_out = 0;
+    snprintf(message, sizeof message, "(%" PRIu64 " more not shown)", messages->left_out);
+    write_line(messages, message);
+    messages->left_out = 0;
 }
 
-void journal_say(struct journal *journal, const char *format, ...)
+void messages_say(struct message_log *messages, const char *format, ...)
 {
     char message[MESSAGE_MAX];
     va_list arguments;
@@ -56,26 +56,26 @@ void journal_say(struct journal *journal, const char *format, ...)
     uint64_t hash = hash_64(message, strlen(message), 0);
     int64_t now = clock_ns(CLOCK_MONOTONIC);
 
-    pthread_mutex_lock(&journal->lock);
-    if (!journal->said || now - journal->period_start > PERIOD_SECONDS * NANOSECONDS) {
-        journal->period_start = now;
-        journal->said = 0;
+    pthread_mutex_lock(&messages->lock);
+    if (!messages->said || now - messages->period_start > PERIOD_SECONDS * NANOSECONDS) {
+        messages->period_start = now;
+        messages->said = 0;
     }
-    if (journal->said >= BURST || (journal->said && hash == journal->last)) {
-        journal->left_out++;
+    if (messages->said >= BURST || (messages->said && hash == messages->last)) {
+        messages->left_out++;
     } else {
-        journal_tell_count(journal);
-        journal_write(journal, message);
-        journal->said++;
-        journal->last = hash;
+        tell_left_out(messages);
+        write_line(messages, message);
+        messages->said++;
+        messages->last = hash;
     }
-    pthread_mutex_unlock(&journal->lock);
+    pthread_mutex_unlock(&messages->lock);
 }
 
-void journal_end(struct journal *journal, const char *last_words)
+void messages_end(struct message_log *messages, const char *final)
 {
-    journal_tell_count(journal);
-    if (last_words)
-        journal_write(journal, last_words);
-    pthread_mutex_destroy(&journal->lock);
+    tell_left_out(messages);
+    if (final)
+        write_line(messages, final);
+    pthread_mutex_destroy(&messages->lock);
 }

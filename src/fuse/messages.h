@@ -1,5 +1,5 @@
 /* The daemon's messages, one line each. A client that retries cannot flood them: a message that
- * repeats, or comes after a burst, is only counted, and the count is told with the next one. */
+ * repeats, or comes after a burst, is only counted, and the count is written with the next one. */
 #ifndef FUSE_MESSAGES_H
 #define FUSE_MESSAGES_H
 
@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-struct journal {
+struct message_log {
     int fd; /* -1 for syslog. */
 
     pthread_mutex_t lock;
@@ -17,10 +17,10 @@ struct journal {
     uint64_t left_out;    /* lock */
 };
 
-void journal_init(struct journal *journal, int fd);
-__attribute__((format(printf, 2, 3))) void journal_say(struct journal *journal, const char *format,
-                                                       ...);
-/* Tells the count that is left, then `last_words` if given, whatever came before. */
-void journal_end(struct journal *journal, const char *last_words);
+void messages_init(struct message_log *messages, int fd);
+__attribute__((format(printf, 2, 3))) void messages_say(struct message_log *messages,
+                                                        const char *format, ...);
+/* Writes the count of omitted messages, then `final` unless it is NULL. No limit applies. */
+void messages_end(struct message_log *messages, const char *final);
 
 #endif

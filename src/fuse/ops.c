@@ -1,12 +1,15 @@
 /* The table of operations, and what their replies have in common. */
 #include "fuse/adapter.h"
+#include "fuse/control.h"
 
+#include <stdio.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* How long the kernel may keep what changes only through this mount. */
 static const double STABLE_SECONDS = 24 * 60 * 60;
 
-void handle_add(struct adapter *adapter, struct handle *handle, struct fuse_file_info *info)
+void handle_add(struct adapter *adapter, struct open_handle *handle, struct fuse_file_info *info)
 {
     pthread_mutex_lock(&adapter->lock);
     list_append(&adapter->handles, &handle->link);
@@ -14,7 +17,7 @@ void handle_add(struct adapter *adapter, struct handle *handle, struct fuse_file
     info->fh = (uintptr_t)handle;
 }
 
-void handle_release(struct adapter *adapter, struct handle *handle)
+void handle_release(struct adapter *adapter, struct open_handle *handle)
 {
     pthread_mutex_lock(&adapter->lock);
     list_remove(&handle->link);
@@ -22,8 +25,8 @@ void handle_release(struct adapter *adapter, struct handle *handle)
     handle->free(adapter, handle);
 }
 
-/* Whether an error says all there is to say: it is about the request, not about the archive. */
-static bool is_everyday(int number)
+/* Whether an error is about the request and not the archive, and so needs no line in the log. */
+static bool is_ordinary(int number)
 {
     switch (number) {
     case ENOENT:
@@ -44,14 +47,14 @@ static bool is_everyday(int number)
 
 void reply_status(fuse_req_t request, const char *operation, int result)
 {
-    if (result < 0 && !is_everyday(-result))
-        journal_say(&adapter_of(request)->journal, "%s: %s", operation, epochfs_error());
+    if (result < 0 && !is_ordinary(-result))
+        messages_say(&adapter_of(request)->messages, "%s: %s", operation, epochfs_error());
     fuse_reply_err(request, result == -EBADMSG ? EIO : -result);
 }
 
 void reply_changed(fuse_req_t request, const char *operation, int result)
 {
-    leases_outwait(&adapter_of(request)->leases);
+    leases_wait_out(&adapter_of(request)->leases);
     reply_status(request, operation, result);
 }
 
@@ -79,7 +82,7 @@ struct fuse_entry_param entry_from(struct adapter *adapter, const struct epochfs
     };
 }
 
-/* The kernel has its answer from handshake.c. This only keeps libfuse in step with it. */
+/* The kernel has its answer from init_compat.c. This only keeps libfuse in step with it. */
 static void op_init(void *context, struct fuse_conn_info *connection)
 {
     const struct adapter *adapter = context;
@@ -95,37 +98,40 @@ static void op_release(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
     fuse_reply_err(request, 0);
 }
 
+static void op_ioctl(fuse_req_t request, fuse_ino_t node, unsigned command, void *argument,
+                     struct fuse_file_info *info, unsigned flags, const void *data, size_t size,
+                     size_t reply_size)
+{
+    uid_t caller = fuse_req_ctx(request)->uid;
+    struct prune_message message = {0};
+
+    (void)argument, (void)info, (void)flags;
+    if (node != EPOCHFS_ROOT || command != CONTROL_PRUNE || size != sizeof message ||
+        reply_size != sizeof message) {
+        fuse_reply_err(request, ENOTTY);
+        return;
+    }
+    memcpy(&message.retention, data, sizeof message.retention);
+    if (caller && caller != getuid())
+        message.error = fail(-EACCES, "only the user who mounted %s, or root, may prune it",
+                             adapter_of(request)->config->archives[0]);
+    else
+        message.error = epochfs_prune(adapter_of(request)->fs, &message.retention, 0,
+                                      &message.pruned, NULL, NULL);
+    if (message.error)
+        snprintf(message.text, sizeof message.text, "%s", epochfs_error());
+    fuse_reply_ioctl(request, 0, &message, sizeof message);
+}
+
 /* Extended attributes are left out, since they would add a request to each cached write. So are
  * locks, which the kernel then keeps by itself. */
-const struct fuse_lowlevel_ops adapter_operations = {
-    .init = op_init,
-    .lookup = op_lookup,
-    .forget = op_forget,
-    .getattr = op_getattr,
-    .setattr = op_setattr,
-    .readlink = op_readlink,
-    .mknod = op_mknod,
-    .mkdir = op_mkdir,
-    .symlink = op_symlink,
-    .link = op_link,
-    .unlink = op_unlink,
-    .rmdir = op_rmdir,
-    .rename = op_rename,
-    .statfs = op_statfs,
-    .open = op_open,
-    .create = op_create,
-    .read = op_read,
-    .write = op_write,
-    .flush = op_flush,
-    .fsync = op_fsync,
-    .fallocate = op_fallocate,
-    .copy_file_range = op_copy_file_range,
-    .lseek = op_lseek,
-    .ioctl = op_ioctl,
-    .release = op_release,
-    .opendir = op_opendir,
-    .readdir = op_readdir,
-    .readdirplus = op_readdirplus,
-    .fsyncdir = op_fsyncdir,
-    .releasedir = op_release,
-};
+struct fuse_lowlevel_ops ops_table(void)
+{
+    struct fuse_lowlevel_ops ops = {
+        .init = op_init, .ioctl = op_ioctl, .release = op_release, .releasedir = op_release};
+
+    ops_add_names(&ops);
+    ops_add_files(&ops);
+    ops_add_folders(&ops);
+    return ops;
+}

@@ -9,21 +9,21 @@
 #include <unistd.h>
 
 struct open_file {
-    struct handle handle;
+    struct open_handle handle;
     struct epochfs_file *file;
-    struct cache_use use;
+    struct page_cache_use use;
     atomic_int writer;   /* The thread that last changed the file, or else opened it. */
-    atomic_bool written; /* Whether any did change it. */
+    atomic_bool written; /* Whether any thread did change it. */
 };
 
-static void open_file_free(struct adapter *adapter, struct handle *handle)
+static void open_file_free(struct adapter *adapter, struct open_handle *handle)
 {
     struct open_file *open = CONTAINER_OF(handle, struct open_file, handle);
 
     /* First, since closing can take long and the next open of the file need not wait to cache. */
     page_cache_leave(&adapter->cache, &open->use);
     if (open->file && epochfs_file_close(open->file))
-        journal_say(&adapter->journal, "close: %s", epochfs_error());
+        messages_say(&adapter->messages, "close: %s", epochfs_error());
     adapter->writers -= open->use.writes;
     free(open);
 }
@@ -65,7 +65,7 @@ static int choose_caching(struct adapter *adapter, struct open_file *open,
     return error;
 }
 
-/* The kernel does this itself, except for O_TRUNC and for writes that pass by its cache. */
+/* The kernel does this itself, except for O_TRUNC and for writes that bypass its cache. */
 static int clear_setuid(fuse_req_t request, fuse_ino_t node)
 {
     struct epochfs *fs = adapter_of(request)->fs;
@@ -81,7 +81,7 @@ static int clear_setuid(fuse_req_t request, fuse_ino_t node)
     return bits ? epochfs_setattr(fs, node, &stat, EPOCHFS_SET_MODE) : 0;
 }
 
-void op_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+static void op_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
 {
     struct adapter *adapter = adapter_of(request);
     struct open_file *open = NULL;
@@ -109,8 +109,8 @@ void op_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
     handle_release(adapter, &open->handle);
 }
 
-void op_create(fuse_req_t request, fuse_ino_t folder, const char *name, mode_t mode,
-               struct fuse_file_info *info)
+static void op_create(fuse_req_t request, fuse_ino_t folder, const char *name, mode_t mode,
+                      struct fuse_file_info *info)
 {
     struct adapter *adapter = adapter_of(request);
     struct open_file *open = NULL;
@@ -139,8 +139,8 @@ void op_create(fuse_req_t request, fuse_ino_t folder, const char *name, mode_t m
         epochfs_forget(adapter->fs, stat.node, 1);
 }
 
-void op_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
-             struct fuse_file_info *info)
+static void op_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
+                    struct fuse_file_info *info)
 {
     struct open_file *open = handle_of(info);
     char *data = loop_reply_space();
@@ -164,8 +164,8 @@ static int begin_change(fuse_req_t request, fuse_ino_t node, struct open_file *o
     return open->use.direct ? clear_setuid(request, node) : 0;
 }
 
-void op_write(fuse_req_t request, fuse_ino_t node, const char *data, size_t size, off_t offset,
-              struct fuse_file_info *info)
+static void op_write(fuse_req_t request, fuse_ino_t node, const char *data, size_t size,
+                     off_t offset, struct fuse_file_info *info)
 {
     struct adapter *adapter = adapter_of(request);
     struct open_file *open = handle_of(info);
@@ -221,8 +221,9 @@ static bool lives_in_other_process(pid_t thread, pid_t caller)
 }
 
 /* A forked child that closes an inherited descriptor must not commit half of its parent's save.
- * The parent's own close is still to come. Nor must the close of a handle that wrote nothing. */
-static bool is_bystander(fuse_req_t request, struct open_file *open)
+ * The parent's own close is still to come. A handle that wrote nothing must not commit it either.
+ */
+static bool close_skips_commit(fuse_req_t request, struct open_file *open)
 {
     bool foreign = lives_in_other_process(open->writer, fuse_req_ctx(request)->pid);
 
@@ -231,18 +232,19 @@ static bool is_bystander(fuse_req_t request, struct open_file *open)
     return foreign || !open->use.writes || epochfs_file_unfinished(open->file);
 }
 
-void op_flush(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+static void op_flush(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
 {
     struct open_file *open = handle_of(info);
 
     (void)node;
-    if (is_bystander(request, open))
+    if (close_skips_commit(request, open))
         fuse_reply_err(request, 0);
     else
         reply_changed(request, "close", epochfs_file_commit(open->file));
 }
 
-void op_fsync(fuse_req_t request, fuse_ino_t node, int data_only, struct fuse_file_info *info)
+static void op_fsync(fuse_req_t request, fuse_ino_t node, int data_only,
+                     struct fuse_file_info *info)
 {
     struct open_file *open = handle_of(info);
 
@@ -251,8 +253,8 @@ void op_fsync(fuse_req_t request, fuse_ino_t node, int data_only, struct fuse_fi
 }
 
 /* No room can be set aside for bytes whose coded size is unknown, so this only extends. */
-void op_fallocate(fuse_req_t request, fuse_ino_t node, int mode, off_t offset, off_t size,
-                  struct fuse_file_info *info)
+static void op_fallocate(fuse_req_t request, fuse_ino_t node, int mode, off_t offset, off_t size,
+                         struct fuse_file_info *info)
 {
     uint64_t end = (uint64_t)offset + (uint64_t)size;
     struct epochfs_stat stat;
@@ -263,9 +265,9 @@ void op_fallocate(fuse_req_t request, fuse_ino_t node, int mode, off_t offset, o
     reply_status(request, "fallocate", error);
 }
 
-void op_copy_file_range(fuse_req_t request, fuse_ino_t from_node, off_t from_offset,
-                        struct fuse_file_info *from, fuse_ino_t to_node, off_t to_offset,
-                        struct fuse_file_info *to, size_t size, int flags)
+static void op_copy_file_range(fuse_req_t request, fuse_ino_t from_node, off_t from_offset,
+                               struct fuse_file_info *from, fuse_ino_t to_node, off_t to_offset,
+                               struct fuse_file_info *to, size_t size, int flags)
 {
     const size_t most = 1024 * MIB; /* The reply counts in 32 bits. */
     struct open_file *source = handle_of(from), *target = handle_of(to);
@@ -281,8 +283,8 @@ void op_copy_file_range(fuse_req_t request, fuse_ino_t from_node, off_t from_off
         fuse_reply_write(request, (size_t)count);
 }
 
-void op_lseek(fuse_req_t request, fuse_ino_t node, off_t offset, int whence,
-              struct fuse_file_info *info)
+static void op_lseek(fuse_req_t request, fuse_ino_t node, off_t offset, int whence,
+                     struct fuse_file_info *info)
 {
     struct open_file *open = handle_of(info);
     int64_t found = epochfs_file_seek(open->file, (uint64_t)offset, whence == SEEK_HOLE);
@@ -292,4 +294,17 @@ void op_lseek(fuse_req_t request, fuse_ino_t node, off_t offset, int whence,
         reply_status(request, "lseek", (int)found);
     else
         fuse_reply_lseek(request, found);
+}
+
+void ops_add_files(struct fuse_lowlevel_ops *ops)
+{
+    ops->open = op_open;
+    ops->create = op_create;
+    ops->read = op_read;
+    ops->write = op_write;
+    ops->flush = op_flush;
+    ops->fsync = op_fsync;
+    ops->fallocate = op_fallocate;
+    ops->copy_file_range = op_copy_file_range;
+    ops->lseek = op_lseek;
 }

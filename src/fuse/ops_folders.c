@@ -9,7 +9,7 @@
 
 enum { DOT_ENTRIES = 2 };
 
-struct listed {
+struct readdir_entry {
     size_t name; /* An offset into `names`. */
     epochfs_node node;
     uint32_t type;
@@ -17,14 +17,14 @@ struct listed {
 
 /* The kernel sends one request at a time for an open folder. */
 struct open_folder {
-    struct handle handle;
-    struct listed *entries;
+    struct open_handle handle;
+    struct readdir_entry *entries;
     size_t count, capacity;
     struct buffer names;
 };
 
-/* One reply in the making. */
-struct batch {
+/* A reply that is being filled with entries. */
+struct readdir_reply {
     fuse_req_t request;
     struct epochfs *fs;
     fuse_ino_t folder;
@@ -34,7 +34,7 @@ struct batch {
     size_t held_count, held_capacity;
 };
 
-static void open_folder_free(struct adapter *adapter, struct handle *handle)
+static void open_folder_free(struct adapter *adapter, struct open_handle *handle)
 {
     struct open_folder *open = CONTAINER_OF(handle, struct open_folder, handle);
 
@@ -44,7 +44,7 @@ static void open_folder_free(struct adapter *adapter, struct handle *handle)
     free(open);
 }
 
-void op_opendir(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+static void op_opendir(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
 {
     struct adapter *adapter = adapter_of(request);
     struct open_folder *open = calloc(1, sizeof *open);
@@ -68,7 +68,7 @@ static int snapshot_add(void *context, const char *name, epochfs_node node, uint
 
     if (error)
         return error;
-    open->entries[open->count++] = (struct listed){open->names.size, node, type};
+    open->entries[open->count++] = (struct readdir_entry){open->names.size, node, type};
     buffer_put(&open->names, name, strlen(name) + 1);
     return buffer_status(&open->names);
 }
@@ -88,77 +88,88 @@ static int snapshot_take(struct open_folder *open, struct epochfs *fs, fuse_ino_
 }
 
 /* Adds attributes to an entry where it can. Without them the kernel looks the name up later. */
-static void batch_look_up(struct batch *batch, const char *name, struct fuse_entry_param *entry)
+static void reply_look_up(struct readdir_reply *reply, const char *name,
+                          struct fuse_entry_param *entry)
 {
     struct epochfs_stat stat;
 
-    if (array_reserve(&batch->held, &batch->held_capacity, batch->held_count + 1,
-                      sizeof *batch->held) ||
-        epochfs_lookup(batch->fs, batch->folder, name, &stat))
+    if (array_reserve(&reply->held, &reply->held_capacity, reply->held_count + 1,
+                      sizeof *reply->held) ||
+        epochfs_lookup(reply->fs, reply->folder, name, &stat))
         return;
-    batch->held[batch->held_count++] = stat.node;
-    *entry = entry_from(adapter_of(batch->request), &stat);
+    reply->held[reply->held_count++] = stat.node;
+    *entry = entry_from(adapter_of(reply->request), &stat);
 }
 
 /* Returns whether the entry fitted. */
-static bool batch_add(struct batch *batch, const struct open_folder *open, size_t index, bool plus)
+static bool reply_add(struct readdir_reply *reply, const struct open_folder *open, size_t index,
+                      bool plus)
 {
-    const struct listed *listed = &open->entries[index];
+    const struct readdir_entry *listed = &open->entries[index];
     const char *name = (const char *)open->names.data + listed->name;
     struct fuse_entry_param entry = {.attr = {.st_ino = listed->node, .st_mode = listed->type}};
-    size_t size = plus ? fuse_add_direntry_plus(batch->request, NULL, 0, name, NULL, 0)
-                       : fuse_add_direntry(batch->request, NULL, 0, name, NULL, 0);
-    char *to = batch->data + batch->size;
+    size_t size = plus ? fuse_add_direntry_plus(reply->request, NULL, 0, name, NULL, 0)
+                       : fuse_add_direntry(reply->request, NULL, 0, name, NULL, 0);
+    char *to = reply->data + reply->size;
     off_t next = (off_t)index + 1;
 
-    if (size > batch->capacity - batch->size)
+    if (size > reply->capacity - reply->size)
         return false;
     if (plus && index >= DOT_ENTRIES)
-        batch_look_up(batch, name, &entry);
-    batch->size += plus ? fuse_add_direntry_plus(batch->request, to, size, name, &entry, next)
-                        : fuse_add_direntry(batch->request, to, size, name, &entry.attr, next);
+        reply_look_up(reply, name, &entry);
+    reply->size += plus ? fuse_add_direntry_plus(reply->request, to, size, name, &entry, next)
+                        : fuse_add_direntry(reply->request, to, size, name, &entry.attr, next);
     return true;
 }
 
 static void read_folder(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
                         struct open_folder *open, bool plus)
 {
-    struct batch batch = {
+    struct readdir_reply reply = {
         .request = request,
         .fs = adapter_of(request)->fs,
         .folder = node,
         .data = loop_reply_space(),
         .capacity = min_u64(size, REQUEST_DATA_MAX),
     };
-    int error = offset == 0 || open->count == 0 ? snapshot_take(open, batch.fs, node) : 0;
+    int error = offset == 0 || open->count == 0 ? snapshot_take(open, reply.fs, node) : 0;
 
     if (error) {
         reply_status(request, "readdir", error);
         return;
     }
     size_t index = (size_t)offset;
-    while (index < open->count && batch_add(&batch, open, index, plus))
+    while (index < open->count && reply_add(&reply, open, index, plus))
         index++;
-    if (fuse_reply_buf(request, batch.data, batch.size))
-        for (size_t i = 0; i < batch.held_count; i++)
-            epochfs_forget(batch.fs, batch.held[i], 1);
-    free(batch.held);
+    if (fuse_reply_buf(request, reply.data, reply.size))
+        for (size_t i = 0; i < reply.held_count; i++)
+            epochfs_forget(reply.fs, reply.held[i], 1);
+    free(reply.held);
 }
 
-void op_readdir(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
-                struct fuse_file_info *info)
+static void op_readdir(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
+                       struct fuse_file_info *info)
 {
     read_folder(request, node, size, offset, handle_of(info), false);
 }
 
-void op_readdirplus(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
-                    struct fuse_file_info *info)
+static void op_readdirplus(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
+                           struct fuse_file_info *info)
 {
     read_folder(request, node, size, offset, handle_of(info), true);
 }
 
-void op_fsyncdir(fuse_req_t request, fuse_ino_t node, int data_only, struct fuse_file_info *info)
+static void op_fsyncdir(fuse_req_t request, fuse_ino_t node, int data_only,
+                        struct fuse_file_info *info)
 {
     (void)node, (void)data_only, (void)info;
     reply_status(request, "fsync", epochfs_sync(adapter_of(request)->fs));
+}
+
+void ops_add_folders(struct fuse_lowlevel_ops *ops)
+{
+    ops->opendir = op_opendir;
+    ops->readdir = op_readdir;
+    ops->readdirplus = op_readdirplus;
+    ops->fsyncdir = op_fsyncdir;
 }

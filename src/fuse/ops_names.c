@@ -19,7 +19,7 @@ static void reply_entry(fuse_req_t request, const char *operation, int error,
         epochfs_forget(fs, stat->node, 1);
 }
 
-void op_lookup(fuse_req_t request, fuse_ino_t folder, const char *name)
+static void op_lookup(fuse_req_t request, fuse_ino_t folder, const char *name)
 {
     struct epochfs_stat stat;
     int error = epochfs_lookup(adapter_of(request)->fs, folder, name, &stat);
@@ -27,13 +27,13 @@ void op_lookup(fuse_req_t request, fuse_ino_t folder, const char *name)
     reply_entry(request, "lookup", error, &stat);
 }
 
-void op_forget(fuse_req_t request, fuse_ino_t node, uint64_t count)
+static void op_forget(fuse_req_t request, fuse_ino_t node, uint64_t count)
 {
     epochfs_forget(adapter_of(request)->fs, node, count);
     fuse_reply_none(request);
 }
 
-void op_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+static void op_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
 {
     struct epochfs_stat stat;
     int error = epochfs_getattr(adapter_of(request)->fs, node, &stat);
@@ -66,8 +66,8 @@ static int set_attributes(struct epochfs *fs, fuse_ino_t node, const struct stat
     return which ? epochfs_setattr(fs, node, &values, which) : 0;
 }
 
-void op_setattr(fuse_req_t request, fuse_ino_t node, struct stat *values, int which,
-                struct fuse_file_info *info)
+static void op_setattr(fuse_req_t request, fuse_ino_t node, struct stat *values, int which,
+                       struct fuse_file_info *info)
 {
     int error = 0;
 
@@ -75,14 +75,14 @@ void op_setattr(fuse_req_t request, fuse_ino_t node, struct stat *values, int wh
         error = resize_node(request, node, info, (uint64_t)values->st_size);
     if (!error)
         error = set_attributes(adapter_of(request)->fs, node, values, which);
-    leases_outwait(&adapter_of(request)->leases);
+    leases_wait_out(&adapter_of(request)->leases);
     if (error)
         reply_status(request, "setattr", error);
     else
         op_getattr(request, node, info);
 }
 
-void op_readlink(fuse_req_t request, fuse_ino_t node)
+static void op_readlink(fuse_req_t request, fuse_ino_t node)
 {
     char target[PATH_MAX];
     int error = epochfs_readlink(adapter_of(request)->fs, node, target, sizeof target);
@@ -117,47 +117,48 @@ static void make(fuse_req_t request, const char *operation, fuse_ino_t folder, c
     what.target = target;
     if (!error)
         error = epochfs_make(adapter_of(request)->fs, folder, name, &what, &stat);
-    leases_outwait(&adapter_of(request)->leases);
+    leases_wait_out(&adapter_of(request)->leases);
     reply_entry(request, operation, error, &stat);
 }
 
-void op_mknod(fuse_req_t request, fuse_ino_t folder, const char *name, mode_t mode, dev_t device)
+static void op_mknod(fuse_req_t request, fuse_ino_t folder, const char *name, mode_t mode,
+                     dev_t device)
 {
     (void)device;
     make(request, "mknod", folder, name, mode, NULL);
 }
 
-void op_mkdir(fuse_req_t request, fuse_ino_t folder, const char *name, mode_t mode)
+static void op_mkdir(fuse_req_t request, fuse_ino_t folder, const char *name, mode_t mode)
 {
     make(request, "mkdir", folder, name, S_IFDIR | mode, NULL);
 }
 
-void op_symlink(fuse_req_t request, const char *target, fuse_ino_t folder, const char *name)
+static void op_symlink(fuse_req_t request, const char *target, fuse_ino_t folder, const char *name)
 {
     make(request, "symlink", folder, name, S_IFLNK | 0777, target);
 }
 
-void op_link(fuse_req_t request, fuse_ino_t node, fuse_ino_t folder, const char *name)
+static void op_link(fuse_req_t request, fuse_ino_t node, fuse_ino_t folder, const char *name)
 {
     struct epochfs_stat stat;
     int error = epochfs_link(adapter_of(request)->fs, node, folder, name, &stat);
 
-    leases_outwait(&adapter_of(request)->leases);
+    leases_wait_out(&adapter_of(request)->leases);
     reply_entry(request, "link", error, &stat);
 }
 
-void op_unlink(fuse_req_t request, fuse_ino_t folder, const char *name)
+static void op_unlink(fuse_req_t request, fuse_ino_t folder, const char *name)
 {
     reply_changed(request, "unlink", epochfs_unlink(adapter_of(request)->fs, folder, name));
 }
 
-void op_rmdir(fuse_req_t request, fuse_ino_t folder, const char *name)
+static void op_rmdir(fuse_req_t request, fuse_ino_t folder, const char *name)
 {
     reply_changed(request, "rmdir", epochfs_rmdir(adapter_of(request)->fs, folder, name));
 }
 
-void op_rename(fuse_req_t request, fuse_ino_t folder, const char *name, fuse_ino_t new_folder,
-               const char *new_name, unsigned flags)
+static void op_rename(fuse_req_t request, fuse_ino_t folder, const char *name,
+                      fuse_ino_t new_folder, const char *new_name, unsigned flags)
 {
     struct epochfs *fs = adapter_of(request)->fs;
 
@@ -168,7 +169,7 @@ void op_rename(fuse_req_t request, fuse_ino_t folder, const char *name, fuse_ino
                       epochfs_rename(fs, folder, name, new_folder, new_name, flags));
 }
 
-void op_statfs(fuse_req_t request, fuse_ino_t node)
+static void op_statfs(fuse_req_t request, fuse_ino_t node)
 {
     /* There is no table of inodes to fill up, so the free ones are a guess from the free bytes. */
     enum { BLOCK = 4096, BYTES_PER_FILE = 256 };
@@ -191,4 +192,21 @@ void op_statfs(fuse_req_t request, fuse_ino_t node)
         .f_namemax = EPOCHFS_NAME_MAX,
     };
     fuse_reply_statfs(request, &answer);
+}
+
+void ops_add_names(struct fuse_lowlevel_ops *ops)
+{
+    ops->lookup = op_lookup;
+    ops->forget = op_forget;
+    ops->getattr = op_getattr;
+    ops->setattr = op_setattr;
+    ops->readlink = op_readlink;
+    ops->mknod = op_mknod;
+    ops->mkdir = op_mkdir;
+    ops->symlink = op_symlink;
+    ops->link = op_link;
+    ops->unlink = op_unlink;
+    ops->rmdir = op_rmdir;
+    ops->rename = op_rename;
+    ops->statfs = op_statfs;
 }

@@ -3,17 +3,18 @@
 #include "base/pool.h"
 #include "fuse/adapter.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* A file that is open. The cache's lock guards every field. */
-struct cached_node {
+struct page_cache_node {
     epochfs_node number;
     unsigned opens, cached, direct_writers;
     unsigned mappers; /* Opens that can leave dirty pages. */
     bool mixed;       /* A cached open has overlapped a direct writer. */
 };
 
-struct drop {
+struct page_drop {
     struct list link;
     epochfs_node node;
     uint64_t offset;
@@ -37,9 +38,9 @@ void page_cache_free(struct page_cache *cache)
 }
 
 /* Needs the lock. If it fails, the kernel still drops the pages when it sees the new mtime. */
-static bool drop_queue(struct page_cache *cache, struct drop wanted)
+static bool drop_queue(struct page_cache *cache, struct page_drop wanted)
 {
-    struct drop *drop = cache->session ? malloc(sizeof *drop) : NULL;
+    struct page_drop *drop = cache->session ? malloc(sizeof *drop) : NULL;
 
     if (!drop)
         return false;
@@ -60,7 +61,7 @@ static void *drop_pages(void *context)
             pthread_cond_wait(&cache->wake, &cache->lock);
             continue;
         }
-        struct drop *drop = CONTAINER_OF(list_pop(&cache->drops), struct drop, link);
+        struct page_drop *drop = CONTAINER_OF(list_pop(&cache->drops), struct page_drop, link);
         pthread_mutex_unlock(&cache->lock);
         fuse_lowlevel_notify_inval_inode(session, drop->node, (off_t)drop->offset,
                                          (off_t)drop->size);
@@ -84,22 +85,22 @@ int page_cache_start(struct page_cache *cache, struct fuse_session *session)
 
 void page_cache_stop(struct page_cache *cache)
 {
-    const struct cached_node *node;
+    const struct page_cache_node *node;
     size_t step = 0;
 
     pthread_mutex_lock(&cache->lock);
     while ((node = map_next(&cache->nodes, &step)))
         if (node->mappers)
-            drop_queue(cache, (struct drop){.node = node->number});
+            drop_queue(cache, (struct page_drop){.node = node->number});
     cache->session = NULL;
     pthread_cond_signal(&cache->wake);
     pthread_mutex_unlock(&cache->lock);
     pthread_join(cache->thread, NULL);
 }
 
-static struct cached_node *node_find_or_add(struct page_cache *cache, epochfs_node number)
+static struct page_cache_node *node_find_or_add(struct page_cache *cache, epochfs_node number)
 {
-    struct cached_node *node = map_get(&cache->nodes, number);
+    struct page_cache_node *node = map_get(&cache->nodes, number);
 
     if (node)
         return node;
@@ -112,17 +113,20 @@ static struct cached_node *node_find_or_add(struct page_cache *cache, epochfs_no
     return node;
 }
 
-static bool goes_direct(const struct page_cache *cache, const struct cached_node *node,
-                        const struct epochfs_stat *stat, const struct cache_use *use)
+static bool goes_direct(const struct page_cache *cache, const struct page_cache_node *node,
+                        const struct epochfs_stat *stat, const struct page_cache_use *use)
 {
     if (node->cached || (use->reads && !cache->maps_direct))
         return false;
-    /* A file opened both ways is being saved if it is empty, and is better off cached if not. */
+    /* With O_RDWR, an empty file is taken for a save. Any other gains more from the cache. */
     return node->direct_writers || (use->writes && (!use->reads || stat->size == 0));
 }
 
-static void node_count(struct cached_node *node, const struct cache_use *use, unsigned step)
+/* `step` is 1 for an open, and -1U for a close. */
+static void node_count(struct page_cache_node *node, const struct page_cache_use *use,
+                       unsigned step)
 {
+    assert(step == 1 || node->opens > 0);
     node->opens += step;
     node->cached += use->direct ? 0 : step;
     node->direct_writers += use->direct && use->writes ? step : 0;
@@ -130,10 +134,10 @@ static void node_count(struct cached_node *node, const struct cache_use *use, un
 }
 
 int page_cache_enter(struct page_cache *cache, const struct epochfs_stat *stat,
-                     struct cache_use *use)
+                     struct page_cache_use *use)
 {
     pthread_mutex_lock(&cache->lock);
-    struct cached_node *node = node_find_or_add(cache, stat->node);
+    struct page_cache_node *node = node_find_or_add(cache, stat->node);
     if (node) {
         use->node = node;
         use->direct = goes_direct(cache, node, stat, use);
@@ -145,9 +149,9 @@ int page_cache_enter(struct page_cache *cache, const struct epochfs_stat *stat,
     return node ? 0 : fail_memory();
 }
 
-void page_cache_leave(struct page_cache *cache, struct cache_use *use)
+void page_cache_leave(struct page_cache *cache, struct page_cache_use *use)
 {
-    struct cached_node *node = use->node;
+    struct page_cache_node *node = use->node;
 
     if (!node)
         return;
@@ -160,10 +164,10 @@ void page_cache_leave(struct page_cache *cache, struct cache_use *use)
     pthread_mutex_unlock(&cache->lock);
 }
 
-void page_cache_reply_write(struct page_cache *cache, const struct cache_use *use,
+void page_cache_reply_write(struct page_cache *cache, const struct page_cache_use *use,
                             fuse_req_t request, uint64_t offset, size_t size)
 {
-    struct drop drop = {.offset = offset, .size = size, .write = request};
+    struct page_drop drop = {.offset = offset, .size = size, .write = request};
 
     pthread_mutex_lock(&cache->lock);
     drop.node = use->node->number;
@@ -180,9 +184,9 @@ void page_cache_changed(struct page_cache *cache, epochfs_node number)
      * caused the change, and the next open or read finds the new size or mtime and drops them. */
     if (cache->session)
         fuse_lowlevel_notify_inval_inode(cache->session, number, -1, 0);
-    /* A mapping asks for no attributes. */
-    const struct cached_node *node = map_get(&cache->nodes, number);
+    /* Access through a mapping never checks the attributes, so its pages must be dropped. */
+    const struct page_cache_node *node = map_get(&cache->nodes, number);
     if (node && node->cached)
-        drop_queue(cache, (struct drop){.node = number});
+        drop_queue(cache, (struct page_drop){.node = number});
     pthread_mutex_unlock(&cache->lock);
 }

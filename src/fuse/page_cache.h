@@ -1,7 +1,7 @@
-/* Keeps the kernel's page cache true: decides which opens pass it by, and drops what went stale.
+/* Keeps the kernel's page cache coherent: decides which opens bypass it, and drops stale pages.
  *
- * Writing past the cache (direct_io) saves a copy, but leaves cached pages behind. So the opens of
- * a file at any one time all go one way, the way of the first. Only a kernel that cannot map a
+ * Writing past the cache (direct_io) saves a copy, but makes cached pages stale. So while a file is
+ * open, further opens are direct or cached as the first one is. Only a kernel that cannot map a
  * direct file gets a mix, and there a direct write is answered once its pages have been dropped.
  *
  * Dropping pages waits for reads in flight, so a thread that holds no lock does it. It is kept
@@ -30,11 +30,11 @@ struct page_cache {
 };
 
 /* One open of a file. The caller sets `reads` and `writes`. */
-struct cache_use {
+struct page_cache_use {
     bool reads, writes;
-    bool direct; /* Pass the cache by. */
-    bool keep;   /* What is cached from earlier opens is still true. */
-    struct cached_node *node;
+    bool direct; /* Bypass the cache. */
+    bool keep;   /* What is cached from earlier opens is still valid. */
+    struct page_cache_node *node;
 };
 
 void page_cache_init(struct page_cache *cache);
@@ -44,11 +44,11 @@ void page_cache_stop(struct page_cache *cache);
 void page_cache_free(struct page_cache *cache);
 
 int page_cache_enter(struct page_cache *cache, const struct epochfs_stat *stat,
-                     struct cache_use *use);
-void page_cache_leave(struct page_cache *cache, struct cache_use *use);
+                     struct page_cache_use *use);
+void page_cache_leave(struct page_cache *cache, struct page_cache_use *use);
 
 /* Answers a write that succeeded, as soon as no reader can see the bytes that it replaced. */
-void page_cache_reply_write(struct page_cache *cache, const struct cache_use *use,
+void page_cache_reply_write(struct page_cache *cache, const struct page_cache_use *use,
                             struct fuse_req *request, uint64_t offset, size_t size);
 
 /* A file changed without a request. This never waits for one, so the caller may hold any lock. */

@@ -1,10 +1,12 @@
 #include "source/collect.h"
 
+#include "base/mountinfo.h"
 #include "base/spawn.h"
 #include "base/units.h"
-#include "base/mountinfo.h"
+#include "source/record.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -12,92 +14,96 @@
 #define FILE_SIZE_MAX (4 * MIB)
 #define TOTAL_SIZE_MAX (256 * MIB)
 
-static int find_in_folder(struct source *source, bool ask_git);
+/* The walk recurses, so the functions with large buffers are kept from being inlined into it. */
+static int find_in_folder(struct source_scan *scan, bool ask_git);
 
-static bool has_entry(struct trail *folder, const char *name)
+/* Tells the caller that the path of the walk is not recorded, because of this thread's error. */
+static __attribute__((noinline)) int leave_out(struct source_scan *scan, int error)
+{
+    char message[PATH_MESSAGE_MAX + 32];
+
+    snprintf(message, sizeof message, "%s is not recorded: %s", scan->path.text, error_text());
+    int stop = scan->problem ? scan->problem(scan->context, scan->path.text, error, message) : 0;
+    return stop ? fail(stop, "stopped by the caller") : 0;
+}
+
+static bool has_entry(struct path_buffer *folder, const char *name)
 {
     size_t size = folder->size;
-    bool found = trail_push(folder, name) == 0 && access(folder->text, F_OK) == 0;
+    bool found = path_push(folder, name) == 0 && access(folder->text, F_OK) == 0;
 
-    trail_cut(folder, size);
+    path_cut(folder, size);
     return found;
 }
 
-static bool is_left_out_folder(struct source *source)
+static __attribute__((noinline)) bool is_left_out_folder(struct source_scan *scan)
 {
-    const char *name = strrchr(source->path.text, '/') + 1;
+    const char *name = strrchr(scan->path.text, '/') + 1;
     struct mount_entry mount;
 
-    return strcmp(name, "__pycache__") == 0 || has_entry(&source->path, "pyvenv.cfg") ||
-           has_entry(&source->path, "conda-meta") ||
-           (mounts_find_folder(source->path.text, &mount) && mount.is_epochfs);
+    return strcmp(name, "__pycache__") == 0 || has_entry(&scan->path, "pyvenv.cfg") ||
+           has_entry(&scan->path, "conda-meta") || mountinfo_epochfs_at(scan->path.text, &mount);
 }
 
-/* Takes or leaves what the walk has reached. */
-static int consider(struct source *source)
+/* Adds what the walk has reached to the chosen files, if it counts as source. */
+static int consider(struct source_scan *scan)
 {
-    const char *path = source->path.text;
+    const char *path = scan->path.text;
     struct stat status;
 
-    if (strcmp(path, source->archive) == 0 || path_within(path, source->mount) ||
+    if (strcmp(path, scan->archive) == 0 || (scan->mount && path_within(path, scan->mount)) ||
         strcmp(strrchr(path, '/'), "/.git") == 0)
         return 0;
-    if (lstat(path, &status)) {
-        /* Git also lists files that were deleted since its last commit. */
-        if (errno != ENOENT && errno != ENOTDIR)
-            say("%s is not recorded: %s", path, error_name(errno));
-        return 0;
-    }
+    /* Git also lists files that were deleted since its last commit. */
+    if (lstat(path, &status))
+        return errno == ENOENT || errno == ENOTDIR ? 0 : leave_out(scan, fail_errno());
     if (S_ISDIR(status.st_mode))
-        return is_left_out_folder(source)
-                   ? 0
-                   : find_in_folder(source, has_entry(&source->path, ".git"));
+        return is_left_out_folder(scan) ? 0 : find_in_folder(scan, has_entry(&scan->path, ".git"));
     if (!S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode))
         return 0;
-    if ((uint64_t)status.st_size > FILE_SIZE_MAX) {
-        say("%s is not recorded: it has %s, and the limit is %s", path,
-            size_words((uint64_t)status.st_size).text, size_words(FILE_SIZE_MAX).text);
-        return 0;
-    }
-    source->size += (uint64_t)status.st_size;
-    if (source->size > TOTAL_SIZE_MAX)
+    if ((uint64_t)status.st_size > FILE_SIZE_MAX)
+        return leave_out(scan, fail(-EFBIG, "it has %s, and the limit is %s",
+                                    size_text((uint64_t)status.st_size).text,
+                                    size_text(FILE_SIZE_MAX).text));
+    scan->size += (uint64_t)status.st_size;
+    if (scan->size > TOTAL_SIZE_MAX)
         return fail(-EFBIG,
                     "it holds more than %s; name a folder with only code, or have git "
                     "ignore the data",
-                    size_words(TOTAL_SIZE_MAX).text);
-    return listing_add(&source->files, path + source->top);
+                    size_text(TOTAL_SIZE_MAX).text);
+    return name_list_add(&scan->files, path + scan->top);
 }
 
-static bool is_in_repository(const struct source *source)
+static bool is_in_repository(const struct source_scan *scan)
 {
-    struct trail above = source->path;
+    struct path_buffer above = scan->path;
 
     while (!has_entry(&above, ".git")) {
         if (above.size == 1)
             return false;
-        trail_cut(&above, max_u64((size_t)(strrchr(above.text, '/') - above.text), 1));
+        path_pop(&above);
     }
     return true;
 }
 
 /* Whether git has rules for the folder. It has none for one that it ignores as a whole. */
-static bool is_ruled_by_git(struct source *source)
+static bool is_ruled_by_git(struct source_scan *scan)
 {
-    const char *path = source->path.text;
+    const char *path = scan->path.text;
     const char *const words[] = {"git", "-C", path, "check-ignore", "-q", path, NULL};
     struct buffer output = {0};
 
-    if (has_entry(&source->path, ".git"))
+    if (has_entry(&scan->path, ".git"))
         return true;
-    bool ruled = is_in_repository(source) && spawn_capture(words, STDOUT_FILENO, &output) != 0;
+    bool ruled = is_in_repository(scan) && spawn_capture(words, STDOUT_FILENO, &output) != 0;
     buffer_free(&output);
     return ruled;
 }
 
-/* The tracked files, and the others that are not ignored. A repository inside is one name. */
-static int list_with_git(struct source *source, struct listing *listing)
+/* The tracked files, and the others that are not ignored. A nested repository is one name. */
+static int list_with_git(struct source_scan *scan, struct name_list *listing)
 {
-    const char *const words[] = {"git",      "-C",       source->path.text,    "ls-files", "-z",
+    const char *const words[] = {"git",      "-C",       scan->path.text,      "ls-files", "-z",
                                  "--cached", "--others", "--exclude-standard", NULL};
     struct buffer output = {0};
     int status = spawn_capture(words, STDOUT_FILENO, &output), error = 0;
@@ -107,75 +113,72 @@ static int list_with_git(struct source *source, struct listing *listing)
         size_t size = strlen(name);
         if (size && name[size - 1] == '/')
             name[size - 1] = '\0';
-        error = listing_add(listing, name);
+        error = name_list_add(listing, name);
         at += size + 1;
     }
     buffer_free(&output);
-    listing_sort(listing);
-    if (status == -ENOMEM)
+    name_list_sort(listing);
+    if (status == -ENOMEM || status == -ECHILD)
         return status;
-    /* What a repository ignores may be secret, so that is not recorded on a guess. */
+    /* Ignored files may hold secrets, so without git's list nothing is recorded. */
     if (status)
         return fail(-EIO, "git cannot list the files of %s; see that 'git status' works there",
-                    source->path.text);
+                    scan->path.text);
     return error;
 }
 
-static int find_in_folder(struct source *source, bool ask_git)
+static int find_in_folder(struct source_scan *scan, bool ask_git)
 {
-    size_t size = source->path.size;
-    struct listing listing = {0};
-    int error =
-        ask_git ? list_with_git(source, &listing) : listing_read_local(source->path.text, &listing);
+    size_t size = scan->path.size;
+    struct name_list listing = {0};
+    int error = ask_git ? list_with_git(scan, &listing) : name_list_read(scan->path.text, &listing);
 
-    if (error == -EACCES) {
-        say("%s is not recorded: %s", source->path.text, error_text());
-        error = 0;
-    }
+    if (error == -EACCES)
+        error = leave_out(scan, error);
     for (size_t i = 0; !error && i < listing.count; i++) {
         /* Git lists a file once for each side of a conflict. */
         if (i && strcmp(listing.names[i], listing.names[i - 1]) == 0)
             continue;
-        error = trail_push(&source->path, listing.names[i]);
+        error = path_push(&scan->path, listing.names[i]);
         if (!error)
-            error = consider(source);
-        trail_cut(&source->path, size);
+            error = consider(scan);
+        path_cut(&scan->path, size);
     }
-    listing_free(&listing);
+    name_list_free(&listing);
     return error;
 }
 
-static void find_commit(struct source *source)
+static int find_commit(struct source_scan *scan)
 {
-    const char *const words[] = {"git",  "-C", source->path.text, "rev-parse", "--verify",
+    const char *const words[] = {"git",  "-C", scan->path.text, "rev-parse", "--verify",
                                  "HEAD", NULL};
     struct buffer output = {0};
+    int status = spawn_capture(words, STDOUT_FILENO, &output);
 
-    if (spawn_capture(words, STDOUT_FILENO, &output) == 0) {
+    if (status == 0) {
         const char *text = (const char *)output.data;
-        snprintf(source->commit, sizeof source->commit, "%.*s", (int)strcspn(text, "\n"), text);
+        snprintf(scan->commit, sizeof scan->commit, "%.*s", (int)strcspn(text, "\n"), text);
     }
     buffer_free(&output);
+    return status == -ECHILD ? status : 0;
 }
 
-int source_find(struct source *source, const char *root)
+int source_find(struct source_scan *scan, const char *root)
 {
-    char *path = source->path.text;
+    char *path = scan->path.text;
     struct stat status;
 
     if (!realpath(root, path) || stat(path, &status))
         return fail_errno();
-    if (path_within(path, source->mount))
+    if (scan->mount && path_within(path, scan->mount))
         return fail(-EINVAL, "the mount would hide it; mount at another folder");
-    source->path.size = strlen(path);
+    scan->path.size = strlen(path);
     bool is_folder = S_ISDIR(status.st_mode);
-    size_t size = is_folder ? source->path.size : (size_t)(strrchr(path, '/') - path);
-    source->top = size > 1 ? size + 1 : 1;
-    int error = is_folder ? find_in_folder(source, is_ruled_by_git(source)) : consider(source);
-    trail_cut(&source->path, max_u64(size, 1));
-    if (!error)
-        find_commit(source);
-    return error;
+    size_t size = is_folder ? scan->path.size : (size_t)(strrchr(path, '/') - path);
+    scan->top = size > 1 ? size + 1 : 1;
+    int error = is_folder ? find_in_folder(scan, is_ruled_by_git(scan)) : consider(scan);
+    path_cut(&scan->path, max_u64(size, 1));
+    return error ? error : find_commit(scan);
 }
 
 /* Reads a file, or a link's target, into `data`, which has room for one byte over the limit. */
@@ -200,40 +203,32 @@ static ssize_t read_whole(const char *path, struct stat *status, char *data)
     return error ? error : (ssize_t)size;
 }
 
-static int record_file(struct source *source, struct epochfs_source *record, const char *name,
+static int record_file(struct source_scan *scan, struct epochfs_source *record, const char *name,
                        char *data)
 {
-    size_t size = source->path.size;
+    size_t size = scan->path.size;
     struct stat status = {0};
-    int error = trail_push(&source->path, name);
-    ssize_t count = error ? error : read_whole(source->path.text, &status, data);
+    int error = path_push(&scan->path, name);
+    ssize_t count = error ? error : read_whole(scan->path.text, &status, data);
 
-    if (count < 0)
-        say("%s is not recorded: %s", source->path.text, error_text());
-    trail_cut(&source->path, size);
-    return count < 0 ? 0 : epochfs_source_add(record, name, status.st_mode, data, (size_t)count);
+    error = count < 0 ? leave_out(scan, (int)count)
+                      : source_add(record, name, status.st_mode, data, (size_t)count);
+    path_cut(&scan->path, size);
+    return error;
 }
 
-int source_record(void *context, struct epochfs *fs)
+int source_record(struct source_scan *scan, struct tree *tree)
 {
-    struct source *source = context;
     struct epochfs_source *record = NULL;
-    struct failure failure = {0};
     char *data = malloc(FILE_SIZE_MAX + 1);
-    int error = data ? epochfs_source_begin(fs, source->command,
-                                            source->commit[0] ? source->commit : NULL, &record)
-                     : fail_memory();
+    int error = data ? source_begin(tree, scan->command, scan->commit, &record) : fail_memory();
 
-    failure_keep(&failure, error);
-    for (size_t i = 0; !error && !failure.code && i < source->files.count; i++)
-        failure_keep(&failure, record_file(source, record, source->files.names[i], data));
-    if (!error)
-        failure_keep(&failure, epochfs_source_end(record, !failure.code));
+    for (size_t i = 0; !error && i < scan->files.count; i++)
+        error = record_file(scan, record, scan->files.names[i], data);
     free(data);
+    struct failure failure = {.code = error};
+    snprintf(failure.text, sizeof failure.text, "%s", error_text());
+    if (record)
+        failure_keep(&failure, source_end(record, !error));
     return failure.code ? fail(failure.code, "cannot record the source: %s", failure.text) : 0;
-}
-
-void source_free(struct source *source)
-{
-    listing_free(&source->files);
 }

@@ -1,27 +1,31 @@
-/* The code of a run, for `run --source`. Git says which files of a repository count. Anywhere else
- * all do, but for caches and Python environments. The archive and the mount never do. */
-#ifndef CLI_SOURCE_H
-#define CLI_SOURCE_H
+/* Chooses the files that make up the code of a run, and records them. In a repository git says
+ * which files count. Anywhere else all do, but for caches and Python environments. The archive and
+ * epochfs mounts never do. Choosing needs no open archive, so a refusal can come before one is
+ * made. */
+#ifndef SOURCE_COLLECT_H
+#define SOURCE_COLLECT_H
 
-#include "cli/cli.h"
 #include "base/path.h"
+#include "tree/tree.h"
 
-struct source {
-    /* Set by the caller. The paths are absolute. */
+struct source_scan {
+    /* Set by the caller, with the rest zeroed. */
     const char *const *command;
-    const char *archive, *mount;
+    const char *archive;         /* Absolute and free of links, like `mount`. */
+    const char *mount;           /* Where the archive will be mounted; or NULL. */
+    epochfs_problem_fn *problem; /* Told of each file that is not recorded; or NULL. */
+    void *context;
 
-    struct trail path;    /* Where the walk is. It rests at the top folder. */
-    size_t top;           /* Where the part below that folder starts in `path`. */
-    struct listing files; /* Relative to it. */
+    struct path_buffer path; /* Where the walk is. Between calls it is the top folder. */
+    size_t top;              /* Where the part below that folder starts in `path`. */
+    struct name_list files;  /* Relative to that folder. The caller frees them. */
     uint64_t size;
     char commit[80]; /* Empty outside a repository. */
 };
 
-/* Chooses the files under `root`, a folder or one file, and says which are too large. */
-int source_find(struct source *source, const char *root);
-/* Reads them into the archive. */
-int source_record(void *source, struct epochfs *fs);
-void source_free(struct source *source);
+/* Chooses the files under `root`, which is a folder or one file. */
+int source_find(struct source_scan *scan, const char *root);
+/* Reads the chosen files into a source pack. */
+int source_record(struct source_scan *scan, struct tree *tree);
 
 #endif

@@ -27,13 +27,13 @@ struct pack {
 };
 
 void pack_put_head(struct buffer *table, const char *const *command, const char *commit);
-/* -EINVAL for an entry that pack_parse() would refuse by itself. */
+/* -EINVAL for an entry whose path, mode or size pack_parse() would refuse. */
 int pack_put_entry(struct buffer *table, const char *path, uint32_t mode, uint64_t size);
 
 /* `data_end` is where the table starts in the pack. A bad table gives -EINVAL. */
 int pack_parse(const struct buffer *table, uint64_t data_end, struct pack *pack);
 
-/* Orders paths so that all below a folder come right after where the folder would be. */
+/* Orders paths with "/" lowest, so that all paths below a folder stand together: a, a/b, a.c. */
 int pack_compare(const char *first, const char *second);
 
 #endif

@@ -1,5 +1,6 @@
-/* Writes the source pack of a run. The views read it back as source/. */
-#include "api/handle.h"
+#include "source/record.h"
+
+#include "base/error.h"
 #include "source/pack.h"
 
 #include <stdlib.h>
@@ -20,8 +21,8 @@ static int source_write(struct epochfs_source *source, const void *data, size_t 
     return error;
 }
 
-int epochfs_source_begin(struct epochfs *fs, const char *const *command, const char *commit,
-                         struct epochfs_source **source)
+int source_begin(struct tree *tree, const char *const *command, const char *commit,
+                 struct epochfs_source **source)
 {
     struct epochfs_source *begun = calloc(1, sizeof *begun);
 
@@ -30,18 +31,18 @@ int epochfs_source_begin(struct epochfs *fs, const char *const *command, const c
     pack_put_head(&begun->table, command, commit);
     int error = buffer_status(&begun->table);
     if (!error)
-        error = file_create_source(fs->tree, &begun->file);
+        error = file_create_source(tree, &begun->file);
     if (!error)
         error = source_write(begun, PACK_MAGIC, PACK_MAGIC_SIZE);
     if (error)
-        epochfs_source_end(begun, false);
+        source_end(begun, false);
     else
         *source = begun;
     return error;
 }
 
-int epochfs_source_add(struct epochfs_source *source, const char *path, uint32_t mode,
-                       const void *data, size_t size)
+int source_add(struct epochfs_source *source, const char *path, uint32_t mode, const void *data,
+               size_t size)
 {
     uint32_t type = mode & S_IFMT ? mode & S_IFMT : S_IFREG;
     int error = failure_raise(&source->failure);
@@ -51,8 +52,7 @@ int epochfs_source_add(struct epochfs_source *source, const char *path, uint32_t
     if (error)
         return error;
     error = source_write(source, data, size);
-    if (error)
-        failure_keep(&source->failure, error);
+    failure_keep(&source->failure, error);
     return error;
 }
 
@@ -77,7 +77,7 @@ static int source_finish(struct epochfs_source *source)
     return error ? error : source_write(source, table->data, table->size);
 }
 
-int epochfs_source_end(struct epochfs_source *source, bool keep)
+int source_end(struct epochfs_source *source, bool keep)
 {
     int error = keep ? source_finish(source) : 0;
 

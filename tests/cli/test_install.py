@@ -1,48 +1,31 @@
 """`make install` gives a program, its manual, and a library that other programs can build on."""
 
-import os
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness import EPOCHFS, ROOT
+from harness import ROOT
+from installation import build_client, install, make, pkg_config, run
 
-
-def run(*command, **variables):
-    environment = {**os.environ, **{name: str(value) for name, value in variables.items()}}
-    done = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True)
-    return done.stdout
-
-
-def make(target, stage):
-    run("make", "-s", "-C", Path(EPOCHFS).parent, target, f"DESTDIR={stage}")
+# Without their prefix. No later release may lack one.
+FUNCTIONS_OF_1_0_0 = """
+    close compact diff error file_abandon file_close file_commit file_copy file_create file_open
+    file_read file_seek file_sync file_truncate file_unfinished file_write forget getattr link
+    list log lookup make open open_merged options_init prune readlink refresh rename resolve
+    rmdir setattr source_add source_begin source_end statfs sync unlink usage verify version
+    writable
+"""
 
 
 @pytest.fixture
 def prefix(tmp_path):
-    make("install", tmp_path / "stage")
-    return next(tmp_path.glob("stage/**/bin/epochfs")).parent.parent
+    return install(tmp_path / "stage")
 
 
 def test_a_program_builds_against_the_installed_library(prefix, tmp_path):
-    def pkg_config(*query):
-        words = ["pkg-config", f"--define-variable=prefix={prefix}", *query, "epochfs"]
-        return run(*words, PKG_CONFIG_PATH=prefix / "lib/pkgconfig").split()
-
-    static = [] if (prefix / "lib/libepochfs.so").exists() else ["--static"]
-    client, archive = tmp_path / "client", tmp_path / "x.epochs"
-    flags = [
-        "-Wall",
-        "-Wextra",
-        "-Wpedantic",
-        "-Werror",
-        *pkg_config("--cflags", "--libs", *static),
-    ]
-    run("cc", ROOT / "tests/support/clients/installed_client.c", "-o", client, *flags)
+    client, archive = build_client(prefix, "installed_client", tmp_path), tmp_path / "x.epochs"
     printed = run(client, archive, LD_LIBRARY_PATH=prefix / "lib")
-    assert printed.split() == ["hello", *pkg_config("--modversion")]
+    assert printed.split() == ["hello", *pkg_config(prefix, "--modversion")]
     assert run(prefix / "bin/epochfs", "cat", archive, "greeting") == "hello"
 
 
@@ -53,6 +36,16 @@ def test_the_library_has_every_function_of_its_header_and_exports_no_other(prefi
     listing = ["-D", shared] if shared.exists() else [prefix / "lib/libepochfs.a"]
     defined = set(re.findall(r" T (\w+)", run("nm", *listing)))
     assert declared == defined if shared.exists() else declared <= defined
+
+
+def test_programs_built_for_1_0_0_keep_working(prefix, tmp_path):
+    shared = prefix / "lib/libepochfs.so"
+    listing = ["-D", shared] if shared.exists() else [prefix / "lib/libepochfs.a"]
+    defined = set(re.findall(r" T epochfs_(\w+)", run("nm", *listing)))
+    assert set(FUNCTIONS_OF_1_0_0.split()) <= defined
+    if shared.exists():
+        assert "[libepochfs.so.1]" in run("readelf", "--dynamic", shared)
+    build_client(prefix, "struct_sizes", tmp_path)
 
 
 def test_every_page_is_installed_and_uninstall_leaves_nothing(prefix, tmp_path):

@@ -1,47 +1,34 @@
-#include "copy/export.h"
-#include "base/path.h"
+/* `epochfs cat`: writes files of an archive to standard output. */
+#include "cli/cli.h"
 
 #include <unistd.h>
 
-static int cat_path(struct epochfs *fs, const char *path)
+static int cat_read(const struct call *call, struct epochfs *fs)
 {
-    struct epochfs_stat stat;
-    struct progress progress;
-    int error = epochfs_resolve(fs, path, true, &stat);
+    struct copy_display display;
+    int status = STATUS_OK;
 
-    if (error)
-        return error;
-    progress_begin(&progress, "Reading", stat.size);
-    /* Anything but a file may be showing the bytes on the same terminal. */
-    progress.enabled &= lseek(STDOUT_FILENO, 0, SEEK_CUR) >= 0;
-    if (S_ISREG(stat.mode))
-        error = extract_file(fs, &stat, STDOUT_FILENO, false, &progress);
-    else if (S_ISDIR(stat.mode))
-        error = fail(-EISDIR, "it is a folder; list it with 'epochfs ls'");
-    else
-        error = fail(-EINVAL, "it is not a regular file");
-    progress_end(&progress);
-    epochfs_forget(fs, stat.node, 1);
-    return error;
+    for (int i = 1; i < call->count; i++) {
+        copy_display_begin(&display, "Reading");
+        /* Output that is not a file may end up on the terminal that shows the progress. */
+        display.progress.enabled &= lseek(STDOUT_FILENO, 0, SEEK_CUR) >= 0;
+        int error = epochfs_export_fd(fs, call->operands[i], STDOUT_FILENO, &display.options);
+        if (copy_display_end(&display, error))
+            status = STATUS_FAILED;
+    }
+    return status;
 }
 
 static int cat_run(const struct call *call)
 {
     struct stat archive, output;
-    struct epochfs *fs;
-    int status = STATUS_OK;
 
     if (stat(call->operands[0], &archive) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
         same_file(&archive, &output)) {
         say("%s is also the output; send that elsewhere", call->operands[0]);
         return STATUS_FAILED;
     }
-    if (archive_open_to_read(call, &fs))
-        return report(NULL);
-    for (int i = 1; i < call->count; i++)
-        if (cat_path(fs, call->operands[i]))
-            status = report(call->operands[i]);
-    return archive_close(fs, status);
+    return archive_read(call, cat_read);
 }
 
 const struct command command_cat = {

@@ -1,12 +1,10 @@
+/* `epochfs compact`: rewrites or salvages an archive. */
 #include "cli/cli.h"
-#include "cli/commands/verify.h"
-#include "base/units.h"
 
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
-/* Without the holes that pruning made, and the blocks set aside past the end. */
+/* The file's size, less the holes that pruning made. Blocks reserved past the end do not count. */
 static uint64_t disk_use(const char *path)
 {
     struct stat status;
@@ -36,7 +34,7 @@ static int compact_run(const struct call *call)
     struct progress progress;
 
     signal(SIGXFSZ, SIG_IGN);
-    progress_begin(&progress, "Compacting", 0);
+    progress_begin(&progress, "Compacting");
     options.progress = progress_set;
     options.context = &progress;
     int error = epochfs_compact(path, new_path, &options, salvage ? EPOCHFS_SALVAGE : 0,
@@ -45,9 +43,9 @@ static int compact_run(const struct call *call)
     if (archive_explain_busy(path, error))
         return report(NULL);
     if (verdict.torn)
-        printf("Left out the last %s, which were in no commit.\n", size_words(verdict.torn).text);
+        printf("Left out the last %s, which were in no commit.\n", size_text(verdict.torn).text);
     print_name(made);
-    printf(": %s, from %s\n", size_words(disk_use(made)).text, size_words(before).text);
+    printf(": %s, from %s\n", size_text(disk_use(made)).text, size_text(before).text);
     if (salvage && !new_path)
         original_tell(path);
     if (!verdict.losses)

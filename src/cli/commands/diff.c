@@ -1,3 +1,4 @@
+/* `epochfs diff`: prints how two checkpoints differ. */
 #include "cli/cli.h"
 
 #include <inttypes.h>
@@ -7,7 +8,7 @@ static const char *const change_names[] = {
     [EPOCHFS_RESHAPED] = "reshaped",   [EPOCHFS_CHANGED] = "changed",
 };
 
-struct comparison {
+struct diff_output {
     struct json_list items;
     uint64_t tensors[COUNT_OF(change_names)], values;
 };
@@ -24,13 +25,8 @@ static json_t *side_json(const struct epochfs_difference *difference, int side)
     if (!difference->tensor || !dtype)
         return json_null();
     json_t *shape = json_array();
-    for (size_t i = 0; shape && i < difference->side[side].rank; i++) {
-        json_int_t length = (json_int_t)difference->side[side].shape[i];
-        if (json_array_append_new(shape, json_integer(length))) {
-            json_decref(shape);
-            shape = NULL;
-        }
-    }
+    for (size_t i = 0; i < difference->side[side].rank; i++)
+        shape = json_append(shape, json_integer((json_int_t)difference->side[side].shape[i]));
     if (difference->change != EPOCHFS_CHANGED)
         return json_pack("{so so}", "dtype", json_name(dtype), "shape", shape);
     return json_pack("{so so sI sI}", "dtype", json_name(dtype), "shape", shape, "nans",
@@ -40,11 +36,11 @@ static json_t *side_json(const struct epochfs_difference *difference, int side)
 
 static int show_json(void *context, const struct epochfs_difference *difference)
 {
-    struct comparison *comparison = context;
+    struct diff_output *output = context;
     bool measured = difference->tensor && difference->change == EPOCHFS_CHANGED;
 
     return json_list_add(
-        &comparison->items,
+        &output->items,
         json_pack("{so ss ss so so so so}", "name", json_name(difference->name), "kind",
                   difference->tensor ? "tensor" : "value", "change",
                   change_names[difference->change], "first", side_json(difference, 0), "second",
@@ -74,13 +70,13 @@ static void show_counts(const char *what, uint64_t first, uint64_t second)
 
 static int show_text(void *context, const struct epochfs_difference *difference)
 {
-    struct comparison *comparison = context;
+    struct diff_output *output = context;
     const char *first = difference->tensor ? difference->side[0].dtype : difference->side[0].value;
     const char *second = difference->tensor ? difference->side[1].dtype : difference->side[1].value;
     bool measured = difference->tensor && difference->change == EPOCHFS_CHANGED;
 
-    comparison->tensors[difference->change] += difference->tensor;
-    comparison->values += !difference->tensor;
+    output->tensors[difference->change] += difference->tensor;
+    output->values += !difference->tensor;
     if (difference->change == EPOCHFS_IDENTICAL)
         return 0;
     printf("%-9s ", change_names[difference->change]);
@@ -101,31 +97,28 @@ static int show_text(void *context, const struct epochfs_difference *difference)
     return 0;
 }
 
-static void show_summary(const struct comparison *comparison)
+static void show_summary(const struct diff_output *output)
 {
     fputs("Tensors:", stdout);
     for (size_t i = 0; i < COUNT_OF(change_names); i++)
-        if (i == EPOCHFS_IDENTICAL || comparison->tensors[i])
-            printf("%s %" PRIu64 " %s", i ? "," : "", comparison->tensors[i], change_names[i]);
-    printf(". Other values that differ: %" PRIu64 ".\n", comparison->values);
+        if (i == EPOCHFS_IDENTICAL || output->tensors[i])
+            printf("%s %" PRIu64 " %s", i ? "," : "", output->tensors[i], change_names[i]);
+    printf(". Other values that differ: %" PRIu64 ".\n", output->values);
 }
 
-static int diff_run(const struct call *call)
+static int diff_read(const struct call *call, struct epochfs *fs)
 {
     bool json = call_flag(call, "json");
-    struct comparison comparison = {0};
-    struct epochfs *fs;
+    struct diff_output output = {0};
 
-    if (archive_open_to_read(call, &fs))
-        return report(NULL);
     if (epochfs_diff(fs, call->operands[1], call->operands[2], json ? show_json : show_text,
-                     &comparison))
-        return archive_close(fs, report(NULL));
+                     &output))
+        return report(NULL);
     if (json)
-        json_list_end(&comparison.items);
+        json_list_end(&output.items);
     else
-        show_summary(&comparison);
-    return archive_close(fs, STATUS_OK);
+        show_summary(&output);
+    return STATUS_OK;
 }
 
 const struct command command_diff = {
@@ -141,5 +134,5 @@ const struct command command_diff = {
     .settings = FOR_READING,
     .least = 3,
     .most = 3,
-    .run = diff_run,
+    .read = diff_read,
 };

@@ -1,6 +1,6 @@
+/* `epochfs info`: prints where an archive's space went. */
 #include "base/buffer.h"
 #include "cli/cli.h"
-#include "base/units.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -9,14 +9,14 @@
 enum { BAR_WIDTH = 24, BARS_MAX = 40 };
 
 /* The saves that hold checkpoints. */
-struct saves {
+struct info_saves {
     struct epochfs_save *items;
     size_t count, capacity;
 };
 
 static int on_save(void *context, const struct epochfs_save *save)
 {
-    struct saves *saves = context;
+    struct info_saves *saves = context;
     struct epochfs_save copy = *save;
 
     if (!save->checkpoints)
@@ -28,20 +28,17 @@ static int on_save(void *context, const struct epochfs_save *save)
     return 0;
 }
 
-static int show_json(const struct epochfs_usage *usage, const struct saves *saves)
+static int show_json(const struct epochfs_usage *usage, const struct info_saves *saves)
 {
     json_t *list = json_array();
 
-    for (size_t i = 0; list && i < saves->count; i++) {
+    for (size_t i = 0; i < saves->count; i++) {
         const struct epochfs_save *save = &saves->items[i];
         json_t *item = json_pack("{so sI sb sb sI sI}", "path", json_name(save->path), "version",
                                  (json_int_t)save->number, "retired", save->retired, "incomplete",
                                  save->incomplete, "size", (json_int_t)save->size, "stored",
                                  (json_int_t)save->stored);
-        if (json_array_append_new(list, item)) {
-            json_decref(list);
-            list = NULL;
-        }
+        list = json_append(list, item);
     }
 #define FIELD(name) #name, (json_int_t)usage->name
     return json_print(json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI sI sI sI so}", FIELD(files),
@@ -62,7 +59,7 @@ static void show_step(const char *label, int64_t change, uint64_t original, cons
 {
     uint64_t bytes = (uint64_t)llabs(change);
 
-    printf("  %-9s %c %10s %6.1f%%  %s\n", label, change > 0 ? '+' : '-', size_words(bytes).text,
+    printf("  %-9s %c %10s %6.1f%%  %s\n", label, change > 0 ? '+' : '-', size_text(bytes).text,
            percent(bytes, original), note);
 }
 
@@ -71,7 +68,7 @@ static void show_totals(const struct epochfs_usage *usage)
     uint64_t original = usage->original;
 
     printf("Original      %10s          %" PRIu64 " file%s and %" PRIu64 " old version%s\n",
-           size_words(original).text, usage->files, usage->files == 1 ? "" : "s", usage->versions,
+           size_text(original).text, usage->files, usage->files == 1 ? "" : "s", usage->versions,
            usage->versions == 1 ? "" : "s");
     show_step("dedup", -usage->saved_dedup, original, "equal data, stored once");
     show_step("coding", -usage->saved_coding, original, "compression");
@@ -81,20 +78,20 @@ static void show_totals(const struct epochfs_usage *usage)
     show_step("metadata", (int64_t)usage->metadata, original, "names, commits and checksums");
     if (usage->unused)
         show_step("unused", (int64_t)usage->unused, original, "`epochfs prune` frees it");
-    printf("Stored        %10s %6.1f%%", size_words(usage->stored).text,
+    printf("Stored        %10s %6.1f%%", size_text(usage->stored).text,
            percent(usage->stored, original));
     if (original > usage->stored)
         printf("  %.2f times smaller", (double)original / (double)usage->stored);
     putchar('\n');
     if (usage->versions)
         printf("History       %10s          of that; `epochfs prune --keep N` frees it\n",
-               size_words(usage->history).text);
+               size_text(usage->history).text);
     if (usage->freed)
-        printf("Freed         %10s          by earlier prunes\n", size_words(usage->freed).text);
+        printf("Freed         %10s          by earlier prunes\n", size_text(usage->freed).text);
 }
 
 /* A bar's length is the save's size, and its filled part is what the save added to the archive. */
-static void show_bars(const struct saves *saves)
+static void show_bars(const struct info_saves *saves)
 {
     size_t first = saves->count > BARS_MAX ? saves->count - BARS_MAX : 0;
     uint64_t largest = 1;
@@ -106,7 +103,7 @@ static void show_bars(const struct saves *saves)
         printf("(%zu earlier checkpoints; --json lists them all)\n", first);
     for (const struct epochfs_save *save = saves->items + first; save < saves->items + saves->count;
          save++) {
-        printf("%10s  %10s %4.0f%%  ", size_words(save->size).text, size_words(save->stored).text,
+        printf("%10s  %10s %4.0f%%  ", size_text(save->size).text, size_text(save->stored).text,
                percent(save->stored, save->size));
         for (int i = 0; i < BAR_WIDTH; i++) {
             double middle = (i + 0.5) * (double)largest / BAR_WIDTH;
@@ -122,15 +119,12 @@ static void show_bars(const struct saves *saves)
     }
 }
 
-static int info_run(const struct call *call)
+static int info_read(const struct call *call, struct epochfs *fs)
 {
     struct epochfs_usage usage;
-    struct saves saves = {0};
-    struct epochfs *fs;
-
-    if (archive_open_to_read(call, &fs))
-        return report(NULL);
+    struct info_saves saves = {0};
     int error = epochfs_usage(fs, &usage, on_save, &saves);
+
     if (!error && call_flag(call, "json")) {
         error = show_json(&usage, &saves);
     } else if (!error) {
@@ -146,7 +140,7 @@ static int info_run(const struct call *call)
     for (size_t i = 0; i < saves.count; i++)
         free((char *)saves.items[i].path);
     free(saves.items);
-    return archive_close(fs, error ? report(NULL) : STATUS_OK);
+    return error ? report(NULL) : STATUS_OK;
 }
 
 const struct command command_info = {
@@ -160,5 +154,5 @@ const struct command command_info = {
     .flags = {FLAG_JSON},
     .least = 1,
     .most = 1,
-    .run = info_run,
+    .read = info_read,
 };

@@ -1,8 +1,7 @@
+/* `epochfs log`: prints what each commit changed. */
 #include "cli/cli.h"
-#include "base/units.h"
 
 #include <inttypes.h>
-#include <sys/stat.h>
 
 static const char *const action_names[] = {
     [EPOCHFS_LOG_ADDED] = "added",     [EPOCHFS_LOG_REPLACED] = "replaced",
@@ -29,7 +28,7 @@ static int show_text(void *context, const struct epochfs_event *event)
     const char *slash = S_ISDIR(event->type) ? "/" : "";
 
     (void)context;
-    printf("%6" PRIu64 "  %s  %-8s  ", event->commit, time_words(event->time / NANOSECONDS).text,
+    printf("%6" PRIu64 "  %s  %-8s  ", event->commit, time_text(event->time / NANOSECONDS).text,
            action_names[event->action]);
     if (event->from) {
         print_name(event->from);
@@ -37,23 +36,20 @@ static int show_text(void *context, const struct epochfs_event *event)
     }
     print_name(event->path);
     if (S_ISREG(event->type))
-        printf(" (version %" PRIu64 ", %s)", event->number, size_words(event->size).text);
+        printf(" (version %" PRIu64 ", %s)", event->number, size_text(event->size).text);
     puts(slash);
     return 0;
 }
 
-static int log_run(const struct call *call)
+static int log_read(const struct call *call, struct epochfs *fs)
 {
     bool json = call_flag(call, "json");
     struct json_list list = {0};
-    struct epochfs *fs;
-
-    if (archive_open_to_read(call, &fs))
-        return report(NULL);
     int error = epochfs_log(fs, json ? show_json : show_text, &list);
+
     if (json)
         json_list_end(&list);
-    return archive_close(fs, error ? report(NULL) : STATUS_OK);
+    return error ? report(NULL) : STATUS_OK;
 }
 
 const struct command command_log = {
@@ -69,5 +65,5 @@ const struct command command_log = {
     .flags = {FLAG_JSON},
     .least = 1,
     .most = 1,
-    .run = log_run,
+    .read = log_read,
 };

@@ -1,17 +1,17 @@
+/* `epochfs ls`: lists a folder of an archive. */
 #include "cli/cli.h"
-#include "base/path.h"
-#include "base/units.h"
+#include "copy/copier.h"
 
-struct lister {
+struct ls_walk {
     struct epochfs *fs;
     bool details, recursive, json;
     struct json_list items;
-    struct trail path; /* Below the folder that was asked for. */
+    struct path_buffer path; /* Below the folder that was asked for. */
     char target[PATH_MAX];
     int status;
 };
 
-static const struct kind {
+static const struct ls_file_type {
     uint32_t type;
     char letter;
     const char *name;
@@ -20,9 +20,9 @@ static const struct kind {
     {S_IFSOCK, 's', "socket"}, {S_IFREG, '-', "file"},
 };
 
-static const struct kind *kind_of(uint32_t mode)
+static const struct ls_file_type *kind_of(uint32_t mode)
 {
-    const struct kind *kind = kinds;
+    const struct ls_file_type *kind = kinds;
 
     while (kind->type != (mode & S_IFMT) && kind->type != S_IFREG)
         kind++;
@@ -34,20 +34,20 @@ const char *type_name(uint32_t mode)
     return kind_of(mode)->name;
 }
 
-static struct words mode_words(uint32_t mode)
+static struct short_text mode_text(uint32_t mode)
 {
-    struct words words = {"?rwxrwxrwx"};
+    struct short_text result = {"?rwxrwxrwx"};
 
-    words.text[0] = kind_of(mode)->letter;
+    result.text[0] = kind_of(mode)->letter;
     for (int bit = 0; bit < 9; bit++)
         if (!(mode & 0400U >> bit))
-            words.text[1 + bit] = '-';
+            result.text[1 + bit] = '-';
     for (int i = 0; i < 3; i++) {
-        char *letter = &words.text[3 + 3 * i];
+        char *letter = &result.text[3 + 3 * i];
         if (mode & (uint32_t)S_ISUID >> i)
             *letter = (*letter == 'x' ? "sst" : "SST")[i];
     }
-    return words;
+    return result;
 }
 
 static json_t *entry_json(const char *path, const struct epochfs_stat *stat, const char *target)
@@ -63,104 +63,99 @@ static json_t *entry_json(const char *path, const struct epochfs_stat *stat, con
         (stat->flags & EPOCHFS_INCOMPLETE) != 0, "target", json_name(target));
 }
 
-static int show(struct lister *lister, const struct epochfs_stat *stat)
+static int show(struct ls_walk *walk, const struct epochfs_stat *stat)
 {
-    const char *target = S_ISLNK(stat->mode) ? lister->target : NULL;
+    const char *target = S_ISLNK(stat->mode) ? walk->target : NULL;
     int error =
-        target ? epochfs_readlink(lister->fs, stat->node, lister->target, sizeof lister->target)
-               : 0;
+        target ? epochfs_readlink(walk->fs, stat->node, walk->target, sizeof walk->target) : 0;
 
     if (error < 0)
         return error;
-    if (lister->json)
-        return json_list_add(&lister->items, entry_json(lister->path.text, stat, target));
-    if (lister->details)
-        printf("%s %9s  %s  ", mode_words(stat->mode).text,
-               S_ISREG(stat->mode) ? size_words(stat->size).text : "-",
-               time_words(stat->mtime.tv_sec).text);
-    print_name(lister->path.text);
-    if (lister->details && target) {
+    if (walk->json)
+        return json_list_add(&walk->items, entry_json(walk->path.text, stat, target));
+    if (walk->details)
+        printf("%s %9s  %s  ", mode_text(stat->mode).text,
+               S_ISREG(stat->mode) ? size_text(stat->size).text : "-",
+               time_text(stat->mtime.tv_sec).text);
+    print_name(walk->path.text);
+    if (walk->details && target) {
         fputs(" -> ", stdout);
         print_name(target);
     }
-    puts(lister->details && stat->flags & EPOCHFS_INCOMPLETE ? "  (incomplete)" : "");
+    puts(walk->details && stat->flags & EPOCHFS_INCOMPLETE ? "  (incomplete)" : "");
     return 0;
 }
 
-static int list_folder(struct lister *lister, epochfs_node folder);
+static int list_folder(struct ls_walk *walk, epochfs_node folder);
 
-static int list_entry(struct lister *lister, epochfs_node folder, const char *name)
+static int list_entry(struct ls_walk *walk, epochfs_node folder, const char *name)
 {
     struct epochfs_stat stat;
 
-    /* In a view, a lookup can mean parsing a checkpoint. */
-    if (!lister->details && !lister->json && !lister->recursive)
-        return show(lister, &(struct epochfs_stat){0});
-    int error = epochfs_lookup(lister->fs, folder, name, &stat);
+    /* Names alone need no lookup, which in a view can mean parsing a checkpoint. */
+    if (!walk->details && !walk->json && !walk->recursive)
+        return show(walk, &(struct epochfs_stat){0});
+    int error = epochfs_lookup(walk->fs, folder, name, &stat);
     if (error)
         return error == -ENOENT ? 0 : error; /* A writer has removed it since. */
-    error = show(lister, &stat);
-    if (!error && lister->recursive && S_ISDIR(stat.mode))
-        error = list_folder(lister, stat.node);
-    epochfs_forget(lister->fs, stat.node, 1);
+    error = show(walk, &stat);
+    if (!error && walk->recursive && S_ISDIR(stat.mode))
+        error = list_folder(walk, stat.node);
+    epochfs_forget(walk->fs, stat.node, 1);
     return error;
 }
 
-static int list_folder(struct lister *lister, epochfs_node folder)
+static int list_folder(struct ls_walk *walk, epochfs_node folder)
 {
-    size_t size = lister->path.size;
-    struct listing listing;
-    int error = listing_read(lister->fs, folder, &listing);
+    size_t size = walk->path.size;
+    struct name_list listing;
+    int error = name_list_of_node(walk->fs, folder, &listing);
 
     for (size_t i = 0; i < listing.count; i++) {
-        if (trail_push(&lister->path, listing.names[i]) ||
-            list_entry(lister, folder, listing.names[i]))
-            lister->status = report(lister->path.text);
-        trail_cut(&lister->path, size);
+        if (path_push(&walk->path, listing.names[i]) || list_entry(walk, folder, listing.names[i]))
+            walk->status = report(walk->path.text);
+        path_cut(&walk->path, size);
     }
-    listing_free(&listing);
+    name_list_free(&listing);
     return error;
 }
 
-static int list_path(struct lister *lister, const char *path)
+static int list_path(struct ls_walk *walk, const char *path)
 {
     struct epochfs_stat stat;
-    int error = epochfs_resolve(lister->fs, path, true, &stat);
+    int error = epochfs_resolve(walk->fs, path, true, &stat);
 
     /* A link to a folder stands for the folder, and any other link for itself. */
     if (error || !S_ISDIR(stat.mode)) {
         if (!error)
-            epochfs_forget(lister->fs, stat.node, 1);
-        error = epochfs_resolve(lister->fs, path, false, &stat);
+            epochfs_forget(walk->fs, stat.node, 1);
+        error = epochfs_resolve(walk->fs, path, false, &stat);
     }
     if (error)
         return error;
     if (S_ISDIR(stat.mode)) {
-        error = list_folder(lister, stat.node);
+        error = list_folder(walk, stat.node);
     } else {
-        error = trail_push(&lister->path, path);
-        error = error ? error : show(lister, &stat);
+        error = path_push(&walk->path, path);
+        error = error ? error : show(walk, &stat);
     }
-    epochfs_forget(lister->fs, stat.node, 1);
-    if (!error && lister->json)
-        json_list_end(&lister->items);
+    epochfs_forget(walk->fs, stat.node, 1);
+    if (!error && walk->json)
+        json_list_end(&walk->items);
     return error;
 }
 
-static int ls_run(const struct call *call)
+static int ls_read(const struct call *call, struct epochfs *fs)
 {
     const char *path = call->count > 1 ? call->operands[1] : "/";
-    struct lister lister = {
+    struct ls_walk walk = {
+        .fs = fs,
         .details = call_flag(call, "long"),
         .recursive = call_flag(call, "recursive"),
         .json = call_flag(call, "json"),
     };
 
-    if (archive_open_to_read(call, &lister.fs))
-        return report(NULL);
-    if (list_path(&lister, path))
-        lister.status = report(path);
-    return archive_close(lister.fs, lister.status);
+    return list_path(&walk, path) ? report(path) : walk.status;
 }
 
 const struct command command_ls = {
@@ -177,5 +172,5 @@ const struct command command_ls = {
     .settings = FOR_READING,
     .least = 1,
     .most = 2,
-    .run = ls_run,
+    .read = ls_read,
 };

@@ -1,3 +1,4 @@
+/* `epochfs mount`: serves archives at a folder. */
 #include "cli/daemonize.h"
 
 static int mount_run(const struct call *call)

@@ -1,5 +1,5 @@
+/* `epochfs prune`: forgets old versions, by itself or through the daemon that has the archive. */
 #include "cli/cli.h"
-#include "base/units.h"
 #include "fuse/control.h"
 
 #include <inttypes.h>
@@ -7,7 +7,7 @@
 static int show_version(void *context, const struct epochfs_save *save)
 {
     (void)context;
-    printf("%10s  ", size_words(save->size).text);
+    printf("%10s  ", size_text(save->size).text);
     print_name(save->path);
     printf(" (version %" PRIu64 ")\n", save->number);
     return 0;
@@ -36,7 +36,7 @@ static int archive_prune(const struct call *call, const struct epochfs_retention
     options.read_only = dry_run;
     options.create = false;
     int error = archive_open(call->operands[0], &options, &fs);
-    if (error == -EBUSY && mounts_find_writer(call->operands[0], &mount))
+    if (error == -EBUSY && mountinfo_writer_of(call->operands[0], &mount))
         return control_prune(&mount, retention, pruned) ? report(NULL) : STATUS_OK;
     if (error)
         return report(NULL);
@@ -58,7 +58,7 @@ static int prune_run(const struct call *call)
         return status;
     printf("%s %" PRIu64 " old version%s and %s %s; %" PRIu64 " %s in history.\n",
            dry_run ? "Would forget" : "Forgot", pruned.versions, pruned.versions == 1 ? "" : "s",
-           dry_run ? "free" : "freed", size_words(pruned.freed).text, pruned.kept,
+           dry_run ? "free" : "freed", size_text(pruned.freed).text, pruned.kept,
            dry_run            ? "would stay"
            : pruned.kept == 1 ? "stays"
                               : "stay");

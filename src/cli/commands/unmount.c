@@ -1,9 +1,9 @@
-/* The kernel's unmount does not wait for the daemon. So this syncs through the mount first, which
- * shows a failure, and afterwards waits for the daemon to let go of the archive's lock. */
-#include "cli/daemonize.h"
-#include "base/path.h"
-#include "base/spawn.h"
+/* `epochfs unmount`. The kernel's unmount does not wait for the daemon. So this first syncs through
+ * the mount, to learn of a failure, and afterwards waits for the daemon to let go of the archive's
+ * lock. */
 #include "base/mountinfo.h"
+#include "base/spawn.h"
+#include "cli/daemonize.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -100,7 +100,7 @@ static int refuse_unmounted(const char *path)
 {
     struct mount_entry mount;
 
-    if (mounts_find_writer(path, &mount))
+    if (mountinfo_writer_of(path, &mount))
         return fail(-EINVAL, "%s is the archive; run 'epochfs unmount %s'", path, mount.folder);
     return fail(-EINVAL, "%s is not an epochfs mount; 'findmnt -t fuse.epochfs' lists them", path);
 }
@@ -111,9 +111,11 @@ static int unmount_run(const struct call *call)
     char folder[PATH_MAX];
     struct mount_entry mount;
 
+    if (daemon_check_build())
+        return report(NULL);
     if (path_absolute(path, folder))
         return report(path);
-    if (!mounts_find_folder(folder, &mount) || !mount.is_epochfs)
+    if (!mountinfo_epochfs_at(folder, &mount))
         return refuse_unmounted(path), report(NULL);
     bool stale = folder_is_stale(folder);
     bool writes = !stale && !mount.read_only;

@@ -1,7 +1,5 @@
-#include "cli/commands/verify.h"
-
+/* `epochfs verify`: checks an archive, and prints the damage. */
 #include "cli/cli.h"
-#include "base/units.h"
 
 #include <inttypes.h>
 
@@ -29,11 +27,11 @@ int damage_print(void *progress, const struct epochfs_damage *damage)
     }
     print_name(damage->cause);
     if (damage->size)
-        printf(" (%s at offset %" PRIu64 ")", size_words(damage->size).text, damage->offset);
+        printf(" (%s at offset %" PRIu64 ")", size_text(damage->size).text, damage->offset);
     else if (damage->offset)
         printf(" (at offset %" PRIu64 ")", damage->offset);
     else if (damage->unreadable)
-        printf(" (%s unreadable)", size_words(damage->unreadable).text);
+        printf(" (%s unreadable)", size_text(damage->unreadable).text);
     putchar('\n');
     if (damage->current && damage->history)
         detail_print("version", damage->history);
@@ -51,12 +49,8 @@ static int damage_collect(void *list, const struct epochfs_damage *damage)
 
     if (damage->path) {
         json_t *tensors = json_array();
-        for (size_t i = 0; tensors && i < damage->tensor_count; i++) {
-            if (json_array_append_new(tensors, json_name(damage->tensors[i]))) {
-                json_decref(tensors);
-                tensors = NULL;
-            }
-        }
+        for (size_t i = 0; i < damage->tensor_count; i++)
+            tensors = json_append(tensors, json_name(damage->tensors[i]));
         item =
             json_pack("{ss so so so sI sb sI so}", "kind", kind, "cause", json_name(damage->cause),
                       "path", json_name(damage->path), "history", json_name(damage->history),
@@ -81,7 +75,7 @@ static void verdict_print(const struct epochfs_verdict *verdict)
 {
     if (verdict->torn)
         printf("The last %s are in no commit: a save is under way, or was interrupted.\n",
-               size_words(verdict->torn).text);
+               size_text(verdict->torn).text);
     printf("Checked up to commit %" PRIu64 " (records: %" PRIu64 ", file versions: %" PRIu64
            "): %s.\n",
            verdict->commit, verdict->records, verdict->versions,
@@ -99,7 +93,7 @@ static int verify_run(const struct call *call)
     bool json = call_flag(call, "json");
     json_t *damage = json_array();
 
-    progress_begin(&progress, "Verifying", 0);
+    progress_begin(&progress, "Verifying");
     options.progress = progress_set;
     options.context = &progress;
     int error = epochfs_verify(call->operands[0], &options, json ? damage_collect : damage_print,

@@ -1,0 +1,43 @@
+#include "api/source.h"
+
+#include "api/handle.h"
+#include "source/record.h"
+
+int handle_record_source(void *scan, struct epochfs *fs)
+{
+    return source_record(scan, fs->tree);
+}
+
+int epochfs_source_record(struct epochfs *fs, const char *root, const char *const *command,
+                          unsigned flags, epochfs_problem_fn *each, void *context)
+{
+    char archive[PATH_MAX];
+    struct source_scan scan = {command, archive, .problem = each, .context = context};
+
+    if (flags)
+        return fail(-EINVAL, "these flags need a newer libepochfs");
+    int error = path_absolute(tree_archive(fs->tree), archive);
+    if (!error && (error = source_find(&scan, root)))
+        error_set("%s: %s", root, error_text());
+    if (!error)
+        error = source_record(&scan, fs->tree);
+    name_list_free(&scan.files);
+    return error;
+}
+
+int epochfs_source_begin(struct epochfs *fs, const char *const *command, const char *commit,
+                         struct epochfs_source **source)
+{
+    return source_begin(fs->tree, command, commit, source);
+}
+
+int epochfs_source_add(struct epochfs_source *source, const char *path, uint32_t mode,
+                       const void *data, size_t size)
+{
+    return source_add(source, path, mode, data, size);
+}
+
+int epochfs_source_end(struct epochfs_source *source, bool keep)
+{
+    return source_end(source, keep);
+}

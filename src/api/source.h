@@ -1,0 +1,11 @@
+/* Recording source in two steps, for a caller that chooses the files before it opens the archive.
+ */
+#ifndef API_SOURCE_H
+#define API_SOURCE_H
+
+#include "source/collect.h"
+
+/* Records what source_find() chose. `scan` is a struct source_scan. */
+int handle_record_source(void *scan, struct epochfs *fs);
+
+#endif

@@ -1,0 +1,82 @@
+#include "copy/copier.h"
+
+#include "api/handle.h"
+
+#include <stdlib.h>
+
+int copier_begin(struct copier *copier, struct epochfs *fs,
+                 const struct epochfs_copy_options *options)
+{
+    *copier = (struct copier){.fs = fs};
+    if (options)
+        copier->options = *options;
+    uint64_t unknown = copier->options.flags;
+    for (size_t i = 0; i < COUNT_OF(options->reserved); i++)
+        unknown |= copier->options.reserved[i];
+    if (unknown)
+        return fail(-EINVAL, "these options need a newer libepochfs");
+    if (stat(tree_archive(fs->tree), &copier->archive))
+        copier->archive = (struct stat){0};
+    copier->piece = malloc(COPY_PIECE);
+    return copier->piece ? 0 : fail_memory();
+}
+
+int copier_end(struct copier *copier)
+{
+    void *first;
+
+    for (size_t step = 0; (first = map_next(&copier->linked, &step));)
+        free(first);
+    map_free(&copier->linked);
+    free(copier->piece);
+    return failure_raise(&copier->failure);
+}
+
+/* Takes what a callback returned. */
+static int stop_if_asked(struct copier *copier, int result)
+{
+    if (!result)
+        return 0;
+    copier->stopped = true;
+    copier->failure = (struct failure){result, "stopped by the caller"};
+    return -ECANCELED;
+}
+
+void copier_report(struct copier *copier, const char *path, int error)
+{
+    const struct epochfs_copy_options *options = &copier->options;
+    char message[PATH_MESSAGE_MAX];
+
+    if (copier->stopped)
+        return;
+    path_describe_error(path, message);
+    failure_keep(&copier->failure, fail(error, "%s", message));
+    if (options->problem)
+        stop_if_asked(copier, options->problem(options->context, path, error, message));
+}
+
+int copier_advance(struct copier *copier, size_t bytes)
+{
+    const struct epochfs_copy_options *options = &copier->options;
+
+    copier->done += bytes;
+    if (!options->progress)
+        return 0;
+    return stop_if_asked(copier, options->progress(options->context, copier->done, copier->total));
+}
+
+static int on_name(void *list, const char *name, epochfs_node node, uint32_t type)
+{
+    (void)node, (void)type;
+    return name_list_add(list, name);
+}
+
+int name_list_of_node(struct epochfs *fs, epochfs_node folder, struct name_list *list)
+{
+    *list = (struct name_list){0};
+    int error = epochfs_list(fs, folder, on_name, list);
+    if (error)
+        name_list_free(list);
+    name_list_sort(list);
+    return error;
+}

@@ -1,0 +1,43 @@
+/* Copying trees into and out of an archive, on top of the public API. This is what the two
+ * directions share. An entry that fails is reported and skipped, and what stood in its place stays.
+ * Every node that a copy holds is released before the copy returns. */
+#ifndef COPY_COPIER_H
+#define COPY_COPIER_H
+
+#include "base/map.h"
+#include "base/path.h"
+
+#include <epochfs.h>
+
+/* Small enough to stay in the processor's cache between the read and the write. */
+#define COPY_PIECE (256 * KIB)
+
+struct copier {
+    struct epochfs *fs;
+    struct epochfs_copy_options options;
+    struct stat archive;       /* To recognise the archive's own file. Zeroed if it is not found. */
+    struct path_buffer local;  /* Where the walk is, outside the archive. */
+    struct path_buffer inside; /* Export only: where it is in the archive. */
+    char partial[48];          /* Export only: what an entry is called until it is whole. */
+    struct map linked;         /* The first copy of each file with several names; malloc()ed. */
+    char *piece;               /* COPY_PIECE bytes, for content and for the targets of links. */
+    uint64_t done, total;      /* For options.progress. */
+    struct failure failure;    /* The result of the whole copy. */
+    bool stopped;              /* No further entry is copied or reported. */
+};
+
+/* A failure is not reported, and leaves nothing to end. */
+int copier_begin(struct copier *copier, struct epochfs *fs,
+                 const struct epochfs_copy_options *options);
+/* Frees the copier, and returns the result of the copy. */
+int copier_end(struct copier *copier);
+
+/* Reports that `path` is left out, because of this thread's error. 0 is no failure of the copy. */
+void copier_report(struct copier *copier, const char *path, int error);
+/* Counts copied bytes. Fails if the caller wants to stop. */
+int copier_advance(struct copier *copier, size_t bytes);
+
+/* Sets `list` to the sorted names in a folder of the archive. After a failure it is empty. */
+int name_list_of_node(struct epochfs *fs, epochfs_node folder, struct name_list *list);
+
+#endif
