@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <assert.h>
+#include <inttypes.h>
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,8 +37,9 @@ double text_to_double(const char *text, const char **end)
 size_t text_character(const char *text, size_t size)
 {
     static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
-    uint32_t code = (uint8_t)text[0];
 
+    assert(size > 0);
+    uint32_t code = (uint8_t)text[0];
     if (code < 0x80)
         return 1;
     size_t length = (size_t)__builtin_clz(~(code << 24));
@@ -75,16 +78,9 @@ void text_put_utf8(struct buffer *out, uint32_t code)
 
 void text_put_int(struct buffer *out, int64_t number)
 {
-    char digits[20];
-    size_t at = sizeof digits;
-    uint64_t rest = number < 0 ? -(uint64_t)number : (uint64_t)number;
+    char text[24];
 
-    do
-        digits[--at] = (char)('0' + rest % 10);
-    while (rest /= 10);
-    if (number < 0)
-        digits[--at] = '-';
-    buffer_put(out, digits + at, sizeof digits - at);
+    buffer_put(out, text, (size_t)snprintf(text, sizeof text, "%" PRId64, number));
 }
 
 void text_put_double(struct buffer *out, double number)
@@ -104,7 +100,7 @@ void text_put_double(struct buffer *out, double number)
     text_put(out, text + whole + strcspn(text + whole, "e0123456789"));
 }
 
-void text_put_json(struct buffer *out, const char *text, size_t size)
+void text_put_json_escaping(struct buffer *out, const char *text, size_t size, bool c1_controls)
 {
     size_t written = 0;
 
@@ -113,7 +109,7 @@ void text_put_json(struct buffer *out, const char *text, size_t size)
         uint8_t byte = (uint8_t)text[at];
 
         length = text_character(text + at, size - at);
-        bool high_control = byte == 0xc2 && length && (uint8_t)text[at + 1] < 0xa0;
+        bool high_control = c1_controls && byte == 0xc2 && length && (uint8_t)text[at + 1] < 0xa0;
         if (length && byte >= ' ' && byte != '"' && byte != '\\' && byte != 0x7f && !high_control)
             continue;
         buffer_put(out, text + written, at - written);
@@ -128,4 +124,9 @@ void text_put_json(struct buffer *out, const char *text, size_t size)
     if (written < size)
         buffer_put(out, text + written, size - written);
     buffer_u8(out, '"');
+}
+
+void text_put_json(struct buffer *out, const char *text, size_t size)
+{
+    text_put_json_escaping(out, text, size, true);
 }

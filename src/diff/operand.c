@@ -1,61 +1,58 @@
-/* From a node to the checkpoint, or the part of one, that it shows. */
-#include "diff/tensors.h"
-#include "views/node.h"
+/* Opens the checkpoint, or the part of one, that a node of a view shows. */
+#include "diff/diff.h"
+#include "views/tensors/tensors.h"
 
 #define fail_no_checkpoint() fail(-EINVAL, "not a checkpoint or a part of one")
 
-static int subject_open_item(struct views *views, const struct place *place,
-                             struct subject *subject)
+static int operand_open_item(struct views *views, const struct view_node *node,
+                             struct diff_operand *operand)
 {
-    struct version_info version;
-    struct parsed *parsed;
-
-    if (place->kind == &several_kind)
+    if (node->ops == &multi_checkpoint_ops)
         return fail(-EINVAL, "holds several checkpoints: name one, under .epochs or .tensors");
-    int error = place_parse(views, place, &parsed, &subject->item);
+    int error = node_item(views, node, &operand->cached, &operand->item);
     if (error)
         return error;
-    subject->parsed = parsed;
-    subject->checkpoint = parsed->checkpoint;
-    error = content_open(views, &place->content, &version, &subject->stored);
-    subject->origin = stored_origin(subject->stored);
+    operand->checkpoint = operand->cached->checkpoint;
+    error = version_ref_open(views->tree, &node->item.checkpoint.version, NULL, &operand->stored);
+    operand->origin = stored_origin(operand->stored);
     return error;
 }
 
-static int subject_open_stored(struct views *views, const struct place *place,
-                               struct subject *subject)
+static int operand_open_stored(struct views *views, const struct view_node *node,
+                               struct diff_operand *operand)
 {
-    struct content content = place->content;
+    const struct version_ref *ref = &node->stored.version;
     struct version_info version;
-    struct place opened;
+    struct view_node opened;
     struct file *file;
-    int error = content_open(views, &content, &version, &file);
+    int error = version_ref_open(views->tree, ref, &version, &file);
 
     if (error)
         return error;
-    error = version.checkpoints ? place_opened(views, content.path, &version, place->index, &opened)
-                                : fail_no_checkpoint();
+    error = version.checkpoints
+                ? node_for_checkpoint(views, ref->path, &version, node->stored.index, &opened)
+                : fail_no_checkpoint();
     if (!error)
-        error = subject_open_item(views, &opened, subject);
+        error = operand_open_item(views, &opened, operand);
     file_close(file);
     return error;
 }
 
-static int made_read_alone(void *file, void *data, size_t size, uint64_t offset)
+static int view_read(void *file, void *data, size_t size, uint64_t offset)
 {
     ssize_t done = view_file_read(file, data, size, offset);
 
     return done < 0 ? (int)done : 0;
 }
 
-static int made_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
+static int view_origin_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
 {
     (void)horizon;
-    return made_read_alone(file, data, size, offset);
+    return view_read(file, data, size, offset);
 }
 
-/* What is converted from a made file is only compared, so it needs no CRCs. */
-static int made_crc(void *file, uint64_t offset, uint64_t size, uint32_t *crc)
+/* Conversions of this file are only compared with each other, so any CRC will do. */
+static int view_origin_crc(void *file, uint64_t offset, uint64_t size, uint32_t *crc)
 {
     (void)file, (void)offset, (void)size;
     *crc = 0;
@@ -68,49 +65,50 @@ static int take_span(void *first, const struct span *span)
     return 1;
 }
 
-static int subject_open_made(struct views *views, epochfs_node node, struct subject *subject)
+static int operand_open_view_file(struct views *views, epochfs_node id,
+                                  struct diff_operand *operand)
 {
     struct span span;
-    int result = view_file_open(views, node, &subject->made);
+    int result = view_file_open(views, id, &operand->view);
 
     if (result)
         return result;
-    struct reader reader = {view_file_size(subject->made), made_read_alone, subject->made};
+    struct reader reader = {view_file_size(operand->view), view_read, operand->view};
     result = find_checkpoints(&reader, 0, take_span, &span);
     if (result <= 0)
         return result ? result : fail_no_checkpoint();
-    result = checkpoint_open(&reader, &span, &subject->own);
+    result = checkpoint_open(&reader, &span, &operand->parsed);
     if (result)
         return result;
-    subject->checkpoint = subject->own;
-    subject->item = checkpoint_root(subject->own);
-    subject->origin = (struct origin){made_read, made_crc, subject->made};
+    operand->checkpoint = operand->parsed;
+    operand->item = checkpoint_root(operand->parsed);
+    operand->origin = (struct origin){view_origin_read, view_origin_crc, operand->view};
     return 0;
 }
 
-int subject_open(struct views *views, epochfs_node node, struct subject *subject)
+int diff_operand_open(struct views *views, epochfs_node id, struct diff_operand *operand)
 {
-    const struct place *place = views_place(views, node);
+    const struct view_node *node = views_node(views, id);
 
-    if (!place)
+    if (!node)
         return -ESTALE;
-    if (place->kind == &stored_kind)
-        return subject_open_stored(views, place, subject);
-    if (place->kind == &item_kind || place->kind == &several_kind ||
-        (place->kind == &converted_kind && place->target.cast == CAST_NONE))
-        return subject_open_item(views, place, subject);
-    if (S_ISREG(place->stat.mode))
-        return subject_open_made(views, node, subject);
+    if (node->ops == &stored_ops)
+        return operand_open_stored(views, node, operand);
+    if (node->ops == &item_ops || node->ops == &multi_checkpoint_ops ||
+        (node->ops == &converted_ops && node->item.target.cast == CAST_NONE))
+        return operand_open_item(views, node, operand);
+    if (S_ISREG(node->stat.mode))
+        return operand_open_view_file(views, id, operand);
     return fail(-EINVAL, "a folder, not a checkpoint: name a file in it");
 }
 
-void subject_close(struct subject *subject)
+void diff_operand_close(struct diff_operand *operand)
 {
-    if (subject->own)
-        checkpoint_free(subject->own);
-    if (subject->made)
-        view_file_close(subject->made);
-    if (subject->stored)
-        file_close(subject->stored);
-    memo_release(subject->parsed);
+    if (operand->parsed)
+        checkpoint_free(operand->parsed);
+    if (operand->view)
+        view_file_close(operand->view);
+    if (operand->stored)
+        file_close(operand->stored);
+    memo_release(operand->cached);
 }

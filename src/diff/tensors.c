@@ -1,34 +1,34 @@
-#include "diff/tensors.h"
+/* Compares two tensors: first bit for bit and, if they differ, as numbers. */
+#include "diff/private.h"
 
-#include "base/error.h"
-
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
 enum { BLOCK_NUMBERS = 32768, BLOCK_SIZE = BLOCK_NUMBERS * sizeof(double) };
 
-struct comparison {
-    const struct subject *subjects;
+struct tensor_pair {
+    const struct diff_operand *operands;
     const struct item *const *tensors;
     double *blocks[2];
 };
 
 /* ---- Whether two tensors are the same, bit for bit. Each gives 1, 0 or a failure. ---- */
 
-static int ranges_same(const struct comparison *pair, const uint64_t offsets[2], uint64_t size)
+static int ranges_same(const struct tensor_pair *pair, const uint64_t offsets[2], uint64_t size)
 {
-    const struct subject *subjects = pair->subjects;
+    const struct diff_operand *operands = pair->operands;
 
     for (uint64_t done = 0, step; done < size; done += step) {
-        step = subjects[0].stored && subjects[1].stored
-                   ? file_shared(subjects[0].stored, offsets[0] + done, subjects[1].stored,
+        step = operands[0].stored && operands[1].stored
+                   ? file_shared(operands[0].stored, offsets[0] + done, operands[1].stored,
                                  offsets[1] + done, size - done)
                    : 0;
         if (step)
             continue;
         step = min_u64(BLOCK_SIZE, size - done);
         for (int side = 0; side < 2; side++) {
-            const struct origin *origin = &subjects[side].origin;
+            const struct origin *origin = &operands[side].origin;
             int error = origin->read(origin->context, pair->blocks[side], step,
                                      offsets[side] + done, offsets[side] + size);
             if (error)
@@ -40,55 +40,55 @@ static int ranges_same(const struct comparison *pair, const uint64_t offsets[2],
     return 1;
 }
 
-/* A tensor as a file, from `start` on. */
-struct rendering {
+/* A tensor converted to a file. The `size` bytes from `start` on are compared. */
+struct converted_tensor {
     struct conversion *conversion;
     uint64_t start, size;
 };
 
-static int rendering_open(const struct subject *subject, const struct item *tensor,
-                          enum target_format format, struct rendering *rendering)
+static int converted_tensor_open(const struct diff_operand *operand, const struct item *tensor,
+                                 enum target_format format, struct converted_tensor *converted)
 {
     struct target target = {format, CAST_NONE};
     uint8_t header_size[8];
-    int error = conversion_size(subject->checkpoint, tensor, target, &rendering->size);
+    int error = conversion_size(operand->checkpoint, tensor, target, &converted->size);
 
     if (!error)
-        error = conversion_open(subject->checkpoint, tensor, target, &subject->origin,
-                                &rendering->conversion);
+        error = conversion_open(operand->checkpoint, tensor, target, &operand->origin,
+                                &converted->conversion);
     if (error || format != TARGET_SAFETENSORS)
         return error;
-    error = conversion_read(rendering->conversion, header_size, sizeof header_size, 0);
+    error = conversion_read(converted->conversion, header_size, sizeof header_size, 0);
     if (!error) {
-        rendering->start = sizeof header_size + load_le64(header_size);
-        rendering->size -= rendering->start;
+        converted->start = sizeof header_size + load_le64(header_size);
+        converted->size -= converted->start;
     }
     return error;
 }
 
-static int renderings_same(const struct comparison *pair, enum target_format format)
+static int conversions_same(const struct tensor_pair *pair, enum target_format format)
 {
-    struct rendering renderings[2] = {{0}};
+    struct converted_tensor converted[2] = {{0}};
     int error = 0;
 
     for (int side = 0; side < 2 && !error; side++)
-        error =
-            rendering_open(&pair->subjects[side], pair->tensors[side], format, &renderings[side]);
-    bool same = renderings[0].size == renderings[1].size;
-    for (uint64_t done = 0; !error && same && done < renderings[0].size; done += BLOCK_SIZE) {
-        size_t step = min_u64(BLOCK_SIZE, renderings[0].size - done);
+        error = converted_tensor_open(&pair->operands[side], pair->tensors[side], format,
+                                      &converted[side]);
+    bool same = converted[0].size == converted[1].size;
+    for (uint64_t done = 0; !error && same && done < converted[0].size; done += BLOCK_SIZE) {
+        size_t step = min_u64(BLOCK_SIZE, converted[0].size - done);
         for (int side = 0; side < 2 && !error; side++)
-            error = conversion_read(renderings[side].conversion, pair->blocks[side], step,
-                                    renderings[side].start + done);
+            error = conversion_read(converted[side].conversion, pair->blocks[side], step,
+                                    converted[side].start + done);
         same = !error && memcmp(pair->blocks[0], pair->blocks[1], step) == 0;
     }
     for (int side = 0; side < 2; side++)
-        if (renderings[side].conversion)
-            conversion_close(renderings[side].conversion);
+        if (converted[side].conversion)
+            conversion_close(converted[side].conversion);
     return error ? error : same;
 }
 
-static int tensors_same(const struct comparison *pair)
+static int tensors_same(const struct tensor_pair *pair)
 {
     uint64_t offsets[2], sizes[2];
 
@@ -97,15 +97,15 @@ static int tensors_same(const struct comparison *pair)
     if (item_raw_range(pair->tensors[0], &offsets[0], &sizes[0]) &&
         item_raw_range(pair->tensors[1], &offsets[1], &sizes[1]))
         return sizes[0] == sizes[1] ? ranges_same(pair, offsets, sizes[0]) : 0;
-    /* The first form hides strides and byte order. The second has scales and sparse indices. */
-    int same = renderings_same(pair, TARGET_SAFETENSORS);
-    return same == -ENOTSUP ? renderings_same(pair, TARGET_PT) : same;
+    /* Safetensors evens out strides and byte order. Only .pt holds scales and sparse indices. */
+    int same = conversions_same(pair, TARGET_SAFETENSORS);
+    return same == -ENOTSUP ? conversions_same(pair, TARGET_PT) : same;
 }
 
 /* ---- How far apart they are ---- */
 
-/* Long doubles, since the square of a finite double may not be one. */
-struct distance {
+/* Long doubles, because the square of a finite double may overflow. */
+struct square_sums {
     long double squares, first_squares;
 };
 
@@ -118,8 +118,8 @@ static void count_specials(const double *numbers, size_t count, uint64_t *nans,
     }
 }
 
-static void distance_add(struct distance *distance, const double *first, const double *second,
-                         size_t count, double *largest)
+static void square_sums_add(struct square_sums *sums, const double *first, const double *second,
+                            size_t count, double *largest)
 {
     double squares = 0, first_squares = 0;
 
@@ -132,25 +132,26 @@ static void distance_add(struct distance *distance, const double *first, const d
         squares += step * step;
         first_squares += first[i] * first[i];
     }
+    /* Long doubles are slow, so a block is summed in them only if doubles overflowed. */
     if (isfinite(squares + first_squares)) {
-        distance->squares += squares;
-        distance->first_squares += first_squares;
+        sums->squares += squares;
+        sums->first_squares += first_squares;
         return;
     }
     for (size_t i = 0; i < count; i++) {
         if (!isfinite(first[i]) || !isfinite(second[i]))
             continue;
         long double step = (long double)second[i] - first[i];
-        distance->squares += step * step;
-        distance->first_squares += (long double)first[i] * first[i];
+        sums->squares += step * step;
+        sums->first_squares += (long double)first[i] * first[i];
     }
 }
 
-static int numbers_measure(const struct comparison *pair, struct numbers *const numbers[2],
+static int numbers_measure(const struct tensor_pair *pair, struct numbers *const numbers[2],
                            struct epochfs_difference *difference)
 {
     uint64_t counts[2] = {numbers_count(numbers[0]), numbers_count(numbers[1])};
-    struct distance distance = {0};
+    struct square_sums sums = {0};
     size_t step = 0;
 
     for (uint64_t done = 0; done < max_u64(counts[0], counts[1]); done += BLOCK_NUMBERS) {
@@ -165,25 +166,24 @@ static int numbers_measure(const struct comparison *pair, struct numbers *const 
                            &difference->side[side].infinities);
         }
         if (counts[0] == counts[1])
-            distance_add(&distance, pair->blocks[0], pair->blocks[1], step,
-                         &difference->max_difference);
+            square_sums_add(&sums, pair->blocks[0], pair->blocks[1], step,
+                            &difference->max_difference);
     }
     if (counts[0] != counts[1])
         difference->max_difference = difference->relative_l2 = NAN;
-    else if (distance.squares > 0)
-        difference->relative_l2 = distance.first_squares > 0
-                                      ? (double)sqrtl(distance.squares / distance.first_squares)
-                                      : INFINITY;
+    else if (sums.squares > 0)
+        difference->relative_l2 =
+            sums.first_squares > 0 ? (double)sqrtl(sums.squares / sums.first_squares) : INFINITY;
     return 0;
 }
 
-static int tensors_measure(const struct comparison *pair, struct epochfs_difference *difference)
+static int tensors_measure(const struct tensor_pair *pair, struct epochfs_difference *difference)
 {
     struct numbers *numbers[2] = {NULL, NULL};
     int error = 0;
 
     for (int side = 0; side < 2 && !error; side++)
-        error = numbers_open(pair->tensors[side], &pair->subjects[side].origin, &numbers[side]);
+        error = numbers_open(pair->tensors[side], &pair->operands[side].origin, &numbers[side]);
     if (error == -ENOTSUP) {
         difference->max_difference = difference->relative_l2 = NAN;
         error = 0;
@@ -196,8 +196,10 @@ static int tensors_measure(const struct comparison *pair, struct epochfs_differe
     return error;
 }
 
-int compare_tensors(const struct subject subjects[2], const struct item *const tensors[2],
-                    struct epochfs_difference *difference)
+/* Sets the change, the distances and the counts. */
+static int tensors_compare(const struct diff_operand operands[2],
+                           const struct item *const tensors[2],
+                           struct epochfs_difference *difference)
 {
     size_t rank = tensors[0]->rank;
 
@@ -209,10 +211,31 @@ int compare_tensors(const struct subject subjects[2], const struct item *const t
     double *blocks = malloc(2 * (size_t)BLOCK_SIZE);
     if (!blocks)
         return fail_memory();
-    struct comparison pair = {subjects, tensors, {blocks, blocks + BLOCK_NUMBERS}};
+    struct tensor_pair pair = {operands, tensors, {blocks, blocks + BLOCK_NUMBERS}};
     int same = tensors_same(&pair);
     difference->change = same ? EPOCHFS_IDENTICAL : EPOCHFS_CHANGED;
     int error = same ? same : tensors_measure(&pair, difference);
     free(blocks);
     return error < 0 ? error : 0;
+}
+
+int diff_tensors(struct diff_report *report, const struct diff_operand operands[2],
+                 const struct item *const tensors[2])
+{
+    struct epochfs_difference difference = {.name = (const char *)report->name.data,
+                                            .change = change_between(tensors[0], tensors[1]),
+                                            .tensor = true};
+
+    assert(tensors[0] || tensors[1]);
+    for (int side = 0; side < 2; side++) {
+        if (!tensors[side])
+            continue;
+        difference.side[side].dtype = tensors[side]->dtype;
+        difference.side[side].shape = tensors[side]->shape;
+        difference.side[side].rank = tensors[side]->rank;
+    }
+    int error = tensors[0] && tensors[1] ? tensors_compare(operands, tensors, &difference) : 0;
+    if (error)
+        return fail(error, "cannot compare %s: %s", difference.name, error_text());
+    return report->each(report->context, &difference);
 }

@@ -2,26 +2,28 @@
 
 #include "base/buffer.h"
 
+#include <assert.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define DIGITS "0123456789"
 #define SEPARATORS "-_=.: "
 enum { DIGITS_MAX = 18 };
 
-/* A word that announces a number. The lowest rank in a name gives its epoch. */
-static const struct keyword {
+/* The words that a counter follows. If a name has several, the lowest rank gives its epoch. */
+static const struct counter_keyword {
     const char *word;
     int rank;
     bool stays;      /* It says what the file is, so only its number is taken out. */
-    bool whole_word; /* It also ends other words, such as "writer". */
+    bool whole_word; /* It must start a word, because it also ends others such as "writer". */
 } keywords[] = {
     {"epoch", 0, false, false},    {"step", 1, false, false},      {"iter", 2, false, true},
     {"iteration", 2, false, true}, {"checkpoint", 3, true, false}, {"ckpt", 4, true, false},
 };
 
-/* A number in a name, and the part of the name that goes with it. */
-struct tag {
-    const struct keyword *keyword;
+/* A number in a name. `start` and `end` bound the bytes that are taken out with it. */
+struct name_counter {
+    const struct counter_keyword *keyword;
     uint64_t number;
     size_t start, end;
 };
@@ -75,9 +77,7 @@ static size_t number_read(const char *text, uint64_t *number)
 
     if (size - strspn(text, "0") > DIGITS_MAX)
         return 0;
-    *number = 0;
-    for (size_t i = 0; i < size; i++)
-        *number = *number * 10 + (uint64_t)(text[i] - '0');
+    *number = size ? strtoull(text, NULL, 10) : 0;
     return size;
 }
 
@@ -86,32 +86,33 @@ static bool starts_word(const char *name, size_t at)
     return !at || !is_letter(name[at - 1]) || (is_upper(name[at]) && !is_upper(name[at - 1]));
 }
 
-static bool tag_at(const char *name, size_t at, struct tag *tag)
+static bool counter_at(const char *name, size_t at, struct name_counter *counter)
 {
-    for (const struct keyword *key = keywords; key < keywords + COUNT_OF(keywords); key++) {
+    for (const struct counter_keyword *key = keywords; key < keywords + COUNT_OF(keywords); key++) {
         if (!starts_with(name + at, key->word) || (key->whole_word && !starts_word(name, at)))
             continue;
         size_t digits = at + strlen(key->word);
         digits += is_separator(name[digits]);
-        size_t end = digits + number_read(name + digits, &tag->number);
+        size_t end = digits + number_read(name + digits, &counter->number);
         if (end == digits || (name[end] == '.' && is_digit(name[end + 1])))
             continue;
-        tag->keyword = key;
-        tag->start = key->stays ? digits : at;
-        tag->end = end;
+        counter->keyword = key;
+        counter->start = key->stays ? digits : at;
+        counter->end = end;
         return true;
     }
     return false;
 }
 
-static bool tag_by_keyword(const char *name, struct tag *best)
+static bool counter_by_keyword(const char *name, struct name_counter *best)
 {
-    struct tag tag;
+    struct name_counter counter;
     bool found = false;
 
     for (size_t at = 0; name[at]; at++) {
-        if (tag_at(name, at, &tag) && (!found || tag.keyword->rank < best->keyword->rank)) {
-            *best = tag;
+        if (counter_at(name, at, &counter) &&
+            (!found || counter.keyword->rank < best->keyword->rank)) {
+            *best = counter;
             found = true;
         }
     }
@@ -146,32 +147,34 @@ static bool counts_something_else(const char *name, size_t at)
            starts_with(name_extension(name), ".distcp");
 }
 
-static bool tag_by_stem(const char *name, struct tag *tag)
+static bool counter_by_stem(const char *name, struct name_counter *counter)
 {
-    *tag = (struct tag){.end = stem_size(name)};
-    tag->start = tag->end;
-    while (tag->start && is_digit(name[tag->start - 1]))
-        tag->start--;
-    /* Hidden files end in random letters and digits while they are saved. */
-    return name[0] != '.' && tag->start < tag->end && !counts_something_else(name, tag->start) &&
-           number_read(name + tag->start, &tag->number);
+    *counter = (struct name_counter){.end = stem_size(name)};
+    counter->start = counter->end;
+    while (counter->start && is_digit(name[counter->start - 1]))
+        counter->start--;
+    /* A hidden file may be a temporary one, whose name ends in random letters and digits. */
+    return name[0] != '.' && counter->start < counter->end &&
+           !counts_something_else(name, counter->start) &&
+           number_read(name + counter->start, &counter->number);
 }
 
 /* Takes out `chosen` and every other counter, each with one of the separators around it. */
-static void name_strip(const char *name, const struct tag *chosen, char rest[NAME_SIZE])
+static void name_strip(const char *name, const struct name_counter *chosen, char rest[NAME_SIZE])
 {
     char kept[NAME_SIZE] = "";
     size_t size = 0;
-    struct tag tag;
+    struct name_counter counter;
 
+    assert(strlen(name) < sizeof kept);
     for (size_t at = 0; name[at];) {
         if (at == chosen->start) {
-            tag = *chosen;
-        } else if (!tag_at(name, at, &tag) || tag.keyword->stays) {
+            counter = *chosen;
+        } else if (!counter_at(name, at, &counter) || counter.keyword->stays) {
             kept[size++] = name[at++];
             continue;
         }
-        at = tag.end;
+        at = counter.end;
         if (size && is_separator(kept[size - 1]))
             size--;
         while (!size && is_separator(name[at]) && name[at] != '.')
@@ -185,13 +188,13 @@ static void name_strip(const char *name, const struct tag *chosen, char rest[NAM
 
 bool name_epoch(const char *name, bool checkpoint, uint64_t *epoch, char rest[NAME_SIZE])
 {
-    struct tag tag;
+    struct name_counter counter;
 
-    if (!tag_by_keyword(name, &tag) && !(checkpoint && tag_by_stem(name, &tag)))
+    if (!counter_by_keyword(name, &counter) && !(checkpoint && counter_by_stem(name, &counter)))
         return false;
-    *epoch = tag.number;
+    *epoch = counter.number;
     if (rest)
-        name_strip(name, &tag, rest);
+        name_strip(name, &counter, rest);
     return true;
 }
 
@@ -228,7 +231,7 @@ bool name_temporary(const char *name)
            (starts_with(name, "tmp") && !is_letter(name[3]));
 }
 
-/* Finds the name in `path` that gives its epoch, and what is left of that name. */
+/* Finds the component of `path` that gives its epoch, or NULL. `rest` gets it less the number. */
 static const char *path_numbered_name(const char *path, bool checkpoint, char rest[NAME_SIZE])
 {
     const char *bare = NULL;

@@ -5,13 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* A longer extension is left out of the names of versions. */
 enum { EXTENSION_MAX = 32 };
 
-struct history {
+struct history_folder {
     struct tree *tree;
     struct path_info path;
-    uint64_t *numbers;
-    size_t count, capacity;
 };
 
 static bool has_history(const struct path_info *path)
@@ -21,7 +20,7 @@ static bool has_history(const struct path_info *path)
 
 static int child_has_name(const void *context, const char *name)
 {
-    const struct history *history = context;
+    const struct history_folder *history = context;
     struct path_info child;
 
     if (!history->path.has_children)
@@ -32,7 +31,7 @@ static int child_has_name(const void *context, const char *name)
     return has_history(&child);
 }
 
-static int version_name(const struct history *history, uint64_t number, char name[NAME_SIZE])
+static int version_name(const struct history_folder *history, uint64_t number, char name[NAME_SIZE])
 {
     const char *extension = name_extension(history->path.name);
     char wanted[NAME_SIZE];
@@ -44,67 +43,63 @@ static int version_name(const struct history *history, uint64_t number, char nam
 
 int views_version_name(struct tree *tree, uint64_t path, uint64_t number, char name[NAME_SIZE])
 {
-    struct history history = {.tree = tree};
+    struct history_folder history = {.tree = tree};
     int error = path_get(tree, path, &history.path);
 
     return error ? error : version_name(&history, number, name);
 }
 
-static int history_lookup(struct views *views, const struct place *folder, const char *name,
-                          struct place *found)
+static int history_lookup(struct views *views, const struct view_node *folder, const char *name,
+                          struct view_node *found)
 {
     struct version_info version;
     struct path_info child;
-    char own[NAME_SIZE];
-    int error = path_lookup(views->tree, folder->path, name, &child);
+    char expected[NAME_SIZE];
+    int error = path_lookup(views->tree, folder->folder.path, name, &child);
 
     if (!error && has_history(&child))
-        return place_following(views, &history_kind, &child, found);
+        return node_for_folder(views, &history_ops, &child, found);
     if (error && error != -ENOENT && error != -ENOTDIR)
         return error;
 
     uint64_t number = strtoull(name, NULL, 10);
-    error = views_version_name(views->tree, folder->path, number, own);
+    error = views_version_name(views->tree, folder->folder.path, number, expected);
     if (!error)
-        error = strcmp(name, own) ? fail_missing()
-                                  : path_version(views->tree, folder->path, number, &version);
-    return error ? error : place_stored(views, folder->path, &version, WHOLE_FILE, found);
+        error = strcmp(name, expected)
+                    ? fail_missing()
+                    : path_version(views->tree, folder->folder.path, number, &version);
+    return error ? error : node_for_stored(views, folder->folder.path, &version, WHOLE_FILE, found);
 }
 
-static int list_child(void *lister, const struct path_info *path)
+static int list_child(void *listing, const struct path_info *path)
 {
-    return has_history(path) ? lister_add(lister, path->name, S_IFDIR) : 0;
+    return has_history(path) ? view_listing_add(listing, path->name, S_IFDIR) : 0;
 }
 
-static int collect_version(void *context, const struct version_info *version)
+static int collect_version(void *numbers, const struct version_info *version)
 {
-    struct history *history = context;
-    int error = array_reserve(&history->numbers, &history->capacity, history->count + 1,
-                              sizeof *history->numbers);
-
-    if (!error)
-        history->numbers[history->count++] = version->number;
-    return error;
+    return id_list_add(numbers, version->number);
 }
 
-static int history_list(struct views *views, const struct place *folder,
-                        const struct lister *lister)
+static int history_list(struct views *views, const struct view_node *folder,
+                        const struct view_listing *listing)
 {
-    struct history history = {.tree = views->tree};
+    struct history_folder history = {.tree = views->tree};
+    struct id_list numbers = {0};
     char name[NAME_SIZE];
-    int result = path_get(views->tree, folder->path, &history.path);
+    int result = path_get(views->tree, folder->folder.path, &history.path);
 
     if (!result && history.path.versions)
-        result = path_versions(views->tree, folder->path, collect_version, &history);
-    for (size_t i = 0; i < history.count && !result; i++) {
-        result = version_name(&history, history.numbers[i], name);
+        result = path_versions(views->tree, folder->folder.path, collect_version, &numbers);
+    for (size_t i = 0; i < numbers.count && !result; i++) {
+        result = version_name(&history, numbers.ids[i], name);
         if (!result)
-            result = lister_add(lister, name, S_IFREG);
+            result = view_listing_add(listing, name, S_IFREG);
     }
     if (!result && history.path.has_children)
-        result = path_list(views->tree, folder->path, list_child, (void *)lister);
-    free(history.numbers);
+        result = path_list(views->tree, folder->folder.path, list_child, (void *)listing);
+    free(numbers.ids);
     return result;
 }
 
-const struct kind history_kind = {.lookup = history_lookup, .list = history_list};
+const struct view_ops history_ops = {.lookup = history_lookup, .list = history_list};

@@ -1,37 +1,21 @@
 #include "views/key_names.h"
 
+#include "base/text.h"
+
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum {
     STEM_MAX = 236,   /* Leaves room for one "%" and ".bf16.safetensors". */
-    PREFIX_MAX = 200, /* What is kept of a name that gets a number. */
+    PREFIX_MAX = 200, /* How much of a name is kept before "%~" and a number. */
 };
 
-/* The size of the UTF-8 character at `text`, or 0 if there is none. */
-static size_t character_size(const uint8_t *text, size_t left)
-{
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t size = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
-    uint32_t code = text[0] & (0x7fU >> size);
-
-    if (text[0] < 0x80)
-        return 1;
-    if (text[0] < 0xc0 || text[0] > 0xf4 || size > left)
-        return 0;
-    for (size_t i = 1; i < size; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3f);
-    }
-    return code < least[size] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : size;
-}
-
-/* The same, but 0 also for a slash or a control character. */
+/* The size of the character at `key`, or 0 if it is a slash, a control character or not UTF-8. */
 static size_t name_character_size(const char *key, size_t left)
 {
     const uint8_t *text = (const uint8_t *)key;
-    size_t size = character_size(text, left);
+    size_t size = text_character(key, left);
 
     if (text[0] < ' ' || text[0] == '/' || text[0] == 0x7f)
         return 0;
@@ -81,6 +65,7 @@ static const struct item *sibling_with_pt(const struct item *item, const char *t
 {
     char key[NAME_SIZE];
 
+    assert(size <= STEM_MAX);
     memcpy(key, text, size);
     memcpy(key + size, ".pt", sizeof ".pt");
     return item_find(item->parent, key, size + 3, 0);
@@ -95,7 +80,7 @@ static bool hidden_by_folder(const struct item *item)
     return other && other->kind == ITEM_FOLDER;
 }
 
-/* Whether a key is spelt like an escaped stem, with or without ".pt". */
+/* Whether a sibling's own key is spelt like `stem`, with or without ".pt". */
 static bool stem_is_a_key(const struct item *item, const char *stem)
 {
     size_t size = strlen(stem);
@@ -103,8 +88,7 @@ static bool stem_is_a_key(const struct item *item, const char *stem)
     if (size > STEM_MAX)
         return false;
     return item_find(item->parent, stem, size, 0) || sibling_with_pt(item, stem, size) ||
-           (size > 3 && !strcmp(stem + size - 3, ".pt") &&
-            item_find(item->parent, stem, size - 3, 0));
+           (size > 3 && text_ends_with(stem, ".pt") && item_find(item->parent, stem, size - 3, 0));
 }
 
 void item_stem(const struct item *item, char stem[NAME_SIZE])
@@ -128,6 +112,7 @@ void item_stem(const struct item *item, char stem[NAME_SIZE])
         memcpy(stem + size++, "%", sizeof "%");
 }
 
+/* The last "%~" in a name, or NULL. */
 static const char *number_mark(const char *name)
 {
     const char *last = NULL;
@@ -169,6 +154,7 @@ const struct item *item_by_stem(const struct item *folder, const char *stem)
 {
     const struct item *item = item_find(folder, stem, strlen(stem), 0);
 
+    assert(strlen(stem) < NAME_SIZE);
     if (item_has_stem(item, stem))
         return item;
     if (!strchr(stem, '%'))
@@ -203,24 +189,4 @@ void name_wanted(const char *name, char wanted[NAME_SIZE])
 bool name_number(const char *name, uint64_t *number)
 {
     return name_bare(name, number) && (name[0] != '0' || !name[1]);
-}
-
-void escape_json(struct buffer *json, const char *text)
-{
-    const uint8_t *at = (const uint8_t *)text, *end = at + strlen(text);
-
-    buffer_u8(json, '"');
-    while (at < end) {
-        size_t size = character_size(at, (size_t)(end - at));
-        if (!size)
-            buffer_printf(json, "%%%02X", *at);
-        else if (*at == '"' || *at == '\\')
-            buffer_printf(json, "\\%c", *at);
-        else if (*at < ' ' || *at == 0x7f)
-            buffer_printf(json, "\\u%04x", *at);
-        else
-            buffer_put(json, at, size);
-        at += size ? size : 1;
-    }
-    buffer_u8(json, '"');
 }

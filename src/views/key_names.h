@@ -1,8 +1,8 @@
-/* File names for the keys of a checkpoint, and for made names that a real one has taken.
+/* File names for the keys of a checkpoint, and for entries of a view whose usual name is taken.
  *
- * A key that can be a file name is its own name. In any other, each byte in the way and each "%"
+ * A key that can be a file name is its own name. In any other, each offending byte and each "%"
  * becomes %XX. A name that is still too long, or taken, ends in "%~" and a number. So no two
- * entries of a folder share a name, and a name depends on nothing but its folder's keys. */
+ * entries of a folder share a name, and a name depends only on the keys in its folder. */
 #ifndef VIEWS_KEY_NAMES_H
 #define VIEWS_KEY_NAMES_H
 
@@ -18,13 +18,10 @@ const struct item *item_by_stem(const struct item *folder, const char *stem);
  * A negative result of `taken` is returned. */
 typedef int name_taken_fn(const void *context, const char *name);
 int name_make(const char *wanted, name_taken_fn *taken, const void *context, char name[NAME_SIZE]);
-/* What name_make() must have been asked for, if it gave `name`. */
+/* The reverse of name_make(): `name` without its "%~" and number. */
 void name_wanted(const char *name, char wanted[NAME_SIZE]);
 
 /* Whether the name is a number as the views spell them, with no leading zeros, and which. */
 bool name_number(const char *name, uint64_t *number);
-
-/* Appends text as a JSON string. A byte that is not UTF-8 becomes %XX. */
-void escape_json(struct buffer *json, const char *text);
 
 #endif

@@ -1,36 +1,40 @@
-/* Places for written files, folders and links, and the attributes that the views give them.
+/* Nodes for written files, folders and links, and the attributes that the views give them.
  *
- * A view shows the owner, mode and time of what it is made from, write permission included: it
- * grants no more than that does, and a copy of it is an ordinary file. */
+ * A node shows the owner, mode and time of what it is made from, write permission included. So it
+ * grants no more access than the original does, and a copy of it is an ordinary file. */
 #include "views/node.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
-static void place_reshape(struct place *place, const struct kind *kind, uint32_t mode,
+uint32_t path_committed_type(const struct path_info *path)
+{
+    if (S_ISDIR(path->mode) || S_ISLNK(path->mode))
+        return path->mode & S_IFMT;
+    return path->has_current ? S_IFREG : 0;
+}
+
+static void node_set_type(struct view_node *node, const struct view_ops *ops, uint32_t mode,
                           uint64_t size)
 {
-    place->kind = kind;
-    place->stat.mode = mode;
-    place->stat.size = place->stat.allocated = size;
-    place->stat.links = 1;
+    node->ops = ops;
+    node->stat.mode = mode;
+    node->stat.size = node->stat.allocated = size;
+    node->stat.links = 1;
 }
 
-void place_as_folder(struct place *place, const struct kind *kind)
+void node_become_folder(struct view_node *node, const struct view_ops *ops)
 {
-    uint32_t readers = place->stat.mode & 0444;
+    uint32_t readers = node->stat.mode & 0444;
 
-    place_reshape(place, kind, S_IFDIR | (place->stat.mode & 0666) | S_IWUSR | readers >> 2, 0);
+    node_set_type(node, ops, S_IFDIR | (node->stat.mode & 0666) | S_IWUSR | readers >> 2, 0);
 }
 
-void place_as_file(struct place *place, const struct kind *kind, uint64_t size)
+void node_become_file(struct view_node *node, const struct view_ops *ops, uint64_t size)
 {
-    place_reshape(place, kind, S_IFREG | (place->stat.mode & 0666), size);
+    node_set_type(node, ops, S_IFREG | (node->stat.mode & 0666), size);
 }
 
-static struct epochfs_stat version_stat(const struct version_info *version)
+struct epochfs_stat version_attributes(const struct version_info *version)
 {
     return (struct epochfs_stat){
         .size = version->size,
@@ -42,12 +46,13 @@ static struct epochfs_stat version_stat(const struct version_info *version)
         .atime = version->mtime,
         .mtime = version->mtime,
         .ctime = version->mtime,
+        .flags = version->incomplete ? EPOCHFS_INCOMPLETE : 0,
     };
 }
 
 static int take_first_version(void *context, const struct version_info *version)
 {
-    *(struct epochfs_stat *)context = version_stat(version);
+    *(struct epochfs_stat *)context = version_attributes(version);
     return 1;
 }
 
@@ -57,7 +62,7 @@ static int take_first_with_versions(void *context, const struct path_info *path)
     return path->versions > 0;
 }
 
-/* The mode of a deleted folder is not kept, so it goes to the owner of a file that was in it. */
+/* The mode of a deleted folder is not kept, so only the owner of a file in it may enter. */
 static int deleted_folder_stat(struct views *views, uint64_t path, struct epochfs_stat *stat)
 {
     uint64_t file;
@@ -70,55 +75,53 @@ static int deleted_folder_stat(struct views *views, uint64_t path, struct epochf
     return result < 0 ? result : 0;
 }
 
-int place_following(struct views *views, const struct kind *kind, const struct path_info *path,
-                    struct place *place)
+int node_for_folder(struct views *views, const struct view_ops *ops, const struct path_info *path,
+                    struct view_node *node)
 {
     int result = 0;
 
-    *place = (struct place){.path = path->id};
+    *node = (struct view_node){0};
+    node->folder.path = path->id;
     if (S_ISDIR(path->mode))
-        result = tree_getattr(views->tree, path->ino, &place->stat);
+        result = tree_getattr(views->tree, path->ino, &node->stat);
     else if (path->has_current)
-        place->stat = version_stat(&path->current);
+        node->stat = version_attributes(&path->current);
     else if (path->versions)
-        result = path_versions(views->tree, path->id, take_first_version, &place->stat);
+        result = path_versions(views->tree, path->id, take_first_version, &node->stat);
     else
-        result = deleted_folder_stat(views, path->id, &place->stat);
-    place->stat.flags = 0;
-    if (S_ISDIR(place->stat.mode))
-        place_reshape(place, kind, S_IFDIR | (place->stat.mode & 0777), 0);
+        result = deleted_folder_stat(views, path->id, &node->stat);
+    node->stat.flags = 0;
+    if (S_ISDIR(node->stat.mode))
+        node_set_type(node, ops, S_IFDIR | (node->stat.mode & 0777), 0);
     else
-        place_as_folder(place, kind);
+        node_become_folder(node, ops);
     return result < 0 ? result : 0;
 }
 
-static int stored_open(struct views *views, const struct place *place, struct view_file *file)
+static int stored_open(struct views *views, const struct view_node *node, struct view_file *file)
 {
-    struct version_info version;
-
-    file->offset = place->span.offset;
-    return content_open(views, &place->content, &version, &file->stored);
+    file->offset = node->stored.offset;
+    return version_ref_open(views->tree, &node->stored.version, NULL, &file->stored);
 }
 
-const struct kind stored_kind = {.open = stored_open};
+const struct view_ops stored_ops = {.open = stored_open};
 
-int place_stored(struct views *views, uint64_t path, const struct version_info *version,
-                 uint64_t index, struct place *place)
+int node_for_stored(struct views *views, uint64_t path, const struct version_info *version,
+                    uint64_t index, struct view_node *node)
 {
-    struct span span = {.length = version->size, .complete = !version->incomplete};
+    struct span span;
 
-    *place = (struct place){.kind = &stored_kind,
-                            .stat = version_stat(version),
-                            .content = content_of(path, version),
-                            .index = version->checkpoints == 1 ? 0 : index};
-    if (index != WHOLE_FILE && version->checkpoints > 1) {
-        int error = content_span(views, &place->content, index, &span);
-        if (error)
-            return error;
-        place->stat.size = place->stat.allocated = span.length;
-    }
-    place->span = (struct span){.offset = span.offset, .length = span.length};
-    place->stat.flags = span.complete ? 0 : EPOCHFS_INCOMPLETE;
+    *node = (struct view_node){.ops = &stored_ops, .stat = version_attributes(version)};
+    node->stored.version = version_ref_of(path, version);
+    node->stored.index = version->checkpoints == 1 ? 0 : index;
+    if (index == WHOLE_FILE || version->checkpoints <= 1)
+        return 0;
+    int error = version_ref_span(views->tree, &node->stored.version, index, &span);
+    if (error)
+        return error;
+    node->stored.offset = span.offset;
+    node->stat.size = node->stat.allocated = span.length;
+    node->stat.flags = span.complete ? 0 : EPOCHFS_INCOMPLETE;
     return 0;
 }
 
@@ -131,42 +134,45 @@ int link_copy(const char *text, size_t size, char *target, size_t capacity)
     return 0;
 }
 
-static int written_readlink(struct views *views, const struct place *link, char *target,
+static int written_readlink(struct views *views, const struct view_node *link, char *target,
                             size_t capacity)
 {
-    return tree_readlink(views->tree, link->number, target, capacity);
+    return tree_readlink(views->tree, link->link_ino, target, capacity);
 }
 
-int place_link(struct views *views, const struct path_info *path, struct place *place)
+int node_for_path(struct views *views, const struct view_ops *folder_ops,
+                  const struct path_info *path, struct view_node *node)
 {
-    static const struct kind kind = {.readlink = written_readlink};
+    static const struct view_ops link_ops = {.readlink = written_readlink};
 
-    *place = (struct place){.kind = &kind, .number = path->ino};
-    int error = tree_getattr(views->tree, path->ino, &place->stat);
-    place->stat.flags = 0;
-    place->stat.links = 1;
+    if (S_ISDIR(path->mode))
+        return node_for_folder(views, folder_ops, path, node);
+    if (!S_ISLNK(path->mode))
+        return path->has_current
+                   ? node_for_stored(views, path->id, &path->current, WHOLE_FILE, node)
+                   : fail_missing();
+    *node = (struct view_node){.ops = &link_ops};
+    node->link_ino = path->ino;
+    int error = tree_getattr(views->tree, path->ino, &node->stat);
+    node->stat.flags = 0;
+    node->stat.links = 1;
     return error;
 }
 
-static int latest_readlink(struct views *views, const struct place *link, char *target,
+static int latest_readlink(struct views *views, const struct view_node *link, char *target,
                            size_t capacity)
 {
-    char text[NAME_SIZE];
-
     (void)views;
-    snprintf(text, sizeof text, "%" PRIu64, link->number);
-    if (link->position)
-        snprintf(text, sizeof text, "%" PRIu64 "%%~%zu", link->number, link->position);
-    return link_copy(text, strlen(text), target, capacity);
+    return link_copy(link->latest_target, strlen(link->latest_target), target, capacity);
 }
 
-void place_latest(const struct place *folder, const char *target, struct place *place)
+void node_for_latest(const struct view_node *folder, const char *target, struct view_node *node)
 {
-    static const struct kind kind = {.readlink = latest_readlink};
-    char *end;
+    static const struct view_ops ops = {.readlink = latest_readlink};
+    size_t size = strlen(target);
 
-    *place = (struct place){.stat = folder->stat, .number = strtoull(target, &end, 10)};
-    if (*end)
-        place->position = strtoul(end + strlen("%~"), NULL, 10);
-    place_reshape(place, &kind, S_IFLNK | 0777, strlen(target));
+    assert(size < sizeof node->latest_target);
+    *node = (struct view_node){.stat = folder->stat};
+    memcpy(node->latest_target, target, size + 1);
+    node_set_type(node, &ops, S_IFLNK | 0777, size);
 }

@@ -1,59 +1,87 @@
-/* Inside the views: a place is all that is needed to serve one node, and its kind is the code.
+/* The nodes of the views. A view_node has the data to serve one, and its view_ops the code.
  *
- * A place never changes once it has a node, and holds nothing: no file and no cache entry. Folders
- * that follow the tree keep a path's id and look again at every call. Files and opened checkpoints
- * name fixed content. No lock is held while a kind's function runs. */
+ * A node never changes after the lookup that made it, and holds no open file and no cache entry.
+ * A folder that mirrors the tree keeps a path id and asks the tree again at every call, while files
+ * and opened checkpoints refer to fixed bytes. No lock is held while an operation runs. */
 #ifndef VIEWS_NODE_H
 #define VIEWS_NODE_H
 
 #include "base/error.h"
-#include "convert/convert.h"
 #include "views/key_names.h"
 #include "views/memo.h"
+#include "views/versions.h"
 #include "views/views.h"
 
+#include <assert.h>
 #include <sys/stat.h>
 
 struct views {
     struct tree *tree;
     struct memo_cache checkpoints;
-    struct memo_cache tables; /* Apart, so that listings cannot push out one large checkpoint. */
+    struct memo_cache tables; /* Separate, so that listings cannot evict a large checkpoint. */
     pthread_mutex_t lock;
     struct map nodes; /* lock */
 };
 
-/* Stored bytes. They were a version of `path` when seen, and `lineage` finds them if they move. */
-struct content {
-    uint64_t path, number, lineage;
-};
-
-/* In place of the index of one checkpoint in a file. */
+/* Stands for all of a file where the index of one of its checkpoints is expected. */
 #define WHOLE_FILE UINT64_MAX
 
-struct place {
-    const struct kind *kind;
-    struct epochfs_stat stat;
-    uint64_t path;   /* What a folder or link follows. */
-    uint64_t number; /* Of an epoch or a record; where `latest` points; an entry of a pack. */
-
-    struct content content;
-    struct content metadata; /* What names the tensors of a .distcp file; else zero. */
-    uint64_t index;          /* Which checkpoint of the content. */
-    struct span span;        /* A stored file's range. For a checkpoint, zero if it is complete. */
-    uint64_t source;         /* The stamp of the recorded source, or 0. */
-
-    const struct place *up; /* The folder of an item. NULL for a checkpoint's root. */
-    size_t position;        /* An item's among its siblings. In a pack, the size of its path. */
-    struct target target;
+/* One checkpoint in a stored file. Equal references parse to equal checkpoints. */
+struct checkpoint_ref {
+    struct version_ref version;
+    struct version_ref metadata; /* The .metadata of a .distcp file. Zero for other files. */
+    uint64_t index;
+    /* A torn checkpoint may grow, so its span is fixed here, as is the length of a .distcp file.
+     * Zero for others, whose span is read from the version. */
+    uint64_t offset, length, format;
 };
 
-struct lister {
+struct view_node {
+    const struct view_ops *ops;
+    struct epochfs_stat stat;
+    const struct view_node *item_parent; /* An item's folder; NULL for a checkpoint's root. */
+
+    /* `ops` says which member is in use. The bytes are hashed to tell nodes apart, so a node starts
+     * zeroed, and no member has padding or a pointer. */
+    union {
+        uint64_t payload[13];
+        struct {
+            uint64_t path;
+            uint64_t number; /* Of the epoch or save, in the folder of one. */
+        } folder;
+        uint64_t link_ino;      /* A symbolic link that was written. */
+        char latest_target[48]; /* A `latest` link. */
+        struct {
+            struct version_ref version;
+            uint64_t index, offset; /* Which checkpoint of the version, and where it starts. */
+        } stored;
+        struct {
+            struct checkpoint_ref checkpoint;
+            uint64_t source;      /* The stamp of the recorded source, or 0. */
+            uint64_t position;    /* Among the children of `item_parent`. */
+            struct target target; /* For a conversion. */
+        } item;
+        struct {
+            struct version_ref version;
+            uint64_t stamp;
+            uint64_t entry, prefix_size; /* A folder's path is that much of that entry's path. */
+            uint64_t offset;             /* Where a file's bytes start in the pack. */
+        } source;
+    };
+};
+
+static_assert(sizeof(struct view_node) ==
+                  offsetof(struct view_node, payload) + sizeof(uint64_t[13]),
+              "the payload must cover every member of the union");
+
+/* Where the entries of a folder go. */
+struct view_listing {
     epochfs_node folder;
     epochfs_list_fn *each;
     void *context;
 };
 
-/* One of `conversion`, `bytes` and `stored` gives the content: the first that is set. */
+/* The first of `conversion`, `bytes` and `stored` that is set gives the content. */
 struct view_file {
     uint64_t size;
     struct conversion *conversion;
@@ -61,94 +89,63 @@ struct view_file {
     struct file *stored;
     uint64_t offset; /* In `stored`. */
     struct origin origin;
-    void *memo; /* Keeps `bytes`, or what `conversion` reads, alive. */
+    void *memo; /* The cache entry that keeps `bytes`, or the converted checkpoint, alive. */
 };
 
-typedef int lookup_fn(struct views *views, const struct place *folder, const char *name,
-                      struct place *found);
+typedef int view_lookup_fn(struct views *views, const struct view_node *folder, const char *name,
+                           struct view_node *found);
 
-struct kind {
-    lookup_fn *lookup;
-    lookup_fn *convertible; /* Finds what a conversion names, where `lookup` would not. */
-    int (*list)(struct views *views, const struct place *folder, const struct lister *lister);
-    int (*open)(struct views *views, const struct place *place, struct view_file *file);
-    int (*readlink)(struct views *views, const struct place *link, char *target, size_t capacity);
+/* A folder has `lookup` and `list`, a file `open`, and a link `readlink`. */
+struct view_ops {
+    view_lookup_fn *lookup;
+    /* Optional. Finds what a conversion is made from, if `lookup` does not find all such things. */
+    view_lookup_fn *lookup_convertible;
+    int (*list)(struct views *views, const struct view_node *folder,
+                const struct view_listing *listing);
+    int (*open)(struct views *views, const struct view_node *node, struct view_file *file);
+    int (*readlink)(struct views *views, const struct view_node *link, char *target,
+                    size_t capacity);
+    /* Writes the whole content of a file whose `open` is generated_open(). */
+    int (*generate)(struct views *views, const struct view_node *node, struct buffer *content);
 };
 
-extern const struct kind history_kind, tensors_kind, run_kind, records_kind;
-extern const struct kind stored_kind, several_kind, item_kind, converted_kind;
+extern const struct view_ops history_ops, tensors_ops, run_ops, stored_ops;
 
 #define fail_missing() fail_plain(-ENOENT)
 
-/* ---- views.c ---- */
+/* The node with that id, which the caller must hold. NULL, with the error set, if nobody does. */
+const struct view_node *views_node(struct views *views, epochfs_node id);
+int view_listing_add(const struct view_listing *listing, const char *name, uint32_t type);
+/* Adds a folder whose name is a number. */
+int view_listing_add_number(const struct view_listing *listing, uint64_t number);
 
-/* The place of a held node, or NULL with the error set. */
-const struct place *views_place(struct views *views, epochfs_node node);
-int lister_add(const struct lister *lister, const char *name, uint32_t type);
-int lister_add_number(const struct lister *lister, uint64_t number);
+/* The file type of what is committed at a path, or 0 if nothing is. */
+uint32_t path_committed_type(const struct path_info *path);
 
-/* ---- place.c: places for what the tree holds ---- */
-
-/* Makes `place` a folder that whoever may read the file of `stat` may enter. */
-void place_as_folder(struct place *place, const struct kind *kind);
-/* Makes `place` a plain file with the access of the folder that it was copied from. */
-void place_as_file(struct place *place, const struct kind *kind, uint64_t size);
-/* A folder that follows a path, with the access of what stands or last stood there. */
-int place_following(struct views *views, const struct kind *kind, const struct path_info *path,
-                    struct place *place);
-/* A version's bytes: all of them, or those of one checkpoint. */
-int place_stored(struct views *views, uint64_t path, const struct version_info *version,
-                 uint64_t index, struct place *place);
-/* A written symbolic link, as it is. */
-int place_link(struct views *views, const struct path_info *path, struct place *place);
-/* `latest` in `folder`. The target is a number, as name_make() left it. */
-void place_latest(const struct place *folder, const char *target, struct place *place);
-int link_copy(const char *text, size_t size, char *target, size_t capacity);
-
-/* ---- content.c: reaching stored bytes ---- */
-
-static inline struct content content_of(uint64_t path, const struct version_info *version)
+static inline bool path_has_checkpoint(const struct path_info *path)
 {
-    return (struct content){path, version->number, version->lineage};
+    return path->has_current && path->current.checkpoints;
 }
 
-/* Opens content wherever it is now. It may have grown. -ESTALE if it is gone. */
-int content_open(struct views *views, const struct content *content, struct version_info *version,
-                 struct file **file);
-int content_open_source(struct views *views, const struct content *content, uint64_t source,
-                        struct file **file);
-int content_span(struct views *views, const struct content *content, uint64_t index,
-                 struct span *span);
-struct reader stored_reader(struct file *file, uint64_t size);
-struct origin stored_origin(struct file *file);
-/* Calls `each` for every path below `top`, under the tree's lock. Its first result that is not 0
- * ends the walk. With `living`, it leaves out what was deleted. */
-int paths_walk(struct tree *tree, uint64_t top, bool living, path_fn *each, void *context);
+/* The attributes of a version, as a regular file. */
+struct epochfs_stat version_attributes(const struct version_info *version);
+/* Turns a file's node into a folder that the file's readers may enter. */
+void node_become_folder(struct view_node *node, const struct view_ops *ops);
+/* Turns a copy of a folder's node into a regular file with the same readers and writers. */
+void node_become_file(struct view_node *node, const struct view_ops *ops, uint64_t size);
 
-/* ---- opened.c: checkpoints as folders ---- */
-
-struct parsed {
-    struct memo memo;
-    struct checkpoint *checkpoint;
-};
-
-/* A version, or one checkpoint of it, as a folder. */
-int place_opened(struct views *views, uint64_t path, const struct version_info *version,
-                 uint64_t index, struct place *place);
-/* Holds the checkpoint that a place lies in, and finds the place's item. */
-int place_parse(struct views *views, const struct place *place, struct parsed **parsed,
-                const struct item **item);
-struct digest place_checkpoint_key(const struct place *place, enum memo_type type);
-bool name_is_distcp(const char *name);
-
-/* ---- converted.c and recorded.c: what an opened checkpoint offers ---- */
-
-/* Looks `name` up as a conversion of something in `folder`. */
-lookup_fn converted_lookup;
-
-/* Each makes its place from that of the checkpoint's root. */
-int place_meta(struct views *views, struct place *place);
-int place_source(struct views *views, struct place *place);
-int place_source_json(struct views *views, struct place *place);
+/* A folder that mirrors a path, with the attributes of what stands there, or once did. */
+int node_for_folder(struct views *views, const struct view_ops *ops, const struct path_info *path,
+                    struct view_node *node);
+/* A file with the bytes of one checkpoint of a version, or of the WHOLE_FILE. */
+int node_for_stored(struct views *views, uint64_t path, const struct version_info *version,
+                    uint64_t index, struct view_node *node);
+/* The file, link or folder at a path, as it was written. A folder gets `folder_ops`. */
+int node_for_path(struct views *views, const struct view_ops *folder_ops,
+                  const struct path_info *path, struct view_node *node);
+/* The link `latest` in `folder`. Its target is a number, which name_make() may have marked. */
+void node_for_latest(const struct view_node *folder, const char *target, struct view_node *node);
+/* Finishes a readlink by copying `size` bytes of text and a NUL. */
+int link_copy(const char *text, size_t size, char *target, size_t capacity);
 
 #endif

@@ -1,101 +1,103 @@
-/* Finds the stored bytes behind a place, also after their file was renamed. */
-#include "views/node.h"
+#include "views/versions.h"
 
+#include "base/error.h"
+
+#include <assert.h>
 #include <stdlib.h>
 
-struct walk {
-    bool living;
-    path_fn *each;
-    void *context;
-    uint64_t *pending;
-    size_t count, capacity;
-};
-
-static int walk_push(struct walk *walk, uint64_t path)
+int id_list_add(struct id_list *list, uint64_t id)
 {
-    int error = array_reserve(&walk->pending, &walk->capacity, walk->count + 1, sizeof path);
+    int error = array_reserve(&list->ids, &list->capacity, list->count + 1, sizeof id);
 
     if (!error)
-        walk->pending[walk->count++] = path;
+        list->ids[list->count++] = id;
     return error;
 }
 
+struct subtree_walk {
+    bool skip_deleted;
+    path_fn *each;
+    void *context;
+    struct id_list pending; /* The folders that are still to be listed. */
+};
+
 static int walk_visit(void *context, const struct path_info *path)
 {
-    struct walk *walk = context;
+    struct subtree_walk *walk = context;
 
-    if (walk->living && !path->ino)
+    if (walk->skip_deleted && !path->ino)
         return 0;
     int result = walk->each(walk->context, path);
-    return result || !path->has_children ? result : walk_push(walk, path->id);
+    return result || !path->has_children ? result : id_list_add(&walk->pending, path->id);
 }
 
-int paths_walk(struct tree *tree, uint64_t top, bool living, path_fn *each, void *context)
+int paths_walk(struct tree *tree, uint64_t top, bool skip_deleted, path_fn *each, void *context)
 {
-    struct walk walk = {.living = living, .each = each, .context = context};
+    struct subtree_walk walk = {.skip_deleted = skip_deleted, .each = each, .context = context};
     int result = path_list(tree, top, walk_visit, &walk);
 
-    while ((!result || result == -ENOENT) && walk.count)
-        result = path_list(tree, walk.pending[--walk.count], walk_visit, &walk);
-    free(walk.pending);
+    /* A folder may vanish between two listings, since the lock is dropped there. */
+    while ((!result || result == -ENOENT) && walk.pending.count)
+        result = path_list(tree, walk.pending.ids[--walk.pending.count], walk_visit, &walk);
+    free(walk.pending.ids);
     return result == -ENOENT ? 0 : result;
 }
 
-/* A search for a version with the same bytes, or else the same source. */
-struct search {
-    struct content content;
+/* A search for a version with the lineage of `ref`, or with that `source` stamp if it is not 0. */
+struct version_search {
+    struct version_ref ref; /* Its path and number are those of the last candidate. */
     uint64_t source;
-    struct walk paths; /* Only its list: the paths that have versions. */
+    struct id_list retired; /* The paths with retired versions, which are searched last. */
 };
 
-static bool search_matches(const struct search *search, const struct version_info *version)
+static bool search_matches(const struct version_search *search, const struct version_info *version)
 {
     return search->source ? version->source == search->source
-                          : version->lineage == search->content.lineage;
+                          : version->lineage == search->ref.lineage;
 }
 
 static int search_version(void *context, const struct version_info *version)
 {
-    struct search *search = context;
+    struct version_search *search = context;
 
-    search->content.number = version->number;
+    search->ref.number = version->number;
     return search_matches(search, version);
 }
 
 static int search_path(void *context, const struct path_info *path)
 {
-    struct search *search = context;
+    struct version_search *search = context;
 
     if (path->has_current && search_version(search, &path->current)) {
-        search->content.path = path->id;
+        search->ref.path = path->id;
         return 1;
     }
-    return path->versions > path->has_current ? walk_push(&search->paths, path->id) : 0;
+    return path->versions > path->has_current ? id_list_add(&search->retired, path->id) : 0;
 }
 
 #define fail_gone()                                                                                \
     fail(-ESTALE, "this version was pruned or rewritten since it was looked up: open it again")
 
-/* It visits every path, but only a node that has outlived its name needs it. */
-static int search_tree(struct tree *tree, struct search *search)
+/* This visits every path, but is needed only when the file has moved since the lookup. */
+static int search_tree(struct tree *tree, struct version_search *search)
 {
     int result = paths_walk(tree, PATH_ROOT, false, search_path, search);
 
-    while ((!result || result == -ENOENT) && search->paths.count) {
-        search->content.path = search->paths.pending[--search->paths.count];
-        result = path_versions(tree, search->content.path, search_version, search);
+    while ((!result || result == -ENOENT) && search->retired.count) {
+        search->ref.path = search->retired.ids[--search->retired.count];
+        result = path_versions(tree, search->ref.path, search_version, search);
     }
-    free(search->paths.pending);
+    free(search->retired.ids);
     if (!result || result == -ENOENT)
         return fail_gone();
     return result < 0 ? result : 0;
 }
 
-/* -ENOENT if the version is not, or no longer, the one searched for. */
-static int search_open_here(struct tree *tree, const struct search *search,
-                            struct version_info *version, struct file **file)
+/* Opens the candidate. -ENOENT if it is not, or no longer, a match. */
+static int search_open_candidate(struct tree *tree, const struct version_search *search,
+                                 struct version_info *version, struct file **file)
 {
-    uint64_t path = search->content.path, number = search->content.number;
+    uint64_t path = search->ref.path, number = search->ref.number;
     struct file *opened;
     int error = search->source ? file_open_source(tree, path, number, &opened)
                                : file_open_version(tree, path, number, version, &opened);
@@ -113,40 +115,43 @@ static int search_open_here(struct tree *tree, const struct search *search,
     return error;
 }
 
-static int search_open(struct tree *tree, struct search *search, struct version_info *version,
-                       struct file **file)
+static int search_open(struct tree *tree, struct version_search *search,
+                       struct version_info *version, struct file **file)
 {
-    int error = search_open_here(tree, search, version, file);
+    int error = search_open_candidate(tree, search, version, file);
 
     if (error != -ENOENT)
         return error;
     error = search_tree(tree, search);
     if (!error)
-        error = search_open_here(tree, search, version, file);
+        error = search_open_candidate(tree, search, version, file);
     return error == -ENOENT ? fail_gone() : error;
 }
 
-int content_open(struct views *views, const struct content *content, struct version_info *version,
-                 struct file **file)
+int version_ref_open(struct tree *tree, const struct version_ref *ref, struct version_info *version,
+                     struct file **file)
 {
-    return search_open(views->tree, &(struct search){.content = *content}, version, file);
+    struct version_info unwanted;
+
+    return search_open(tree, &(struct version_search){.ref = *ref}, version ? version : &unwanted,
+                       file);
 }
 
-int content_open_source(struct views *views, const struct content *content, uint64_t source,
-                        struct file **file)
+int version_ref_open_source(struct tree *tree, const struct version_ref *ref, uint64_t stamp,
+                            struct file **file)
 {
-    struct search search = {.content = *content, .source = source};
-    struct version_info version;
+    struct version_info unwanted;
 
-    return search_open(views->tree, &search, &version, file);
+    assert(stamp);
+    return search_open(tree, &(struct version_search){.ref = *ref, .source = stamp}, &unwanted,
+                       file);
 }
 
-int content_span(struct views *views, const struct content *content, uint64_t index,
-                 struct span *span)
+int version_ref_span(struct tree *tree, const struct version_ref *ref, uint64_t index,
+                     struct span *span)
 {
-    struct version_info version;
     struct file *file;
-    int error = content_open(views, content, &version, &file);
+    int error = version_ref_open(tree, ref, NULL, &file);
 
     if (error)
         return error;
@@ -155,7 +160,7 @@ int content_span(struct views *views, const struct content *content, uint64_t in
     return error;
 }
 
-static int stored_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
+int stored_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
 {
     ssize_t done = file_read(file, data, size, offset, horizon);
 
@@ -165,7 +170,7 @@ static int stored_read(void *file, void *data, size_t size, uint64_t offset, uin
 }
 
 /* A parser skips the tensors, so nothing is worth fetching ahead. */
-static int stored_read_alone(void *file, void *data, size_t size, uint64_t offset)
+static int stored_read_no_prefetch(void *file, void *data, size_t size, uint64_t offset)
 {
     return stored_read(file, data, size, offset, offset + size);
 }
@@ -177,7 +182,7 @@ static int stored_crc(void *file, uint64_t offset, uint64_t size, uint32_t *crc)
 
 struct reader stored_reader(struct file *file, uint64_t size)
 {
-    return (struct reader){.size = size, .read = stored_read_alone, .context = file};
+    return (struct reader){.size = size, .read = stored_read_no_prefetch, .context = file};
 }
 
 struct origin stored_origin(struct file *file)

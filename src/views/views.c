@@ -1,5 +1,5 @@
-/* The table of nodes, and the calls of views.h, which each go to a place's kind. */
-#include "views/node.h"
+/* The table of held nodes, and the calls of views.h, which dispatch to a node's operations. */
+#include "views/tensors/tensors.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,56 +9,59 @@
 #define CHECKPOINT_BUDGET (32 * MIB)
 #define TABLE_BUDGET (16 * MIB)
 
-struct node {
-    struct place place;
+/* A node that a caller has looked up and not yet forgotten. */
+struct held_node {
+    struct view_node node;
     struct digest identity;
-    struct node *parent;
-    uint64_t holds;           /* views->lock. Each child node has one. */
+    struct held_node *parent;
+    uint64_t holds;           /* views->lock. Each child has one, to keep `item_parent` valid. */
     struct epochfs_stat stat; /* views->lock. As of the last lookup. */
 };
 
 static const struct {
     const char *name;
-    const struct kind *kind;
-} roots[] = {{".epochs", &run_kind}, {".history", &history_kind}, {".tensors", &tensors_kind}};
+    const struct view_ops *ops;
+} roots[] = {{".epochs", &run_ops}, {".history", &history_ops}, {".tensors", &tensors_ops}};
 
-static const struct kind *root_kind_of(const char *name)
+static const struct view_ops *root_ops_of(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(roots); i++)
         if (!strcmp(name, roots[i].name))
-            return roots[i].kind;
+            return roots[i].ops;
     return NULL;
 }
 
 bool views_reserved(const char *name)
 {
-    return root_kind_of(name) != NULL;
+    return root_ops_of(name) != NULL;
 }
 
-static int root_lookup(struct views *views, const struct place *folder, const char *name,
-                       struct place *found)
+static int root_lookup(struct views *views, const struct view_node *folder, const char *name,
+                       struct view_node *found)
 {
-    const struct kind *kind = root_kind_of(name);
+    const struct view_ops *ops = root_ops_of(name);
     struct path_info root;
 
-    if (!kind)
+    (void)folder;
+    if (!ops)
         return fail_missing();
-    int error = path_get(views->tree, folder->path, &root);
-    return error ? error : place_following(views, kind, &root, found);
+    int error = path_get(views->tree, PATH_ROOT, &root);
+    return error ? error : node_for_folder(views, ops, &root, found);
 }
 
-static int root_list(struct views *views, const struct place *folder, const struct lister *lister)
+static int root_list(struct views *views, const struct view_node *folder,
+                     const struct view_listing *listing)
 {
     int result = 0;
 
     (void)views, (void)folder;
     for (size_t i = 0; i < COUNT_OF(roots) && !result; i++)
-        result = lister_add(lister, roots[i].name, S_IFDIR);
+        result = view_listing_add(listing, roots[i].name, S_IFDIR);
     return result;
 }
 
-static const struct kind root_kind = {.lookup = root_lookup, .list = root_list};
-static const struct place root_place = {.kind = &root_kind, .path = PATH_ROOT};
+static const struct view_ops root_ops = {.lookup = root_lookup, .list = root_list};
+static const struct view_node root_node = {.ops = &root_ops};
 
 int views_new(struct tree *tree, struct views **views)
 {
@@ -78,8 +81,8 @@ void views_free(struct views *views)
 
     if (!views)
         return;
-    for (struct node *node; (node = map_next(&views->nodes, &step));)
-        free(node);
+    for (struct held_node *held; (held = map_next(&views->nodes, &step));)
+        free(held);
     map_free(&views->nodes);
     memo_cache_destroy(&views->checkpoints);
     memo_cache_destroy(&views->tables);
@@ -87,163 +90,163 @@ void views_free(struct views *views)
     free(views);
 }
 
-/* All that makes two lookups the same node. The name counts, as a folder may have only one. */
-static struct digest place_identity(const struct place *place, epochfs_node folder,
-                                    const char *name)
+/* Lookups with equal identities give the same id. The name and its folder are part of it, because
+ * the kernel does not let one folder have two names. */
+static struct digest node_identity(const struct view_node *node, epochfs_node folder,
+                                   const char *name)
 {
-    const struct epochfs_stat *stat = &place->stat;
+    const struct epochfs_stat *stat = &node->stat;
     struct digest text = hash_128(name, strlen(name));
-    struct digest checkpoint = place_checkpoint_key(place, MEMO_CHECKPOINT);
-    const uint64_t fields[] = {folder,         text.low,        text.high,
-                               checkpoint.low, checkpoint.high, (uintptr_t)place->kind,
-                               stat->size,     stat->mode,      stat->uid,
-                               stat->gid,      place->path,     place->number,
-                               place->source,  place->position};
+    struct digest payload = hash_128(node->payload, sizeof node->payload);
 
-    return hash_128(fields, sizeof fields);
+    return MEMO_KEY(folder, text.low, text.high, payload.low, payload.high, (uintptr_t)node->ops,
+                    stat->size, stat->mode, stat->uid, stat->gid);
 }
 
 static int node_hold_locked(struct views *views, epochfs_node folder, struct digest identity,
-                            const struct place *place, struct epochfs_stat *stat)
+                            const struct view_node *node, struct epochfs_stat *stat)
 {
     epochfs_node id = identity.low | VIEW_BIT;
-    struct node *node;
+    struct held_node *held;
 
-    while ((node = map_get(&views->nodes, id)) && node->identity.high != identity.high)
+    while ((held = map_get(&views->nodes, id)) && held->identity.high != identity.high)
         id = (id + 1) | VIEW_BIT;
-    if (!node) {
-        node = malloc(sizeof *node);
-        if (!node || map_add(&views->nodes, id, node)) {
-            free(node);
+    if (!held) {
+        held = malloc(sizeof *held);
+        if (!held || map_add(&views->nodes, id, held)) {
+            free(held);
             return fail_memory();
         }
-        *node = (struct node){.place = *place, .identity = identity};
-        node->parent = map_get(&views->nodes, folder);
-        if (node->parent)
-            node->parent->holds++;
+        *held = (struct held_node){.node = *node, .identity = identity};
+        held->parent = map_get(&views->nodes, folder);
+        if (held->parent)
+            held->parent->holds++;
     }
-    if (!node->holds++ || !(place->stat.flags & EPOCHFS_STABLE_NODE)) {
-        node->stat = place->stat;
-        node->stat.node = id;
+    if (!held->holds++ || !(node->stat.flags & EPOCHFS_STABLE_NODE)) {
+        held->stat = node->stat;
+        held->stat.node = id;
     }
-    *stat = node->stat;
+    *stat = held->stat;
     return 0;
 }
 
 void views_forget(struct views *views, epochfs_node id, uint64_t count)
 {
     pthread_mutex_lock(&views->lock);
-    struct node *node = map_get(&views->nodes, id);
-    for (; node && node->holds <= count; count = 1) {
-        struct node *parent = node->parent;
-        map_remove(&views->nodes, node->stat.node, node);
-        free(node);
-        node = parent;
+    struct held_node *held = map_get(&views->nodes, id);
+    for (; held && held->holds <= count; count = 1) {
+        struct held_node *parent = held->parent;
+        map_remove(&views->nodes, held->stat.node, held);
+        free(held);
+        held = parent;
     }
-    if (node)
-        node->holds -= count;
+    if (held)
+        held->holds -= count;
     pthread_mutex_unlock(&views->lock);
 }
 
 #define fail_not_held() fail(-ESTALE, "that node of a view is not held: look it up again")
 
-const struct place *views_place(struct views *views, epochfs_node node)
+const struct view_node *views_node(struct views *views, epochfs_node id)
 {
-    if (node == EPOCHFS_ROOT)
-        return &root_place;
+    if (id == EPOCHFS_ROOT)
+        return &root_node;
     pthread_mutex_lock(&views->lock);
-    struct node *found = map_get(&views->nodes, node);
+    struct held_node *held = map_get(&views->nodes, id);
     pthread_mutex_unlock(&views->lock);
-    if (!found)
+    if (!held)
         (void)fail_not_held();
-    return found ? &found->place : NULL;
+    return held ? &held->node : NULL;
 }
 
-int views_getattr(struct views *views, epochfs_node node, struct epochfs_stat *stat)
+int views_getattr(struct views *views, epochfs_node id, struct epochfs_stat *stat)
 {
     pthread_mutex_lock(&views->lock);
-    const struct node *found = map_get(&views->nodes, node);
-    if (found)
-        *stat = found->stat;
+    const struct held_node *held = map_get(&views->nodes, id);
+    if (held)
+        *stat = held->stat;
     pthread_mutex_unlock(&views->lock);
-    return found ? 0 : fail_not_held();
+    return held ? 0 : fail_not_held();
 }
 
 int views_lookup(struct views *views, epochfs_node folder, const char *name,
                  struct epochfs_stat *stat)
 {
-    const struct place *place = views_place(views, folder);
-    struct place found;
+    const struct view_node *node = views_node(views, folder);
+    struct view_node found;
 
-    if (!place)
+    if (!node)
         return -ESTALE;
-    if (!place->kind->lookup)
+    if (!node->ops->lookup)
         return fail_plain(-ENOTDIR);
     if (strlen(name) > EPOCHFS_NAME_MAX)
         return fail_plain(-ENAMETOOLONG);
-    int error = place->kind->lookup(views, place, name, &found);
+    int error = node->ops->lookup(views, node, name, &found);
     if (error == -ENOENT)
-        error = converted_lookup(views, place, name, &found);
+        error = converted_lookup(views, node, name, &found);
     if (error)
         return error;
 
-    struct digest identity = place_identity(&found, folder, name);
+    struct digest identity = node_identity(&found, folder, name);
     pthread_mutex_lock(&views->lock);
     error = node_hold_locked(views, folder, identity, &found, stat);
     pthread_mutex_unlock(&views->lock);
     return error;
 }
 
-int lister_add(const struct lister *lister, const char *name, uint32_t type)
+int view_listing_add(const struct view_listing *listing, const char *name, uint32_t type)
 {
-    epochfs_node stand_in = hash_64(name, strlen(name), lister->folder) | VIEW_BIT;
+    /* A listing needs an inode number, and the real one would cost a lookup of each entry. */
+    epochfs_node stand_in = hash_64(name, strlen(name), listing->folder) | VIEW_BIT;
 
-    return lister->each(lister->context, name, stand_in, type);
+    return listing->each(listing->context, name, stand_in, type);
 }
 
-int lister_add_number(const struct lister *lister, uint64_t number)
+int view_listing_add_number(const struct view_listing *listing, uint64_t number)
 {
     char name[NAME_SIZE];
 
     snprintf(name, sizeof name, "%" PRIu64, number);
-    return lister_add(lister, name, S_IFDIR);
+    return view_listing_add(listing, name, S_IFDIR);
 }
 
 int views_list(struct views *views, epochfs_node folder, epochfs_list_fn *each, void *context)
 {
-    const struct place *place = views_place(views, folder);
+    const struct view_node *node = views_node(views, folder);
 
-    if (!place)
+    if (!node)
         return -ESTALE;
-    if (!place->kind->list)
+    if (!node->ops->list)
         return fail_plain(-ENOTDIR);
-    return place->kind->list(views, place, &(struct lister){folder, each, context});
+    return node->ops->list(views, node, &(struct view_listing){folder, each, context});
 }
 
-int views_readlink(struct views *views, epochfs_node node, char *target, size_t capacity)
+int views_readlink(struct views *views, epochfs_node id, char *target, size_t capacity)
 {
-    const struct place *place = views_place(views, node);
+    const struct view_node *node = views_node(views, id);
 
-    if (!place)
+    if (!node)
         return -ESTALE;
-    if (!S_ISLNK(place->stat.mode))
+    if (!S_ISLNK(node->stat.mode))
         return fail(-EINVAL, "not a symbolic link");
-    return place->kind->readlink(views, place, target, capacity);
+    assert(node->ops->readlink);
+    return node->ops->readlink(views, node, target, capacity);
 }
 
-int view_file_open(struct views *views, epochfs_node node, struct view_file **file)
+int view_file_open(struct views *views, epochfs_node id, struct view_file **file)
 {
-    const struct place *place = views_place(views, node);
+    const struct view_node *node = views_node(views, id);
 
-    if (!place)
+    if (!node)
         return -ESTALE;
-    if (!S_ISREG(place->stat.mode))
-        return fail_plain(S_ISLNK(place->stat.mode) ? -ELOOP : -EISDIR);
+    if (!S_ISREG(node->stat.mode))
+        return fail_plain(S_ISLNK(node->stat.mode) ? -ELOOP : -EISDIR);
+    assert(node->ops->open);
     struct view_file *opened = calloc(1, sizeof *opened);
     if (!opened)
         return fail_memory();
-    opened->size = place->stat.size;
-    int error = place->kind->open(views, place, opened);
+    opened->size = node->stat.size;
+    int error = node->ops->open(views, node, opened);
     if (error)
         view_file_close(opened);
     else
@@ -269,8 +272,7 @@ ssize_t view_file_read(struct view_file *file, void *data, size_t size, uint64_t
         memcpy(data, file->bytes + offset, size);
     else
         error =
-            stored_origin(file->stored)
-                .read(file->stored, data, size, file->offset + offset, file->offset + file->size);
+            stored_read(file->stored, data, size, file->offset + offset, file->offset + file->size);
     return error ? error : (ssize_t)size;
 }
 

@@ -1,23 +1,24 @@
-/* The folder of one epoch, and the folders inside it: each file as written, and opened beside it.
+/* The folder of one epoch, and the folders inside it. Each file shows as it was written, and a
+ * checkpoint also as an opened folder beside that.
  *
- * Names are given out in order of right: those that were written, then those with the number taken
- * out, then those of opened checkpoints. */
+ * When names clash, a written name wins, then a name with its epoch number taken out, and last the
+ * name of an opened folder. */
 #include "views/epochs/epochs.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-struct member {
+struct epoch_entry {
     uint64_t path;
     uint32_t type;
-    bool checkpoint; /* A file that also opens. */
-    bool opened;     /* The folder that such a file opens as. */
+    bool checkpoint; /* It is a file that gets an opened folder. */
+    bool opened;     /* It is that opened folder. */
     char name[];
 };
 
-struct members {
+struct epoch_table {
     struct memo memo;
-    struct member **all;
+    struct epoch_entry **all;
     size_t count, capacity;
     struct map by_name;
 };
@@ -27,67 +28,68 @@ static uint64_t name_hash(const char *name)
     return hash_64(name, strlen(name), 0);
 }
 
-static const struct member *members_find(const struct members *members, const char *name)
+static const struct epoch_entry *table_find(const struct epoch_table *table, const char *name)
 {
-    const struct member *member;
+    const struct epoch_entry *entry;
     size_t step = 0;
 
-    while ((member = map_find(&members->by_name, name_hash(name), &step)))
-        if (!strcmp(member->name, name))
+    while ((entry = map_find(&table->by_name, name_hash(name), &step)))
+        if (!strcmp(entry->name, name))
             break;
-    return member;
+    return entry;
 }
 
-static int members_have(const void *members, const char *name)
+static int table_has_name(const void *table, const char *name)
 {
-    return members_find(members, name) != NULL;
+    return table_find(table, name) != NULL;
 }
 
-static int members_add(struct members *members, const struct member *fields, const char *wanted)
+/* Adds an entry under the name `wanted`, or a marked form of it if that is taken. */
+static int table_add(struct epoch_table *table, const struct epoch_entry *fields,
+                     const char *wanted)
 {
     char name[NAME_SIZE];
 
-    name_make(wanted, members_have, members, name);
-    if (array_reserve(&members->all, &members->capacity, members->count + 1, sizeof(void *)))
+    name_make(wanted, table_has_name, table, name);
+    if (array_reserve(&table->all, &table->capacity, table->count + 1, sizeof(void *)))
         return -ENOMEM;
     size_t size = strlen(name) + 1;
-    struct member *member = malloc(sizeof *member + size);
-    if (!member)
+    struct epoch_entry *entry = malloc(sizeof *entry + size);
+    if (!entry)
         return fail_memory();
-    *member = *fields;
-    memcpy(member->name, name, size);
-    members->all[members->count++] = member;
-    members->memo.bytes += sizeof *member + size + 8 * sizeof(void *);
-    return map_add(&members->by_name, name_hash(name), member);
+    *entry = *fields;
+    memcpy(entry->name, name, size);
+    table->all[table->count++] = entry;
+    /* The pointers are an estimate for the array, the map and the allocator. */
+    table->memo.bytes += sizeof *entry + size + 8 * sizeof(void *);
+    return map_add(&table->by_name, name_hash(name), entry);
 }
 
-static void members_clear(struct members *members)
+static void table_clear(struct epoch_table *table)
 {
-    for (size_t i = 0; i < members->count; i++)
-        free(members->all[i]);
-    free(members->all);
-    map_free(&members->by_name);
+    for (size_t i = 0; i < table->count; i++)
+        free(table->all[i]);
+    free(table->all);
+    map_free(&table->by_name);
 }
 
-static void members_destroy(struct memo *memo)
+static void table_destroy(struct memo *memo)
 {
-    members_clear((struct members *)memo);
+    table_clear((struct epoch_table *)memo);
     free(memo);
 }
 
-static int members_add_path(void *members, const struct path_info *path)
+static int table_add_path(void *table, const struct path_info *path)
 {
-    struct member member = {.path = path->id,
-                            .type = path->mode & S_IFMT,
-                            .checkpoint = path->has_current && path->current.checkpoints};
+    struct epoch_entry entry = {.path = path->id,
+                                .type = path_committed_type(path),
+                                .checkpoint = path_has_checkpoint(path)};
 
-    if (!S_ISDIR(path->mode) && !S_ISLNK(path->mode) && !path->has_current)
-        return 0;
-    return members_add(members, &member, path->name);
+    return entry.type ? table_add(table, &entry, path->name) : 0;
 }
 
 /* The name of a numbered file with its number taken out. Folders keep theirs. */
-static void part_short_name(const struct member *part, char name[NAME_SIZE])
+static void part_short_name(const struct epoch_entry *part, char name[NAME_SIZE])
 {
     uint64_t epoch;
 
@@ -96,31 +98,32 @@ static void part_short_name(const struct member *part, char name[NAME_SIZE])
 }
 
 /* A part gets its short name unless anything else has that name or wants it. */
-static int members_add_parts(struct members *members, const struct members *parts)
+static int table_add_parts(struct epoch_table *table, const struct epoch_table *parts)
 {
-    struct members wanted = {0}, wanted_twice = {0};
+    struct epoch_table wanted = {0}, wanted_twice = {0};
     char name[NAME_SIZE];
     int error = 0;
 
     for (size_t i = 0; i < parts->count && !error; i++) {
         part_short_name(parts->all[i], name);
-        struct members *wishes = members_find(&wanted, name) ? &wanted_twice : &wanted;
-        if (!members_find(wishes, name))
-            error = members_add(wishes, parts->all[i], name);
+        struct epoch_table *set = table_find(&wanted, name) ? &wanted_twice : &wanted;
+        if (!table_find(set, name))
+            error = table_add(set, parts->all[i], name);
     }
     for (size_t i = 0; i < parts->count && !error; i++) {
         part_short_name(parts->all[i], name);
-        bool contested = members_find(&wanted_twice, name) || members_find(members, name) ||
-                         members_find(parts, name);
-        error = members_add(members, parts->all[i], contested ? parts->all[i]->name : name);
+        bool contested =
+            table_find(&wanted_twice, name) || table_find(table, name) || table_find(parts, name);
+        error = table_add(table, parts->all[i], contested ? parts->all[i]->name : name);
     }
-    members_clear(&wanted);
-    members_clear(&wanted_twice);
+    table_clear(&wanted);
+    table_clear(&wanted_twice);
     return error;
 }
 
-/* The one folder among the parts, whose contents are then the epoch's; else 0. */
-static uint64_t epoch_folder(struct tree *tree, struct epoch epoch, struct path_info *folder)
+/* If exactly one part is a folder, the epoch shows its contents. Gives its path id, or else 0. */
+static uint64_t epoch_sole_folder(struct tree *tree, struct run_epoch epoch,
+                                  struct path_info *folder)
 {
     struct path_info part;
     size_t folders = 0;
@@ -131,158 +134,146 @@ static uint64_t epoch_folder(struct tree *tree, struct epoch epoch, struct path_
     return folders == 1 ? folder->id : 0;
 }
 
-static int members_fill_epoch(struct views *views, const struct place *place,
-                              struct members *members)
-{
-    struct members parts = {0};
-    struct path_info path;
-    struct run *run;
-    int error = run_get(views, place->path, &run);
-
-    if (error)
-        return error;
-    struct epoch epoch = run_epoch(run, place->number);
-    uint64_t folder = epoch_folder(views->tree, epoch, &path);
-    if (folder)
-        error = path_list(views->tree, folder, members_add_path, members);
-    for (size_t i = 0; i < epoch.count && !error; i++)
-        if (epoch.parts[i].path != folder && !path_get(views->tree, epoch.parts[i].path, &path))
-            error = members_add_path(&parts, &path);
-    if (!error)
-        error = members_add_parts(members, &parts);
-    members_clear(&parts);
-    memo_release(run);
-    return error;
-}
-
-void name_opened(const char *file, char wanted[NAME_SIZE])
+void name_without_extension(const char *file, char wanted[NAME_SIZE])
 {
     snprintf(wanted, NAME_SIZE, "%.*s", (int)(name_extension(file) - file), file);
 }
 
-static int member_compare(const void *first, const void *second)
+static int entry_compare(const void *first, const void *second)
 {
-    return strcmp((*(struct member *const *)first)->name, (*(struct member *const *)second)->name);
+    return strcmp((*(struct epoch_entry *const *)first)->name,
+                  (*(struct epoch_entry *const *)second)->name);
 }
 
-/* In order of name, so that the same files always open under the same names. */
-static int members_add_opened(struct members *members)
+/* Goes through the files by name, so that the same files always open under the same names. */
+static int table_add_opened(struct epoch_table *table)
 {
-    size_t written = members->count;
+    size_t written = table->count;
     char wanted[NAME_SIZE];
     int error = 0;
 
+    table->memo.bytes += KIB; /* The least that the array and the map take. */
     if (written)
-        qsort(members->all, written, sizeof(void *), member_compare);
+        qsort(table->all, written, sizeof(void *), entry_compare);
     for (size_t i = 0; i < written && !error; i++) {
-        const struct member *file = members->all[i];
-        struct member opened = {.path = file->path, .type = S_IFDIR, .opened = true};
-        name_opened(file->name, wanted);
+        const struct epoch_entry *file = table->all[i];
+        struct epoch_entry opened = {.path = file->path, .type = S_IFDIR, .opened = true};
+        name_without_extension(file->name, wanted);
         if (file->checkpoint && file->name[0] != '.')
-            error = members_add(members, &opened, wanted);
+            error = table_add(table, &opened, wanted);
     }
     return error;
 }
 
-static const struct kind epoch_kind, inner_kind;
-
-static int members_get(struct views *views, const struct place *place, struct members **found)
+static int epoch_build(struct views *views, const void *input, void *table)
 {
-    bool is_epoch = place->kind == &epoch_kind;
-    struct digest key = MEMO_KEY(MEMO_MEMBERS, place->path, is_epoch, place->number);
-    struct path_info folder;
-    int error = path_get(views->tree, place->path, &folder);
+    const struct table_input *wanted = input;
+    struct epoch_table parts = {0};
+    struct path_info path;
+    struct run_table *run;
+    int error = run_table_get(views, wanted->path.id, &run);
 
     if (error)
         return error;
-    *found = memo_find(&views->tables, key, folder.generation);
-    if (*found)
-        return 0;
-    struct members *members = calloc(1, sizeof *members);
-    if (!members)
-        return fail_memory();
-    members->memo.destroy = members_destroy;
-    members->memo.bytes = KIB;
-    error = is_epoch ? members_fill_epoch(views, place, members)
-                     : path_list(views->tree, place->path, members_add_path, members);
+    struct run_epoch epoch = run_find_epoch(run, wanted->number);
+    uint64_t folder = epoch_sole_folder(views->tree, epoch, &path);
+    if (folder)
+        error = path_list(views->tree, folder, table_add_path, table);
+    for (size_t i = 0; i < epoch.count && !error; i++)
+        if (epoch.parts[i].path != folder && !path_get(views->tree, epoch.parts[i].path, &path))
+            error = table_add_path(&parts, &path);
     if (!error)
-        error = members_add_opened(members);
-    if (error) {
-        members_destroy(&members->memo);
-        return error;
-    }
-    memo_keep(&views->tables, key, folder.generation, &members->memo);
-    *found = members;
-    return 0;
+        error = table_add_parts(table, &parts);
+    table_clear(&parts);
+    memo_release(run);
+    return error ? error : table_add_opened(table);
 }
 
-static int place_member(struct views *views, const struct member *member, struct place *place)
+static int subfolder_build(struct views *views, const void *input, void *table)
+{
+    const struct table_input *wanted = input;
+    int error = path_list(views->tree, wanted->path.id, table_add_path, table);
+
+    return error ? error : table_add_opened(table);
+}
+
+static const struct view_ops epoch_ops, subfolder_ops;
+
+static int table_get(struct views *views, const struct view_node *folder,
+                     struct epoch_table **found)
+{
+    static const struct cached_type epoch = {
+        .size = sizeof **found, .build = epoch_build, .destroy = table_destroy};
+    static const struct cached_type subfolder = {
+        .size = sizeof **found, .build = subfolder_build, .destroy = table_destroy};
+
+    return cached_table_get(views, folder->ops == &epoch_ops ? &epoch : &subfolder,
+                            folder->folder.path, folder->folder.number, found);
+}
+
+static int node_for_entry(struct views *views, const struct epoch_entry *entry,
+                          struct view_node *node)
 {
     struct path_info path;
-    int error = path_get(views->tree, member->path, &path);
+    int error = path_get(views->tree, entry->path, &path);
 
     if (error)
         return error;
-    if (member->opened)
-        return path.has_current && path.current.checkpoints
-                   ? place_opened(views, path.id, &path.current, WHOLE_FILE, place)
-                   : fail_missing();
-    if (S_ISDIR(path.mode))
-        return place_following(views, &inner_kind, &path, place);
-    if (S_ISLNK(path.mode))
-        return place_link(views, &path, place);
-    return path.has_current ? place_stored(views, path.id, &path.current, WHOLE_FILE, place)
-                            : fail_missing();
+    if (!entry->opened)
+        return node_for_path(views, &subfolder_ops, &path, node);
+    return path_has_checkpoint(&path)
+               ? node_for_checkpoint(views, path.id, &path.current, WHOLE_FILE, node)
+               : fail_missing();
 }
 
-static int members_lookup(struct views *views, const struct place *folder, const char *name,
-                          struct place *found)
+static int table_lookup(struct views *views, const struct view_node *folder, const char *name,
+                        struct view_node *found)
 {
-    struct members *members;
-    int error = members_get(views, folder, &members);
+    struct epoch_table *table;
+    int error = table_get(views, folder, &table);
 
     if (error)
         return error;
-    const struct member *member = members_find(members, name);
-    error = member ? place_member(views, member, found) : fail_missing();
-    memo_release(members);
+    const struct epoch_entry *entry = table_find(table, name);
+    error = entry ? node_for_entry(views, entry, found) : fail_missing();
+    memo_release(table);
     return error;
 }
 
-static int members_list(struct views *views, const struct place *folder,
-                        const struct lister *lister)
+static int table_list(struct views *views, const struct view_node *folder,
+                      const struct view_listing *listing)
 {
-    struct members *members;
-    int result = members_get(views, folder, &members);
+    struct epoch_table *table;
+    int result = table_get(views, folder, &table);
 
     if (result)
         return result;
-    for (size_t i = 0; i < members->count && !result; i++)
-        result = lister_add(lister, members->all[i]->name, members->all[i]->type);
-    memo_release(members);
+    for (size_t i = 0; i < table->count && !result; i++)
+        result = view_listing_add(listing, table->all[i]->name, table->all[i]->type);
+    memo_release(table);
     return result;
 }
 
-static const struct kind epoch_kind = {.lookup = members_lookup, .list = members_list};
-static const struct kind inner_kind = {.lookup = members_lookup, .list = members_list};
+static const struct view_ops epoch_ops = {.lookup = table_lookup, .list = table_list};
+static const struct view_ops subfolder_ops = {.lookup = table_lookup, .list = table_list};
 
-int place_epoch(struct views *views, const struct place *folder, struct epoch epoch,
-                struct place *place)
+int node_for_epoch(struct views *views, const struct view_node *folder, struct run_epoch epoch,
+                   struct view_node *node)
 {
     struct path_info path;
     int error;
 
     if (!epoch.count)
         return fail_missing();
-    if (epoch_folder(views->tree, epoch, &path)) {
-        error = place_following(views, &epoch_kind, &path, place);
+    if (epoch_sole_folder(views->tree, epoch, &path)) {
+        error = node_for_folder(views, &epoch_ops, &path, node);
     } else {
-        *place = (struct place){.kind = &epoch_kind, .stat = folder->stat};
+        *node = (struct view_node){.ops = &epoch_ops, .stat = folder->stat};
         error = path_get(views->tree, epoch.parts[epoch.count - 1].path, &path);
         if (!error && path.has_current)
-            place->stat.atime = place->stat.mtime = place->stat.ctime = path.current.mtime;
+            node->stat.atime = node->stat.mtime = node->stat.ctime = path.current.mtime;
     }
-    place->path = folder->path;
-    place->number = epoch.parts[0].epoch;
+    node->folder.path = folder->folder.path;
+    node->folder.number = epoch.parts[0].epoch;
     return error;
 }

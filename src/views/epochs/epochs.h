@@ -1,50 +1,52 @@
-/* .epochs, in four parts. A run is a written folder seen by epoch (run.c). An epoch is the files
- * and folders of a run that have one number (members.c), and may be fit for `latest` (ready.c). A
- * checkpoint file with no number is a folder of its records (records.c). */
+/* The view .epochs, which shows the written folders by epoch number.
+ *
+ * A run is a written folder (run_folder.c). An epoch is those children of a run whose names have
+ * the same number (epoch_folder.c), and `latest` links to the highest complete one (latest.c). A
+ * checkpoint file with no number shows as a folder of all that was saved to it (saves_folder.c).
+ * All of this is decided from names and from what the tree records, without reading any file. */
 #ifndef VIEWS_EPOCHS_EPOCHS_H
 #define VIEWS_EPOCHS_EPOCHS_H
 
-#include "views/node.h"
+#include "views/tensors/tensors.h"
 
 #define LATEST "latest"
 
+extern const struct view_ops file_saves_ops;
+
 /* A child of a run that has an epoch number. */
-struct numbered {
+struct epoch_part {
     uint64_t epoch, path;
 };
 
-/* A run's children as of one generation. */
-struct run {
+/* The children of a run that show in .epochs. */
+struct run_table {
     struct memo memo;
-    struct numbered *numbered; /* By rising epoch. */
-    size_t numbered_count, numbered_capacity;
-    uint64_t *named; /* The paths that show under their own names. */
-    size_t named_count, named_capacity;
+    struct epoch_part *parts; /* By rising epoch. */
+    size_t part_count, part_capacity;
+    struct id_list named; /* The paths that have no number and show under their own names. */
 };
 
-/* The children that make up an epoch. */
-struct epoch {
-    const struct numbered *parts;
+/* The stretch of a run_table's parts that makes up one epoch. */
+struct run_epoch {
+    const struct epoch_part *parts;
     size_t count;
 };
 
-/* Holds the run of a path as it is now. */
-int run_get(struct views *views, uint64_t path, struct run **run);
+/* Gives the current table of a folder, which the caller releases. */
+int run_table_get(struct views *views, uint64_t path, struct run_table **found);
 /* An epoch that the run does not have comes back with no parts. */
-struct epoch run_epoch(const struct run *run, uint64_t number);
-
-/* Whether a file is too short to tell what it is, as it is right after a saver opens it. */
-bool path_blank(const struct path_info *path);
-/* Whether a file holds a checkpoint, or by its name is about to. */
-bool path_checkpoint(const struct path_info *path);
-
+struct run_epoch run_find_epoch(const struct run_table *run, uint64_t number);
 /* The highest epoch that a job may resume from, or -ENOENT. */
-int run_latest(struct views *views, const struct run *run, uint64_t *number);
+int run_latest(struct views *views, const struct run_table *run, uint64_t *number);
 
-int place_epoch(struct views *views, const struct place *folder, struct epoch epoch,
-                struct place *place);
+/* Whether a file is too short to tell its format, as it is right after a saver opens it. */
+bool path_is_blank(const struct path_info *path);
 
-/* The name that a checkpoint file would like for its opened folder. */
-void name_opened(const char *file, char wanted[NAME_SIZE]);
+/* The folder of an epoch of the run at `folder`, or -ENOENT if the epoch has no parts. */
+int node_for_epoch(struct views *views, const struct view_node *folder, struct run_epoch epoch,
+                   struct view_node *node);
+
+/* The name for the opened folder of a checkpoint file, unless something else has that name. */
+void name_without_extension(const char *file, char wanted[NAME_SIZE]);
 
 #endif

@@ -1,4 +1,4 @@
-/* A written folder under .epochs: its epochs, `latest`, and what has no number. */
+/* A written folder under .epochs: its epochs, `latest`, and the children with no number. */
 #include "views/epochs/epochs.h"
 
 #include <inttypes.h>
@@ -8,50 +8,53 @@
 /* No format can be told from fewer bytes than this. */
 enum { BLANK_SIZE = 16 };
 
-enum role {
-    ROLE_NONE,
-    ROLE_NUMBERED,
-    ROLE_NAMED,
-    ROLE_UNSURE, /* It takes more calls on the tree to tell. */
+/* How a child of a run shows. */
+enum child_class {
+    CHILD_HIDDEN,
+    CHILD_NUMBERED,  /* As a part of an epoch. */
+    CHILD_NAMED,     /* Under its own name. */
+    CHILD_UNDECIDED, /* Its children or its earlier versions decide. */
 };
 
-bool path_blank(const struct path_info *path)
+bool path_is_blank(const struct path_info *path)
 {
     return !path->has_current || (!path->current.checkpoints &&
                                   (path->current.size < BLANK_SIZE || !path->current.allocated));
 }
 
-bool path_checkpoint(const struct path_info *path)
+/* Whether a file holds a checkpoint, or is still blank and has the name of one. */
+static bool path_counts_as_checkpoint(const struct path_info *path)
 {
-    if (path_blank(path))
+    if (path_is_blank(path))
         return name_suggests_checkpoint(path->name);
     return path->current.checkpoints > 0;
 }
 
-/* Calls nothing, so it may run under the tree's lock. */
-static enum role role_guess(const struct path_info *path, uint64_t *epoch)
+/* This does not call the tree, so it may run under the tree's lock. */
+static enum child_class child_guess_class(const struct path_info *path, uint64_t *epoch)
 {
     if (S_ISDIR(path->mode)) {
         if (name_epoch(path->name, false, epoch, NULL))
-            return ROLE_NUMBERED;
-        return name_bare(path->name, epoch) ? ROLE_UNSURE : ROLE_NAMED;
+            return CHILD_NUMBERED;
+        return name_bare(path->name, epoch) ? CHILD_UNDECIDED : CHILD_NAMED;
     }
     if (!S_ISREG(path->mode))
-        return ROLE_NONE;
-    if (name_epoch(path->name, path_checkpoint(path), epoch, NULL))
-        return ROLE_NUMBERED;
-    if (path->has_current && path->current.checkpoints)
-        return ROLE_NAMED;
-    return path_blank(path) && path->versions > path->has_current ? ROLE_UNSURE : ROLE_NONE;
+        return CHILD_HIDDEN;
+    if (name_epoch(path->name, path_counts_as_checkpoint(path), epoch, NULL))
+        return CHILD_NUMBERED;
+    if (path_has_checkpoint(path))
+        return CHILD_NAMED;
+    return path_is_blank(path) && path->versions > path->has_current ? CHILD_UNDECIDED
+                                                                     : CHILD_HIDDEN;
 }
 
 static int has_number(void *context, const struct path_info *path)
 {
     uint64_t epoch;
-    enum role role = role_guess(path, &epoch);
+    enum child_class shown = child_guess_class(path, &epoch);
 
     (void)context;
-    return role == ROLE_NUMBERED || (role == ROLE_UNSURE && S_ISDIR(path->mode));
+    return shown == CHILD_NUMBERED || (shown == CHILD_UNDECIDED && S_ISDIR(path->mode));
 }
 
 static int has_checkpoint(void *context, const struct version_info *version)
@@ -60,256 +63,240 @@ static int has_checkpoint(void *context, const struct version_info *version)
     return version->checkpoints > 0;
 }
 
-/* A role other than ROLE_UNSURE, or a negative errno value. */
-static int role_of(struct tree *tree, const struct path_info *path, uint64_t *epoch)
+/* Gives a class other than CHILD_UNDECIDED, or a negative errno value. */
+static int child_classify(struct tree *tree, const struct path_info *path, uint64_t *epoch)
 {
-    enum role role = role_guess(path, epoch);
+    enum child_class shown = child_guess_class(path, epoch);
     int found;
 
-    if (role != ROLE_UNSURE)
-        return (int)role;
+    if (shown != CHILD_UNDECIDED)
+        return (int)shown;
+    /* A folder such as "42" is an epoch, unless it has epochs inside and so is a run. */
     if (S_ISDIR(path->mode)) {
         found = paths_walk(tree, path->id, true, has_number, NULL);
-        return found < 0 ? found : found ? ROLE_NAMED : ROLE_NUMBERED;
+        return found < 0 ? found : found ? CHILD_NAMED : CHILD_NUMBERED;
     }
-    /* A save that was killed at once has left nothing, but the ones before it are still wanted. */
+    /* A save that was killed at its start leaves a blank file. The earlier saves must show. */
     found = path_versions(tree, path->id, has_checkpoint, NULL);
-    return found < 0 ? found : found ? ROLE_NAMED : ROLE_NONE;
+    return found < 0 ? found : found ? CHILD_NAMED : CHILD_HIDDEN;
 }
 
 /* ---- The table of a run ---- */
 
-static int run_add(struct run *run, int role, uint64_t epoch, uint64_t path)
+static int run_add(struct run_table *run, int shown, uint64_t epoch, uint64_t path)
 {
-    int error = 0;
-
-    if (role == ROLE_NUMBERED) {
-        error = array_reserve(&run->numbered, &run->numbered_capacity, run->numbered_count + 1,
-                              sizeof *run->numbered);
-        if (!error)
-            run->numbered[run->numbered_count++] = (struct numbered){epoch, path};
-    } else if (role != ROLE_NONE) {
-        error = array_reserve(&run->named, &run->named_capacity, run->named_count + 1, sizeof path);
-        if (!error)
-            run->named[run->named_count++] = path;
-    }
-    return error;
+    assert(shown != CHILD_UNDECIDED);
+    if (shown != CHILD_NUMBERED)
+        return shown == CHILD_NAMED ? id_list_add(&run->named, path) : 0;
+    if (array_reserve(&run->parts, &run->part_capacity, run->part_count + 1, sizeof *run->parts))
+        return -ENOMEM;
+    run->parts[run->part_count++] = (struct epoch_part){epoch, path};
+    return 0;
 }
 
-struct survey {
-    struct run *run;
-    struct run unsure; /* Only its `named`. */
+struct run_builder {
+    struct run_table *run;
+    struct id_list undecided; /* To be classified once the tree's lock is released. */
 };
 
-static int survey_child(void *context, const struct path_info *path)
+static int run_add_child(void *context, const struct path_info *path)
 {
-    struct survey *survey = context;
+    struct run_builder *builder = context;
     uint64_t epoch = 0;
-    enum role role = role_guess(path, &epoch);
+    enum child_class shown = child_guess_class(path, &epoch);
 
-    return run_add(role == ROLE_UNSURE ? &survey->unsure : survey->run, (int)role, epoch, path->id);
+    return shown == CHILD_UNDECIDED ? id_list_add(&builder->undecided, path->id)
+                                    : run_add(builder->run, (int)shown, epoch, path->id);
 }
 
-static int survey_settle(struct tree *tree, struct run *run, uint64_t id)
+static int run_add_undecided(struct tree *tree, struct run_table *run, uint64_t id)
 {
     struct path_info path;
     uint64_t epoch = 0;
-    int role = path_get(tree, id, &path);
+    int shown = path_get(tree, id, &path);
 
-    if (!role)
-        role = role_of(tree, &path, &epoch);
-    if (role < 0)
-        return role == -ENOENT ? 0 : role;
-    return run_add(run, role, epoch, id);
+    if (!shown)
+        shown = child_classify(tree, &path, &epoch);
+    if (shown < 0)
+        return shown == -ENOENT ? 0 : shown;
+    return run_add(run, shown, epoch, id);
 }
 
-static int numbered_compare(const void *first, const void *second)
+static int part_compare(const void *first, const void *second)
 {
-    const struct numbered *a = first, *b = second;
+    const struct epoch_part *a = first, *b = second;
 
     return a->epoch == b->epoch ? compare_u64(a->path, b->path) : compare_u64(a->epoch, b->epoch);
 }
 
-static int run_fill(struct tree *tree, uint64_t path, struct run *run)
+static int run_build(struct views *views, const void *input, void *entry)
 {
-    struct survey survey = {.run = run};
-    int error = path_list(tree, path, survey_child, &survey);
+    const struct table_input *folder = input;
+    struct run_table *run = entry;
+    struct run_builder builder = {.run = run};
+    int error = path_list(views->tree, folder->path.id, run_add_child, &builder);
 
-    for (size_t i = 0; i < survey.unsure.named_count && !error; i++)
-        error = survey_settle(tree, run, survey.unsure.named[i]);
-    free(survey.unsure.named);
-    if (run->numbered)
-        qsort(run->numbered, run->numbered_count, sizeof *run->numbered, numbered_compare);
+    for (size_t i = 0; i < builder.undecided.count && !error; i++)
+        error = run_add_undecided(views->tree, run, builder.undecided.ids[i]);
+    free(builder.undecided.ids);
+    if (run->parts)
+        qsort(run->parts, run->part_count, sizeof *run->parts, part_compare);
+    run->memo.bytes +=
+        run->part_capacity * sizeof *run->parts + run->named.capacity * sizeof *run->named.ids;
     return error;
 }
 
 static void run_destroy(struct memo *memo)
 {
-    struct run *run = (struct run *)memo;
+    struct run_table *run = (struct run_table *)memo;
 
-    free(run->numbered);
-    free(run->named);
+    free(run->parts);
+    free(run->named.ids);
     free(run);
 }
 
-int run_get(struct views *views, uint64_t path, struct run **found)
+int run_table_get(struct views *views, uint64_t path, struct run_table **found)
 {
-    struct digest key = MEMO_KEY(MEMO_RUN, path);
-    struct path_info folder;
-    int error = path_get(views->tree, path, &folder);
+    static const struct cached_type type = {
+        .size = sizeof **found, .build = run_build, .destroy = run_destroy};
 
-    if (error)
-        return error;
-    *found = memo_find(&views->tables, key, folder.generation);
-    if (*found)
-        return 0;
-    struct run *run = calloc(1, sizeof *run);
-    if (!run)
-        return fail_memory();
-    error = run_fill(views->tree, path, run);
-    if (error) {
-        run_destroy(&run->memo);
-        return error;
-    }
-    run->memo.destroy = run_destroy;
-    run->memo.bytes = sizeof *run + run->numbered_capacity * sizeof *run->numbered +
-                      run->named_capacity * sizeof *run->named;
-    memo_keep(&views->tables, key, folder.generation, &run->memo);
-    *found = run;
-    return 0;
+    return cached_table_get(views, &type, path, 0, found);
 }
 
-struct epoch run_epoch(const struct run *run, uint64_t number)
+struct run_epoch run_find_epoch(const struct run_table *run, uint64_t number)
 {
-    size_t low = 0, high = run->numbered_count;
+    size_t low = 0, high = run->part_count;
 
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (run->numbered[middle].epoch < number)
+        if (run->parts[middle].epoch < number)
             low = middle + 1;
         else
             high = middle;
     }
-    while (high < run->numbered_count && run->numbered[high].epoch == number)
+    while (high < run->part_count && run->parts[high].epoch == number)
         high++;
-    return (struct epoch){high > low ? run->numbered + low : NULL, high - low};
+    return (struct run_epoch){high > low ? run->parts + low : NULL, high - low};
 }
 
 /* ---- The folder ---- */
 
-struct scope {
+struct run_folder {
     struct tree *tree;
     uint64_t path;
 };
 
-/* 1 if a child shows under its own name, which no made name may then have. */
-static int named_child(const struct scope *scope, const char *name, struct path_info *child)
+/* 1 if a child shows under its own name. An epoch or `latest` must then take another name. */
+static int named_child(const struct run_folder *parent, const char *name, struct path_info *child)
 {
     uint64_t epoch;
-    int role = path_lookup(scope->tree, scope->path, name, child);
+    int shown = path_lookup(parent->tree, parent->path, name, child);
 
-    if (!role)
-        role = role_of(scope->tree, child, &epoch);
-    if (role < 0)
-        return role == -ENOENT ? 0 : role;
-    return role == ROLE_NAMED;
+    if (!shown)
+        shown = child_classify(parent->tree, child, &epoch);
+    if (shown < 0)
+        return shown == -ENOENT ? 0 : shown;
+    return shown == CHILD_NAMED;
 }
 
-static int child_has_name(const void *scope, const char *name)
+static int child_has_name(const void *parent, const char *name)
 {
     struct path_info child;
 
-    return named_child(scope, name, &child);
+    return named_child(parent, name, &child);
 }
 
-static int epoch_name(const struct scope *scope, uint64_t number, char name[NAME_SIZE])
+static int epoch_name(const struct run_folder *parent, uint64_t number, char name[NAME_SIZE])
 {
     char wanted[NAME_SIZE];
 
     snprintf(wanted, sizeof wanted, "%" PRIu64, number);
-    return name_make(wanted, child_has_name, scope, name);
+    return name_make(wanted, child_has_name, parent, name);
 }
 
-static int lookup_latest(struct views *views, const struct place *folder, const struct run *run,
-                         struct place *found)
+static int lookup_latest(struct views *views, const struct view_node *folder,
+                         const struct run_table *run, struct view_node *found)
 {
     char target[NAME_SIZE];
     uint64_t number;
     int error = run_latest(views, run, &number);
 
     if (!error)
-        error = epoch_name(&(struct scope){views->tree, folder->path}, number, target);
+        error = epoch_name(&(struct run_folder){views->tree, folder->folder.path}, number, target);
     if (!error)
-        place_latest(folder, target, found);
+        node_for_latest(folder, target, found);
     return error;
 }
 
-static int run_lookup(struct views *views, const struct place *folder, const char *name,
-                      struct place *found)
+static int run_lookup(struct views *views, const struct view_node *folder, const char *name,
+                      struct view_node *found)
 {
-    struct scope scope = {views->tree, folder->path};
-    char wanted[NAME_SIZE], own[NAME_SIZE];
+    struct run_folder parent = {views->tree, folder->folder.path};
+    char wanted[NAME_SIZE], expected[NAME_SIZE];
     struct path_info child;
-    struct run *run;
+    struct run_table *run;
     uint64_t number = 0;
-    int result = named_child(&scope, name, &child);
+    int result = named_child(&parent, name, &child);
 
     if (result > 0)
-        return place_following(views, S_ISDIR(child.mode) ? &run_kind : &records_kind, &child,
+        return node_for_folder(views, S_ISDIR(child.mode) ? &run_ops : &file_saves_ops, &child,
                                found);
     name_wanted(name, wanted);
     bool latest = !strcmp(wanted, LATEST);
     if (!result && !latest && !name_number(wanted, &number))
         return fail_missing();
     if (!result)
-        result = name_make(wanted, child_has_name, &scope, own);
+        result = name_make(wanted, child_has_name, &parent, expected);
     if (!result)
-        result = strcmp(name, own) ? fail_missing() : run_get(views, folder->path, &run);
+        result = strcmp(name, expected) ? fail_missing()
+                                        : run_table_get(views, folder->folder.path, &run);
     if (result)
         return result;
     result = latest ? lookup_latest(views, folder, run, found)
-                    : place_epoch(views, folder, run_epoch(run, number), found);
+                    : node_for_epoch(views, folder, run_find_epoch(run, number), found);
     memo_release(run);
     return result;
 }
 
-static int list_epochs(struct views *views, const struct scope *scope, const struct run *run,
-                       const struct lister *lister)
+static int list_epochs(struct views *views, const struct run_folder *parent,
+                       const struct run_table *run, const struct view_listing *listing)
 {
     char name[NAME_SIZE];
     uint64_t number;
     int result;
 
-    for (size_t i = 0; i < run->numbered_count; i++) {
-        if (i && run->numbered[i].epoch == run->numbered[i - 1].epoch)
+    for (size_t i = 0; i < run->part_count; i++) {
+        if (i && run->parts[i].epoch == run->parts[i - 1].epoch)
             continue;
-        result = epoch_name(scope, run->numbered[i].epoch, name);
+        result = epoch_name(parent, run->parts[i].epoch, name);
         if (!result)
-            result = lister_add(lister, name, S_IFDIR);
+            result = view_listing_add(listing, name, S_IFDIR);
         if (result)
             return result;
     }
     result = run_latest(views, run, &number);
     if (result)
         return result == -ENOENT ? 0 : result;
-    result = name_make(LATEST, child_has_name, scope, name);
-    return result ? result : lister_add(lister, name, S_IFLNK);
+    result = name_make(LATEST, child_has_name, parent, name);
+    return result ? result : view_listing_add(listing, name, S_IFLNK);
 }
 
-static int run_list(struct views *views, const struct place *folder, const struct lister *lister)
+static int run_list(struct views *views, const struct view_node *folder,
+                    const struct view_listing *listing)
 {
     struct path_info child;
-    struct run *run;
-    int result = run_get(views, folder->path, &run);
+    struct run_table *run;
+    int result = run_table_get(views, folder->folder.path, &run);
 
     if (result)
         return result;
-    result = list_epochs(views, &(struct scope){views->tree, folder->path}, run, lister);
-    for (size_t i = 0; i < run->named_count && !result; i++)
-        if (!path_get(views->tree, run->named[i], &child))
-            result = lister_add(lister, child.name, S_IFDIR);
+    result =
+        list_epochs(views, &(struct run_folder){views->tree, folder->folder.path}, run, listing);
+    for (size_t i = 0; i < run->named.count && !result; i++)
+        if (!path_get(views->tree, run->named.ids[i], &child))
+            result = view_listing_add(listing, child.name, S_IFDIR);
     memo_release(run);
     return result;
 }
 
-const struct kind run_kind = {.lookup = run_lookup, .list = run_list};
+const struct view_ops run_ops = {.lookup = run_lookup, .list = run_list};

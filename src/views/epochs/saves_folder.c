@@ -1,92 +1,84 @@
-/* A checkpoint file with no epoch number: each checkpoint of each version is a numbered record.
+/* A checkpoint file with no epoch number, as a folder of numbered saves: one for each checkpoint in
+ * each of its versions. epochfs-views(7) calls them records.
  *
- * A version takes as many numbers as it has checkpoints, and at least one, as does a version that
- * was pruned. So the records of a file that is only overwritten keep the numbers of .history. */
+ * A version uses up as many numbers as it has checkpoints, and one if it has none or was pruned. So
+ * the saves of a file that is only ever overwritten have the numbers of its versions. */
 #include "views/epochs/epochs.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The records of one version. */
-struct batch {
+/* The saves in one version, which are numbered from `first`. */
+struct version_saves {
     uint64_t first, count;
     struct version_info version;
 };
 
-struct records {
+struct file_saves {
     struct memo memo;
     struct path_info path;
-    bool whole;            /* The checkpoints of a .distcp file are parts of one. */
-    struct batch *batches; /* Only those with records, by rising number. */
+    bool is_shard;                  /* All the checkpoints in a .distcp file make one save. */
+    struct version_saves *versions; /* Only those with saves, by rising number. */
     size_t count, capacity;
-    uint64_t surplus; /* How far the records have run ahead of the versions. */
+    uint64_t surplus; /* By how much the numbers of saves exceed those of versions so far. */
 };
 
-static int records_add(void *context, const struct version_info *version)
+static int file_saves_add(void *context, const struct version_info *version)
 {
-    struct records *records = context;
-    struct batch batch = {.first = version->number + records->surplus,
-                          .count = records->whole ? 1 : version->checkpoints,
-                          .version = *version};
+    struct file_saves *saves = context;
+    struct version_saves range = {.first = version->number + saves->surplus,
+                                  .count = saves->is_shard ? 1 : version->checkpoints,
+                                  .version = *version};
 
     if (!version->checkpoints)
         return 0;
-    if (array_reserve(&records->batches, &records->capacity, records->count + 1, sizeof batch))
+    if (array_reserve(&saves->versions, &saves->capacity, saves->count + 1, sizeof range))
         return -ENOMEM;
-    records->batches[records->count++] = batch;
-    records->surplus += batch.count - 1;
+    saves->versions[saves->count++] = range;
+    saves->surplus += range.count - 1;
     return 0;
 }
 
-static void records_destroy(struct memo *memo)
+static int file_saves_build(struct views *views, const void *input, void *entry)
 {
-    free(((struct records *)memo)->batches);
+    struct file_saves *saves = entry;
+
+    saves->path = ((const struct table_input *)input)->path;
+    saves->is_shard = name_is_shard(saves->path.name);
+    int error = path_versions(views->tree, saves->path.id, file_saves_add, saves);
+    saves->memo.bytes += saves->capacity * sizeof *saves->versions;
+    return error;
+}
+
+static void file_saves_destroy(struct memo *memo)
+{
+    free(((struct file_saves *)memo)->versions);
     free(memo);
 }
 
-static int records_get(struct views *views, uint64_t id, struct records **found)
+static int file_saves_get(struct views *views, uint64_t path, struct file_saves **found)
 {
-    struct digest key = MEMO_KEY(MEMO_RECORDS, id);
-    struct path_info path;
-    int error = path_get(views->tree, id, &path);
+    static const struct cached_type type = {
+        .size = sizeof **found, .build = file_saves_build, .destroy = file_saves_destroy};
 
-    if (error)
-        return error;
-    *found = memo_find(&views->tables, key, path.generation);
-    if (*found)
-        return 0;
-    struct records *records = calloc(1, sizeof *records);
-    if (!records)
-        return fail_memory();
-    records->path = path;
-    records->whole = name_is_distcp(path.name);
-    error = path_versions(views->tree, id, records_add, records);
-    if (error) {
-        records_destroy(&records->memo);
-        return error;
-    }
-    records->memo.destroy = records_destroy;
-    records->memo.bytes = sizeof *records + records->capacity * sizeof *records->batches;
-    memo_keep(&views->tables, key, path.generation, &records->memo);
-    *found = records;
-    return 0;
+    return cached_table_get(views, &type, path, 0, found);
 }
 
-static int batch_compare(const void *key, const void *item)
+static int version_saves_compare(const void *key, const void *item)
 {
-    const struct batch *batch = item;
+    const struct version_saves *range = item;
     uint64_t number = *(const uint64_t *)key;
 
-    return number < batch->first ? -1 : number - batch->first >= batch->count;
+    return number < range->first ? -1 : number - range->first >= range->count;
 }
 
-/* ---- The folder of one record ---- */
+/* ---- The folder of one save ---- */
 
-struct record {
+struct numbered_save {
     struct version_info version;
     uint64_t index;
-    char file[NAME_SIZE], opened[NAME_SIZE];
+    char file[NAME_SIZE], opened[NAME_SIZE]; /* The names of the folder's two entries. */
 };
 
 static int file_has_name(const void *file, const char *name)
@@ -94,144 +86,151 @@ static int file_has_name(const void *file, const char *name)
     return !strcmp(file, name);
 }
 
-static int record_get(struct views *views, uint64_t path, uint64_t number, struct record *record)
+static int save_get(struct views *views, uint64_t path, uint64_t number, struct numbered_save *save)
 {
-    const struct batch *batch = NULL;
-    struct records *records;
+    const struct version_saves *range = NULL;
+    struct file_saves *saves;
     char wanted[NAME_SIZE];
-    int error = records_get(views, path, &records);
+    int error = file_saves_get(views, path, &saves);
 
     if (error)
         return error;
-    if (records->count)
-        batch = bsearch(&number, records->batches, records->count, sizeof *batch, batch_compare);
-    if (batch) {
-        record->version = batch->version;
-        record->index = records->whole ? WHOLE_FILE : number - batch->first;
-        memcpy(record->file, records->path.name, NAME_SIZE);
-        name_opened(record->file, wanted);
-        name_make(wanted, file_has_name, record->file, record->opened);
+    if (saves->count)
+        range =
+            bsearch(&number, saves->versions, saves->count, sizeof *range, version_saves_compare);
+    if (range) {
+        save->version = range->version;
+        save->index = saves->is_shard ? WHOLE_FILE : number - range->first;
+        memcpy(save->file, saves->path.name, NAME_SIZE);
+        name_without_extension(save->file, wanted);
+        name_make(wanted, file_has_name, save->file, save->opened);
     }
-    memo_release(records);
-    return batch ? 0 : fail_missing();
+    memo_release(saves);
+    return range ? 0 : fail_missing();
 }
 
-static int record_lookup(struct views *views, const struct place *folder, const char *name,
-                         struct place *found)
+static int save_lookup(struct views *views, const struct view_node *folder, const char *name,
+                       struct view_node *found)
 {
-    struct record record;
-    int error = record_get(views, folder->path, folder->number, &record);
+    struct numbered_save save;
+    int error = save_get(views, folder->folder.path, folder->folder.number, &save);
 
     if (error)
         return error;
-    if (!strcmp(name, record.file))
-        return place_stored(views, folder->path, &record.version, record.index, found);
-    if (!strcmp(name, record.opened))
-        return place_opened(views, folder->path, &record.version, record.index, found);
+    if (!strcmp(name, save.file))
+        return node_for_stored(views, folder->folder.path, &save.version, save.index, found);
+    if (!strcmp(name, save.opened))
+        return node_for_checkpoint(views, folder->folder.path, &save.version, save.index, found);
     return fail_missing();
 }
 
-static int record_list(struct views *views, const struct place *folder, const struct lister *lister)
+static int save_list(struct views *views, const struct view_node *folder,
+                     const struct view_listing *listing)
 {
-    struct record record;
-    int result = record_get(views, folder->path, folder->number, &record);
+    struct numbered_save save;
+    int result = save_get(views, folder->folder.path, folder->folder.number, &save);
 
     if (!result)
-        result = lister_add(lister, record.file, S_IFREG);
-    return result ? result : lister_add(lister, record.opened, S_IFDIR);
+        result = view_listing_add(listing, save.file, S_IFREG);
+    return result ? result : view_listing_add(listing, save.opened, S_IFDIR);
 }
 
-static int place_record(struct views *views, uint64_t path, uint64_t number, struct place *place)
+static int node_for_save(struct views *views, uint64_t path, uint64_t number,
+                         struct view_node *node)
 {
-    static const struct kind kind = {.lookup = record_lookup, .list = record_list};
-    struct record record;
-    struct place file;
-    int error = record_get(views, path, number, &record);
+    static const struct view_ops ops = {.lookup = save_lookup, .list = save_list};
+    struct numbered_save save;
+    struct view_node file;
+    int error = save_get(views, path, number, &save);
 
+    /* The span of the save matters here only if it may be the torn one. */
     if (!error)
-        error = place_stored(views, path, &record.version,
-                             record.version.incomplete ? record.index : WHOLE_FILE, &file);
+        error = node_for_stored(views, path, &save.version,
+                                save.version.incomplete ? save.index : WHOLE_FILE, &file);
     if (error)
         return error;
-    *place = (struct place){.stat = file.stat, .path = path, .number = number};
-    place_as_folder(place, &kind);
+    *node = (struct view_node){.stat = file.stat};
+    node->folder.path = path;
+    node->folder.number = number;
+    node_become_folder(node, &ops);
     return 0;
 }
 
-/* ---- The folder of all records ---- */
+/* ---- The folder of all saves ---- */
 
-/* How many records of a batch come up to its last one that is complete and closed. */
-static int batch_ready(struct views *views, const struct records *records,
-                       const struct batch *batch, uint64_t *count)
+/* Counts the saves of a version up to the last one that is complete and closed. */
+static int version_count_ready(struct views *views, const struct file_saves *saves,
+                               const struct version_saves *range, uint64_t *count)
 {
-    struct content content = content_of(records->path.id, &batch->version);
-    struct span span = {.complete = !batch->version.incomplete};
+    struct version_ref ref = version_ref_of(saves->path.id, &range->version);
+    struct span span = {.complete = !range->version.incomplete};
     int error = 0;
 
-    *count = batch->count - batch->version.unclosed;
-    if (!span.complete && batch->count == 1)
+    *count = range->count - range->version.unclosed;
+    if (!span.complete && range->count == 1)
         *count = 0;
     while (*count && !span.complete && !error) {
-        error = content_span(views, &content, *count - 1, &span);
+        error = version_ref_span(views->tree, &ref, *count - 1, &span);
         *count -= !span.complete;
     }
     return error;
 }
 
-static int records_latest(struct views *views, const struct records *records,
-                          char target[NAME_SIZE])
+static int file_saves_latest(struct views *views, const struct file_saves *saves,
+                             char target[NAME_SIZE])
 {
-    for (size_t i = records->count; i--;) {
+    for (size_t i = saves->count; i--;) {
         uint64_t count;
-        int error = batch_ready(views, records, &records->batches[i], &count);
+        int error = version_count_ready(views, saves, &saves->versions[i], &count);
         if (error)
             return error;
         if (count) {
-            snprintf(target, NAME_SIZE, "%" PRIu64, records->batches[i].first + count - 1);
+            snprintf(target, NAME_SIZE, "%" PRIu64, saves->versions[i].first + count - 1);
             return 0;
         }
     }
     return fail(-ENOENT, "no checkpoint of this file is complete yet");
 }
 
-static int records_lookup(struct views *views, const struct place *folder, const char *name,
-                          struct place *found)
+static int file_saves_lookup(struct views *views, const struct view_node *folder, const char *name,
+                             struct view_node *found)
 {
-    struct records *records;
+    struct file_saves *saves;
     char target[NAME_SIZE];
     uint64_t number;
 
     if (name_number(name, &number))
-        return place_record(views, folder->path, number, found);
-    int error = strcmp(name, LATEST) ? fail_missing() : records_get(views, folder->path, &records);
+        return node_for_save(views, folder->folder.path, number, found);
+    int error =
+        strcmp(name, LATEST) ? fail_missing() : file_saves_get(views, folder->folder.path, &saves);
     if (error)
         return error;
-    error = records_latest(views, records, target);
+    error = file_saves_latest(views, saves, target);
     if (!error)
-        place_latest(folder, target, found);
-    memo_release(records);
+        node_for_latest(folder, target, found);
+    memo_release(saves);
     return error;
 }
 
-static int records_list(struct views *views, const struct place *folder,
-                        const struct lister *lister)
+static int file_saves_list(struct views *views, const struct view_node *folder,
+                           const struct view_listing *listing)
 {
-    struct records *records;
+    struct file_saves *saves;
     char target[NAME_SIZE];
-    int result = records_get(views, folder->path, &records);
+    int result = file_saves_get(views, folder->folder.path, &saves);
 
     if (result)
         return result;
-    for (size_t i = 0; i < records->count; i++)
-        for (uint64_t j = 0; j < records->batches[i].count && !result; j++)
-            result = lister_add_number(lister, records->batches[i].first + j);
+    for (size_t i = 0; i < saves->count; i++)
+        for (uint64_t j = 0; j < saves->versions[i].count && !result; j++)
+            result = view_listing_add_number(listing, saves->versions[i].first + j);
     if (!result) {
-        int error = records_latest(views, records, target);
+        int error = file_saves_latest(views, saves, target);
         if (error != -ENOENT)
-            result = error ? error : lister_add(lister, LATEST, S_IFLNK);
+            result = error ? error : view_listing_add(listing, LATEST, S_IFLNK);
     }
-    memo_release(records);
+    memo_release(saves);
     return result;
 }
 
-const struct kind records_kind = {.lookup = records_lookup, .list = records_list};
+const struct view_ops file_saves_ops = {.lookup = file_saves_lookup, .list = file_saves_list};

@@ -1,246 +1,178 @@
-/* Checkpoints as folders. Nothing inside one ever changes, so the kernel may keep all of it. */
-#include "views/node.h"
+/* Parses checkpoints on demand, and serves their dicts, lists and modules as folders. */
+#include "views/tensors/tensors.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 /* ---- Parsing ---- */
 
-struct digest place_checkpoint_key(const struct place *place, enum memo_type type)
+static int span_parse(const struct checkpoint_ref *ref, struct file *file,
+                      struct checkpoint **checkpoint)
 {
-    const struct content *content = &place->content, *metadata = &place->metadata;
-
-    return MEMO_KEY(type, content->path, content->number, content->lineage, metadata->path,
-                    metadata->lineage, place->index, place->span.offset, place->span.length);
-}
-
-static void parsed_destroy(struct memo *memo)
-{
-    struct parsed *parsed = (struct parsed *)memo;
-
-    checkpoint_free(parsed->checkpoint);
-    free(parsed);
-}
-
-static int parse_span(const struct place *place, struct file *file, struct checkpoint **checkpoint)
-{
-    struct span span = place->span;
-    int error = span.length ? 0 : file_span(file, place->index, &span);
+    struct span span = {.offset = ref->offset, .length = ref->length, .format = ref->format};
+    int error = span.length ? 0 : file_span(file, ref->index, &span);
     struct reader reader = stored_reader(file, span.offset + span.length);
 
     return error ? error : checkpoint_open(&reader, &span, checkpoint);
 }
 
-static int parse_distcp(struct views *views, const struct place *place, struct file *file,
-                        const struct parsed *metadata, struct checkpoint **checkpoint)
+static int cached_checkpoint_build(struct views *views, const void *input, void *entry)
 {
-    struct reader reader = stored_reader(file, place->span.length);
-    struct path_info path;
-    int error = path_get(views->tree, place->content.path, &path);
-
-    return error ? error
-                 : checkpoint_open_distcp(&reader, metadata->checkpoint, path.name, checkpoint);
-}
-
-static int parsed_make(struct views *views, const struct place *place,
-                       const struct parsed *metadata, struct parsed **made)
-{
-    struct parsed *parsed = calloc(1, sizeof *parsed);
-    struct version_info version;
+    const struct checkpoint_ref *ref = input;
+    struct cached_checkpoint *cached = entry;
+    struct checkpoint *checkpoint;
     struct file *file;
-    int error = parsed ? content_open(views, &place->content, &version, &file) : fail_memory();
-
-    if (!error) {
-        error = metadata ? parse_distcp(views, place, file, metadata, &parsed->checkpoint)
-                         : parse_span(place, file, &parsed->checkpoint);
-        file_close(file);
-    }
-    if (error) {
-        free(parsed);
-        return error;
-    }
-    parsed->memo.destroy = parsed_destroy;
-    parsed->memo.bytes = sizeof *parsed + checkpoint_memory(parsed->checkpoint);
-    memo_keep(&views->checkpoints, place_checkpoint_key(place, MEMO_CHECKPOINT), 0, &parsed->memo);
-    *made = parsed;
-    return 0;
-}
-
-static struct parsed *parsed_find(struct views *views, const struct place *place)
-{
-    return memo_find(&views->checkpoints, place_checkpoint_key(place, MEMO_CHECKPOINT), 0);
-}
-
-static int parsed_get(struct views *views, const struct place *place, struct parsed **parsed)
-{
-    struct parsed *metadata = NULL;
-    int error = 0;
-
-    *parsed = parsed_find(views, place);
-    if (*parsed)
-        return 0;
-    if (place->metadata.path) {
-        struct place names = {.content = place->metadata};
-        metadata = parsed_find(views, &names);
-        if (!metadata)
-            error = parsed_make(views, &names, NULL, &metadata);
-    }
-    if (!error)
-        error = parsed_make(views, place, metadata, parsed);
-    memo_release(metadata);
-    return error;
-}
-
-/* It recurses no deeper than the parsers let a checkpoint nest. */
-static const struct item *item_at(const struct checkpoint *checkpoint, const struct place *place)
-{
-    if (!place->up)
-        return checkpoint_root(checkpoint);
-    const struct item *folder = item_at(checkpoint, place->up);
-    return folder && place->position < folder->child_count ? &folder->children[place->position]
-                                                           : NULL;
-}
-
-int place_parse(struct views *views, const struct place *place, struct parsed **parsed,
-                const struct item **item)
-{
-    int error = parsed_get(views, place, parsed);
+    int error = version_ref_open(views->tree, &ref->version, NULL, &file);
 
     if (error)
         return error;
-    *item = item_at((*parsed)->checkpoint, place);
+    error = ref->metadata.path ? shard_parse(views, ref, file, &checkpoint)
+                               : span_parse(ref, file, &checkpoint);
+    file_close(file);
+    if (error)
+        return error;
+    cached->checkpoint = checkpoint;
+    cached->memo.bytes += checkpoint_memory(checkpoint);
+    return 0;
+}
+
+static void cached_checkpoint_destroy(struct memo *memo)
+{
+    struct cached_checkpoint *cached = (struct cached_checkpoint *)memo;
+
+    if (cached->checkpoint)
+        checkpoint_free(cached->checkpoint);
+    free(cached);
+}
+
+int cached_checkpoint_get(struct views *views, const struct checkpoint_ref *ref,
+                          struct cached_checkpoint **found)
+{
+    static const struct cached_type type = {sizeof **found, cached_checkpoint_build,
+                                            cached_checkpoint_destroy, .is_checkpoint = true};
+
+    assert(ref->index != WHOLE_FILE);
+    return cached_get(views, &type, hash_128(ref, sizeof *ref), ref, found);
+}
+
+/* It recurses no deeper than the parsers let a checkpoint nest. */
+static const struct item *item_at(const struct checkpoint *checkpoint, const struct view_node *node)
+{
+    if (!node->item_parent)
+        return checkpoint_root(checkpoint);
+    const struct item *folder = item_at(checkpoint, node->item_parent);
+    uint64_t position = node->item.position;
+    return folder && position < folder->child_count ? &folder->children[position] : NULL;
+}
+
+int node_item(struct views *views, const struct view_node *node, struct cached_checkpoint **cached,
+              const struct item **item)
+{
+    int error = cached_checkpoint_get(views, &node->item.checkpoint, cached);
+
+    if (error)
+        return error;
+    *item = item_at((*cached)->checkpoint, node);
     if (*item)
         return 0;
-    memo_release(*parsed);
-    *parsed = NULL;
+    memo_release(*cached);
+    *cached = NULL;
     return fail(-ESTALE, "this checkpoint has changed since it was looked up: open it again");
 }
 
 /* ---- From a file to its folder ---- */
 
-bool name_is_distcp(const char *name)
+/* In a file with a torn checkpoint, finds out whether it is this one, and if so fixes its span. */
+static int node_check_torn(struct views *views, struct view_node *node)
 {
-    return !strcmp(name_extension(name), ".distcp");
-}
+    struct checkpoint_ref *ref = &node->item.checkpoint;
+    struct span span;
+    int error = version_ref_span(views->tree, &ref->version, ref->index, &span);
 
-/* -ENOENT unless the version is a .distcp file that the .metadata beside it describes. */
-static int place_distcp(struct views *views, const struct version_info *version,
-                        struct place *place)
-{
-    struct path_info file, names;
-    struct place named = *place;
-    struct parsed *parsed;
-    int error = path_get(views->tree, place->content.path, &file);
-
-    if (!error && (version->retired || !name_is_distcp(file.name)))
-        error = -ENOENT;
-    if (!error)
-        error = path_lookup(views->tree, file.parent, ".metadata", &names);
     if (error)
         return error;
-    if (!names.has_current || !names.current.checkpoints || names.current.incomplete)
-        return -ENOENT;
-    named.metadata = content_of(names.id, &names.current);
-    named.index = 0;
-    named.span = (struct span){.length = version->size};
-    error = parsed_get(views, &named, &parsed);
-    if (error)
-        return error;
-    if (checkpoint_flaw(parsed->checkpoint))
-        named.stat.flags |= EPOCHFS_INCOMPLETE;
-    memo_release(parsed);
-    *place = named;
+    if (span.complete) {
+        node->stat.flags = 0;
+    } else {
+        ref->offset = span.offset;
+        ref->length = span.length;
+        ref->format = span.format;
+    }
     return 0;
 }
 
-/* A torn checkpoint may grow, so its place fixes how much of it there is. */
-static int place_fix_span(struct views *views, struct place *place)
+int node_for_checkpoint(struct views *views, uint64_t path, const struct version_info *version,
+                        uint64_t index, struct view_node *node)
 {
-    struct span span;
-    int error = content_span(views, &place->content, place->index, &span);
-
-    if (!error && span.complete)
-        place->stat.flags = 0;
-    else if (!error)
-        place->span = span;
-    return error;
-}
-
-int place_opened(struct views *views, uint64_t path, const struct version_info *version,
-                 uint64_t index, struct place *place)
-{
-    int error = place_stored(views, path, version, WHOLE_FILE, place);
-
-    if (error)
-        return error;
-    place_as_folder(place, &item_kind);
-    place->span = (struct span){0};
-    place->source = version->source;
-    if (index != WHOLE_FILE) {
-        place->index = index;
-    } else {
-        error = place_distcp(views, version, place);
+    *node = (struct view_node){.stat = version_attributes(version)};
+    node_become_folder(node, &item_ops);
+    node->item.checkpoint.version = version_ref_of(path, version);
+    node->item.source = version->source;
+    if (index == WHOLE_FILE) {
+        int error = node_become_shard(views, version, node);
         if (error != -ENOENT)
             return error;
+        if (version->checkpoints != 1) {
+            node->ops = &multi_checkpoint_ops;
+            return 0;
+        }
+    } else {
+        node->item.checkpoint.index = index;
     }
-    if (place->index == WHOLE_FILE) {
-        place->kind = &several_kind;
-        return 0;
-    }
-    return version->incomplete ? place_fix_span(views, place) : 0;
+    return version->incomplete ? node_check_torn(views, node) : 0;
 }
 
-/* ---- A file of several checkpoints ---- */
+/* ---- A file of several checkpoints, which opens as 0/, 1/ and so on ---- */
 
-static int several_version(struct views *views, const struct place *folder,
-                           struct version_info *version)
+static int multi_version(struct views *views, const struct view_node *folder,
+                         struct version_info *version)
 {
-    int error = path_version(views->tree, folder->content.path, folder->content.number, version);
+    const struct version_ref *ref = &folder->item.checkpoint.version;
+    int error = path_version(views->tree, ref->path, ref->number, version);
 
-    if (error == -ENOENT || (!error && version->lineage != folder->content.lineage))
+    if (error == -ENOENT || (!error && version->lineage != ref->lineage))
         return fail(-ESTALE, "this file has changed since it was looked up: open it again");
     return error;
 }
 
-static int several_lookup(struct views *views, const struct place *folder, const char *name,
-                          struct place *found)
+static int multi_lookup(struct views *views, const struct view_node *folder, const char *name,
+                        struct view_node *found)
 {
     struct version_info version;
     uint64_t index;
-    int error = several_version(views, folder, &version);
+    int error = multi_version(views, folder, &version);
 
     if (error)
         return error;
     if (!name_number(name, &index) || index >= version.checkpoints)
         return fail_missing();
-    return place_opened(views, folder->content.path, &version, index, found);
+    return node_for_checkpoint(views, folder->item.checkpoint.version.path, &version, index, found);
 }
 
-static int several_list(struct views *views, const struct place *folder,
-                        const struct lister *lister)
+static int multi_list(struct views *views, const struct view_node *folder,
+                      const struct view_listing *listing)
 {
     struct version_info version;
-    int result = several_version(views, folder, &version);
+    int result = multi_version(views, folder, &version);
 
     for (uint64_t i = 0; !result && i < version.checkpoints; i++)
-        result = lister_add_number(lister, i);
+        result = view_listing_add_number(listing, i);
     return result;
 }
 
-const struct kind several_kind = {.lookup = several_lookup, .list = several_list};
+const struct view_ops multi_checkpoint_ops = {.lookup = multi_lookup, .list = multi_list};
 
 /* ---- Inside a checkpoint ---- */
 
 /* What the root of a checkpoint holds besides its items. */
-static const struct extra {
+static const struct root_extra {
     const char *name;
     uint32_t type;
-    bool of_source;
-    int (*make)(struct views *views, struct place *place);
+    bool needs_source;
+    int (*become)(struct views *views, struct view_node *node);
 } extras[] = {
-    {"meta.json", S_IFREG, false, place_meta},
-    {"source", S_IFDIR, true, place_source},
-    {"source.json", S_IFREG, true, place_source_json},
+    {"meta.json", S_IFREG, false, node_become_meta_json},
+    {"source", S_IFDIR, true, node_become_source},
+    {"source.json", S_IFREG, true, node_become_source_json},
 };
 
 static int folder_has_name(const void *root, const char *name)
@@ -250,76 +182,80 @@ static int folder_has_name(const void *root, const char *name)
     return item && item->kind == ITEM_FOLDER;
 }
 
-static bool extra_name(const struct extra *extra, const struct place *folder,
+/* Whether the folder has that extra entry, and under which name. A saved key keeps its name. */
+static bool extra_name(const struct root_extra *extra, const struct view_node *folder,
                        const struct item *item, char name[NAME_SIZE])
 {
-    return !folder->up && (folder->source || !extra->of_source) &&
+    return !folder->item_parent && (folder->item.source || !extra->needs_source) &&
            !name_make(extra->name, folder_has_name, item, name);
 }
 
-static void place_inside(const struct place *folder, const struct item *child, struct place *place)
+/* The node of a child item or, with a NULL `child`, the start of the node of an extra entry. */
+static void node_for_child(const struct view_node *folder, const struct item *child,
+                           struct view_node *node)
 {
-    *place = *folder;
-    place->stat.flags = EPOCHFS_STABLE_NAME | EPOCHFS_STABLE_NODE;
+    *node = *folder;
+    node->stat.flags = EPOCHFS_STABLE_NAME | EPOCHFS_STABLE_NODE;
     if (child) {
-        place->up = folder;
-        place->position = (size_t)(child - child->parent->children);
+        node->item_parent = folder;
+        node->item.position = (uint64_t)(child - child->parent->children);
     }
 }
 
-static int item_lookup_in(struct views *views, const struct place *folder, const struct item *item,
-                          const char *name, struct place *found)
+static int item_lookup_in(struct views *views, const struct view_node *folder,
+                          const struct item *item, const char *name, struct view_node *found)
 {
     const struct item *child = item_by_stem(item, name);
-    char own[NAME_SIZE];
+    char expected[NAME_SIZE];
 
     if (child && child->kind == ITEM_FOLDER) {
-        place_inside(folder, child, found);
+        node_for_child(folder, child, found);
         return 0;
     }
-    for (const struct extra *extra = extras; extra < extras + COUNT_OF(extras); extra++) {
-        if (name[0] == extra->name[0] && extra_name(extra, folder, item, own) &&
-            !strcmp(name, own)) {
-            place_inside(folder, NULL, found);
-            return extra->make(views, found);
+    for (const struct root_extra *extra = extras; extra < extras + COUNT_OF(extras); extra++) {
+        if (name[0] == extra->name[0] && extra_name(extra, folder, item, expected) &&
+            !strcmp(name, expected)) {
+            node_for_child(folder, NULL, found);
+            return extra->become(views, found);
         }
     }
     return fail_missing();
 }
 
-static int item_lookup(struct views *views, const struct place *folder, const char *name,
-                       struct place *found)
+static int item_lookup(struct views *views, const struct view_node *folder, const char *name,
+                       struct view_node *found)
 {
     const struct item *item;
-    struct parsed *parsed;
-    int error = place_parse(views, folder, &parsed, &item);
+    struct cached_checkpoint *cached;
+    int error = node_item(views, folder, &cached, &item);
 
     if (error)
         return error;
     error = item_lookup_in(views, folder, item, name, found);
-    memo_release(parsed);
+    memo_release(cached);
     return error;
 }
 
-static int item_convertible(struct views *views, const struct place *folder, const char *stem,
-                            struct place *found)
+/* Tensors and plain values exist only as conversions, so item_lookup() does not find them. */
+static int item_lookup_convertible(struct views *views, const struct view_node *folder,
+                                   const char *stem, struct view_node *found)
 {
     const struct item *item;
-    struct parsed *parsed;
-    int error = place_parse(views, folder, &parsed, &item);
+    struct cached_checkpoint *cached;
+    int error = node_item(views, folder, &cached, &item);
 
     if (error)
         return error;
     const struct item *child = item_by_stem(item, stem);
     if (child)
-        place_inside(folder, child, found);
-    memo_release(parsed);
+        node_for_child(folder, child, found);
+    memo_release(cached);
     return child ? 0 : fail_missing();
 }
 
-/* A tensor whose data cannot be had is in meta.json only: a listed name always opens. */
+/* Every listed name must open, so a tensor that cannot be converted shows only in meta.json. */
 static int item_list_child(const struct checkpoint *checkpoint, const struct item *child,
-                           const struct lister *lister)
+                           const struct view_listing *listing)
 {
     char name[NAME_SIZE];
     uint64_t size;
@@ -328,31 +264,32 @@ static int item_list_child(const struct checkpoint *checkpoint, const struct ite
         return 0;
     item_stem(child, name);
     if (child->kind == ITEM_FOLDER)
-        return lister_add(lister, name, S_IFDIR);
+        return view_listing_add(listing, name, S_IFDIR);
     int error = conversion_size(checkpoint, child, (struct target){TARGET_PT, CAST_NONE}, &size);
     if (error)
         return error == -ENOTSUP ? 0 : error;
     memcpy(name + strlen(name), ".pt", sizeof ".pt");
-    return lister_add(lister, name, S_IFREG);
+    return view_listing_add(listing, name, S_IFREG);
 }
 
-static int item_list(struct views *views, const struct place *folder, const struct lister *lister)
+static int item_list(struct views *views, const struct view_node *folder,
+                     const struct view_listing *listing)
 {
     const struct item *item;
-    struct parsed *parsed;
+    struct cached_checkpoint *cached;
     char name[NAME_SIZE];
-    int result = place_parse(views, folder, &parsed, &item);
+    int result = node_item(views, folder, &cached, &item);
 
     if (result)
         return result;
     for (size_t i = 0; i < COUNT_OF(extras) && !result; i++)
         if (extra_name(&extras[i], folder, item, name))
-            result = lister_add(lister, name, extras[i].type);
+            result = view_listing_add(listing, name, extras[i].type);
     for (size_t i = 0; i < item->child_count && !result; i++)
-        result = item_list_child(parsed->checkpoint, &item->children[i], lister);
-    memo_release(parsed);
+        result = item_list_child(cached->checkpoint, &item->children[i], listing);
+    memo_release(cached);
     return result;
 }
 
-const struct kind item_kind = {
-    .lookup = item_lookup, .convertible = item_convertible, .list = item_list};
+const struct view_ops item_ops = {
+    .lookup = item_lookup, .lookup_convertible = item_lookup_convertible, .list = item_list};

@@ -1,11 +1,9 @@
-/* Files made from a checkpoint: conversions, which tensors are too, and meta.json. */
-#include "views/node.h"
+/* Files made from a checkpoint: meta.json, and conversions, of which each listed tensor is one. */
+#include "base/text.h"
+#include "views/tensors/tensors.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
-/* In the order tried, so that a key which ends in ".bf16" wins over a cast. */
-static const struct suffix {
+/* They are tried in this order, so that "a.bf16.pt" is the key "a.bf16" if there is one. */
+static const struct conversion_suffix {
     const char *text;
     struct target target;
 } suffixes[] = {
@@ -20,79 +18,67 @@ static const struct suffix {
     {".fp16.npy", {TARGET_NPY, CAST_FP16}},
 };
 
-static int place_convert(struct views *views, struct target target, struct place *place)
+static int node_become_conversion(struct views *views, struct target target, struct view_node *node)
 {
     const struct item *item;
-    struct parsed *parsed;
+    struct cached_checkpoint *cached;
     uint64_t size;
-    int error = place_parse(views, place, &parsed, &item);
+    int error = node_item(views, node, &cached, &item);
 
     if (error)
         return error;
-    error = conversion_size(parsed->checkpoint, item, target, &size);
-    memo_release(parsed);
+    error = conversion_size(cached->checkpoint, item, target, &size);
+    memo_release(cached);
     if (error)
         return error == -ENOTSUP ? -ENOENT : error;
-    place->target = target;
-    place_as_file(place, &converted_kind, size);
+    node->item.target = target;
+    node_become_file(node, &converted_ops, size);
     return 0;
 }
 
-int converted_lookup(struct views *views, const struct place *folder, const char *name,
-                     struct place *found)
+int converted_lookup(struct views *views, const struct view_node *folder, const char *name,
+                     struct view_node *found)
 {
-    const struct kind *kind = folder->kind;
-    lookup_fn *lookup = kind->convertible ? kind->convertible : kind->lookup;
+    const struct view_ops *ops = folder->ops;
+    view_lookup_fn *lookup = ops->lookup_convertible ? ops->lookup_convertible : ops->lookup;
     size_t size = strlen(name);
     char stem[NAME_SIZE];
 
-    for (const struct suffix *suffix = suffixes; suffix < suffixes + COUNT_OF(suffixes); suffix++) {
+    assert(size < sizeof stem);
+    for (const struct conversion_suffix *suffix = suffixes; suffix < suffixes + COUNT_OF(suffixes);
+         suffix++) {
         size_t suffix_size = strlen(suffix->text);
-        if (size <= suffix_size || strcmp(name + size - suffix_size, suffix->text) != 0)
+        if (size <= suffix_size || !text_ends_with(name, suffix->text))
             continue;
         memcpy(stem, name, size - suffix_size);
         stem[size - suffix_size] = '\0';
         int error = lookup(views, folder, stem, found);
-        if (!error && found->kind == &item_kind)
-            return place_convert(views, suffix->target, found);
+        if (!error && found->ops == &item_ops)
+            return node_become_conversion(views, suffix->target, found);
         if (error && error != -ENOENT)
             return error;
     }
     return fail_missing();
 }
 
-static int converted_open(struct views *views, const struct place *place, struct view_file *file)
+static int converted_open(struct views *views, const struct view_node *node, struct view_file *file)
 {
-    struct version_info version;
     const struct item *item;
-    struct parsed *parsed;
-    int error = place_parse(views, place, &parsed, &item);
+    struct cached_checkpoint *cached;
+    int error = node_item(views, node, &cached, &item);
 
     if (error)
         return error;
-    file->memo = parsed;
-    error = content_open(views, &place->content, &version, &file->stored);
+    file->memo = cached;
+    error = version_ref_open(views->tree, &node->item.checkpoint.version, NULL, &file->stored);
     if (error)
         return error;
     file->origin = stored_origin(file->stored);
-    return conversion_open(parsed->checkpoint, item, place->target, &file->origin,
+    return conversion_open(cached->checkpoint, item, node->item.target, &file->origin,
                            &file->conversion);
 }
 
-const struct kind converted_kind = {.open = converted_open};
-
-struct meta {
-    struct memo memo;
-    struct buffer json;
-};
-
-static void meta_destroy(struct memo *memo)
-{
-    struct meta *meta = (struct meta *)memo;
-
-    buffer_free(&meta->json);
-    free(meta);
-}
+const struct view_ops converted_ops = {.open = converted_open};
 
 static void meta_item_name(void *context, const struct item *item, struct buffer *name)
 {
@@ -100,59 +86,24 @@ static void meta_item_name(void *context, const struct item *item, struct buffer
 
     (void)context;
     item_stem(item, stem);
-    buffer_put(name, stem, strlen(stem));
+    text_put(name, stem);
 }
 
-static int meta_get(struct views *views, const struct place *place, struct meta **found)
+static int meta_generate(struct views *views, const struct view_node *node, struct buffer *json)
 {
-    struct digest key = place_checkpoint_key(place, MEMO_META);
-    const struct item *root;
-    struct parsed *parsed;
-
-    *found = memo_find(&views->tables, key, 0);
-    if (*found)
-        return 0;
-    struct meta *meta = calloc(1, sizeof *meta);
-    if (!meta)
-        return fail_memory();
-    int error = place_parse(views, place, &parsed, &root);
-    if (!error) {
-        error = checkpoint_describe(parsed->checkpoint, meta_item_name, NULL, &meta->json);
-        memo_release(parsed);
-    }
-    if (error) {
-        meta_destroy(&meta->memo);
-        return error;
-    }
-    meta->memo.destroy = meta_destroy;
-    meta->memo.bytes = sizeof *meta + meta->json.capacity;
-    memo_keep(&views->tables, key, 0, &meta->memo);
-    *found = meta;
-    return 0;
-}
-
-static int meta_open(struct views *views, const struct place *place, struct view_file *file)
-{
-    struct meta *meta;
-    int error = meta_get(views, place, &meta);
+    struct cached_checkpoint *cached;
+    int error = cached_checkpoint_get(views, &node->item.checkpoint, &cached);
 
     if (error)
         return error;
-    file->memo = meta;
-    file->bytes = meta->json.data;
-    file->size = meta->json.size;
-    return 0;
+    error = checkpoint_describe(cached->checkpoint, meta_item_name, NULL, json);
+    memo_release(cached);
+    return error;
 }
 
-int place_meta(struct views *views, struct place *place)
+int node_become_meta_json(struct views *views, struct view_node *node)
 {
-    static const struct kind kind = {.open = meta_open};
-    struct meta *meta;
-    int error = meta_get(views, place, &meta);
+    static const struct view_ops ops = {.open = generated_open, .generate = meta_generate};
 
-    if (error)
-        return error;
-    place_as_file(place, &kind, meta->json.size);
-    memo_release(meta);
-    return 0;
+    return node_become_generated(views, node, &ops);
 }

@@ -1,29 +1,28 @@
-/* source/ and source.json: the pack that was recorded with a version, read as untrusted bytes.
- *
- * A folder in source/ is the first `position` bytes of the path of entry `number`. */
+/* source/ and source.json, served from the pack that was recorded with a version. The pack comes
+ * from the archive, so none of it is trusted. */
+#include "base/text.h"
 #include "source/pack.h"
-#include "views/node.h"
+#include "views/tensors/tensors.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-struct recorded {
+struct cached_pack {
     struct memo memo;
-    struct buffer table, json;
+    struct buffer table; /* The strings of `pack` point into it. */
     struct pack pack;
 };
 
-static void recorded_destroy(struct memo *memo)
+static void cached_pack_destroy(struct memo *memo)
 {
-    struct recorded *recorded = (struct recorded *)memo;
+    struct cached_pack *cached = (struct cached_pack *)memo;
 
-    free(recorded->pack.entries);
-    buffer_free(&recorded->table);
-    buffer_free(&recorded->json);
-    free(recorded);
+    free(cached->pack.entries);
+    buffer_free(&cached->table);
+    free(cached);
 }
 
-static int recorded_read(struct recorded *recorded, struct file *file)
+static int cached_pack_read(struct cached_pack *cached, struct file *file)
 {
     struct reader reader = stored_reader(file, file_size(file));
     uint8_t magic[PACK_MAGIC_SIZE], trailer[PACK_TRAILER_SIZE];
@@ -40,90 +39,71 @@ static int recorded_read(struct recorded *recorded, struct file *file)
     if (memcmp(magic, PACK_MAGIC, sizeof magic) != 0 || size > PACK_TABLE_MAX ||
         size > end - sizeof magic)
         return fail(-EINVAL, "it has no table");
-    if (!buffer_extend(&recorded->table, size))
+    if (!buffer_extend(&cached->table, size))
         return fail_memory();
-    error = reader.read(file, recorded->table.data, size, end - size);
-    return error ? error : pack_parse(&recorded->table, end - size, &recorded->pack);
+    error = reader.read(file, cached->table.data, size, end - size);
+    return error ? error : pack_parse(&cached->table, end - size, &cached->pack);
 }
 
-static int recorded_describe(struct recorded *recorded)
+static int pack_file_open(struct views *views, const struct view_node *node, struct file **file)
 {
-    const char *argument = recorded->pack.command;
-    struct buffer *json = &recorded->json;
-
-    buffer_printf(json, "{\"command\": [");
-    for (uint32_t i = 0; i < recorded->pack.arguments; i++, argument += strlen(argument) + 1) {
-        buffer_printf(json, "%s", i ? ", " : "");
-        escape_json(json, argument);
-    }
-    buffer_printf(json, "], \"commit\": ");
-    if (*recorded->pack.commit)
-        escape_json(json, recorded->pack.commit);
-    else
-        buffer_printf(json, "null");
-    buffer_printf(json, "}\n");
-    return buffer_status(json);
+    return version_ref_open_source(views->tree, &node->source.version, node->source.stamp, file);
 }
 
-static int recorded_get(struct views *views, const struct place *place, struct recorded **found)
+static int cached_pack_build(struct views *views, const void *node, void *entry)
 {
-    struct digest key = MEMO_KEY(MEMO_PACK, place->source);
+    struct cached_pack *cached = entry;
     struct file *file;
+    int error = pack_file_open(views, node, &file);
 
-    *found = memo_find(&views->tables, key, 0);
-    if (*found)
-        return 0;
-    struct recorded *recorded = calloc(1, sizeof *recorded);
-    if (!recorded)
-        return fail_memory();
-    int error = content_open_source(views, &place->content, place->source, &file);
     if (!error) {
-        error = recorded_read(recorded, file);
+        error = cached_pack_read(cached, file);
         file_close(file);
     }
-    if (!error)
-        error = recorded_describe(recorded);
-    if (error) {
-        recorded_destroy(&recorded->memo);
-        return error == -EINVAL
-                   ? fail(-EDAMAGED, "the recorded source is malformed: %s", error_text())
-                   : error;
-    }
-    recorded->memo.destroy = recorded_destroy;
-    recorded->memo.bytes = sizeof *recorded + recorded->table.capacity + recorded->json.capacity +
-                           recorded->pack.count * sizeof *recorded->pack.entries;
-    memo_keep(&views->tables, key, 0, &recorded->memo);
-    *found = recorded;
-    return 0;
+    if (error == -EINVAL)
+        return fail(-EDAMAGED, "the recorded source is malformed: %s", error_text());
+    cached->memo.bytes +=
+        cached->table.capacity + cached->pack.count * sizeof *cached->pack.entries;
+    return error;
 }
 
-static int entry_open(struct views *views, const struct place *place, struct view_file *file)
+static int cached_pack_get(struct views *views, const struct view_node *node,
+                           struct cached_pack **found)
 {
-    file->offset = place->span.offset;
-    return content_open_source(views, &place->content, place->source, &file->stored);
+    static const struct cached_type type = {
+        .size = sizeof **found, .build = cached_pack_build, .destroy = cached_pack_destroy};
+
+    return cached_get(views, &type, MEMO_KEY(node->source.stamp), node, found);
 }
 
-static int entry_readlink(struct views *views, const struct place *link, char *target,
+static int entry_open(struct views *views, const struct view_node *node, struct view_file *file)
+{
+    file->offset = node->source.offset;
+    return pack_file_open(views, node, &file->stored);
+}
+
+static int entry_readlink(struct views *views, const struct view_node *link, char *target,
                           size_t capacity)
 {
     char text[PACK_PATH_MAX];
     struct file *file;
-    int error = content_open_source(views, &link->content, link->source, &file);
+    int error = pack_file_open(views, link, &file);
 
     if (error)
         return error;
-    error = stored_reader(file, 0).read(file, text, link->stat.size, link->span.offset);
+    error = stored_read(file, text, link->stat.size, link->source.offset,
+                        link->source.offset + link->stat.size);
     file_close(file);
     return error ? error : link_copy(text, link->stat.size, target, capacity);
 }
 
-static void place_entry(const struct pack_entry *entry, struct place *place)
+static void node_become_entry(const struct pack_entry *entry, struct view_node *node)
 {
-    static const struct kind kind = {.open = entry_open, .readlink = entry_readlink};
+    static const struct view_ops ops = {.open = entry_open, .readlink = entry_readlink};
 
-    place_as_file(place, &kind, entry->size);
-    place->stat.mode = entry->mode;
-    place->span = (struct span){.offset = entry->offset, .length = entry->size};
+    node_become_file(node, &ops, entry->size);
+    node->stat.mode = entry->mode;
+    node->source.offset = entry->offset;
 }
 
 /* The first entry that is not before `path`. */
@@ -141,15 +121,15 @@ static size_t pack_search(const struct pack *pack, const char *path)
     return low;
 }
 
-static int pack_lookup(const struct pack *pack, const struct place *folder, const char *name,
-                       struct place *found)
+static int pack_lookup(const struct pack *pack, const struct view_node *folder, const char *name,
+                       struct view_node *found)
 {
     char path[PACK_PATH_MAX + NAME_SIZE];
 
     if (!pack->count || strchr(name, '/'))
         return fail_missing();
-    size_t size = (size_t)snprintf(path, sizeof path, "%.*s%s", (int)folder->position,
-                                   pack->entries[folder->number].path, name);
+    size_t size = (size_t)snprintf(path, sizeof path, "%.*s%s", (int)folder->source.prefix_size,
+                                   pack->entries[folder->source.entry].path, name);
     size_t at = pack_search(pack, path);
     if (at == pack->count || strncmp(pack->entries[at].path, path, size) != 0)
         return fail_missing();
@@ -157,89 +137,100 @@ static int pack_lookup(const struct pack *pack, const struct place *folder, cons
     if (entry->path[size] && entry->path[size] != '/')
         return fail_missing();
     *found = *folder;
-    found->number = at;
-    found->position = size + 1;
+    found->source.entry = at;
+    found->source.prefix_size = size + 1;
     if (!entry->path[size])
-        place_entry(entry, found);
+        node_become_entry(entry, found);
     return 0;
 }
 
-static int pack_list(const struct pack *pack, const struct place *folder,
-                     const struct lister *lister)
+static int pack_list(const struct pack *pack, const struct view_node *folder,
+                     const struct view_listing *listing)
 {
     char name[NAME_SIZE] = "";
     int result = 0;
 
-    for (size_t i = folder->number; i < pack->count && !result; i++) {
+    for (size_t i = folder->source.entry; i < pack->count && !result; i++) {
         const struct pack_entry *entry = &pack->entries[i];
-        if (strncmp(entry->path, pack->entries[folder->number].path, folder->position) != 0)
+        if (strncmp(entry->path, pack->entries[folder->source.entry].path,
+                    folder->source.prefix_size) != 0)
             break;
-        const char *rest = entry->path + folder->position;
+        const char *rest = entry->path + folder->source.prefix_size;
         size_t size = strcspn(rest, "/");
         if (size == strlen(name) && !memcmp(rest, name, size))
             continue;
         snprintf(name, sizeof name, "%.*s", (int)size, rest);
-        result = lister_add(lister, name, rest[size] ? S_IFDIR : entry->mode & S_IFMT);
+        result = view_listing_add(listing, name, rest[size] ? S_IFDIR : entry->mode & S_IFMT);
     }
     return result;
 }
 
-static int source_lookup(struct views *views, const struct place *folder, const char *name,
-                         struct place *found)
+static int source_lookup(struct views *views, const struct view_node *folder, const char *name,
+                         struct view_node *found)
 {
-    struct recorded *recorded;
-    int error = recorded_get(views, folder, &recorded);
+    struct cached_pack *cached;
+    int error = cached_pack_get(views, folder, &cached);
 
     if (error)
         return error;
-    error = pack_lookup(&recorded->pack, folder, name, found);
-    memo_release(recorded);
+    error = pack_lookup(&cached->pack, folder, name, found);
+    memo_release(cached);
     return error;
 }
 
-static int source_list(struct views *views, const struct place *folder, const struct lister *lister)
+static int source_list(struct views *views, const struct view_node *folder,
+                       const struct view_listing *listing)
 {
-    struct recorded *recorded;
-    int result = recorded_get(views, folder, &recorded);
+    struct cached_pack *cached;
+    int result = cached_pack_get(views, folder, &cached);
 
     if (result)
         return result;
-    result = pack_list(&recorded->pack, folder, lister);
-    memo_release(recorded);
+    result = pack_list(&cached->pack, folder, listing);
+    memo_release(cached);
     return result;
 }
 
-int place_source(struct views *views, struct place *place)
+int node_become_source(struct views *views, struct view_node *node)
 {
-    static const struct kind kind = {.lookup = source_lookup, .list = source_list};
+    static const struct view_ops ops = {.lookup = source_lookup, .list = source_list};
+    struct view_node root = *node;
 
     (void)views;
-    place->kind = &kind;
+    *node = (struct view_node){.ops = &ops, .stat = root.stat};
+    node->source.version = root.item.checkpoint.version;
+    node->source.stamp = root.item.source;
     return 0;
 }
 
-static int source_json_open(struct views *views, const struct place *place, struct view_file *file)
+static int source_json_generate(struct views *views, const struct view_node *node,
+                                struct buffer *json)
 {
-    struct recorded *recorded;
-    int error = recorded_get(views, place, &recorded);
+    struct cached_pack *cached;
+    int error = cached_pack_get(views, node, &cached);
 
     if (error)
         return error;
-    file->memo = recorded;
-    file->bytes = recorded->json.data;
-    file->size = recorded->json.size;
-    return 0;
+    const char *argument = cached->pack.command, *commit = cached->pack.commit;
+    text_put(json, "{\"command\": [");
+    for (uint32_t i = 0; i < cached->pack.arguments; i++, argument += strlen(argument) + 1) {
+        text_put(json, i ? ", " : "");
+        text_put_json_escaping(json, argument, strlen(argument), false);
+    }
+    text_put(json, "], \"commit\": ");
+    if (*commit)
+        text_put_json_escaping(json, commit, strlen(commit), false);
+    else
+        text_put(json, "null");
+    text_put(json, "}\n");
+    memo_release(cached);
+    return buffer_status(json);
 }
 
-int place_source_json(struct views *views, struct place *place)
+int node_become_source_json(struct views *views, struct view_node *node)
 {
-    static const struct kind kind = {.open = source_json_open};
-    struct recorded *recorded;
-    int error = recorded_get(views, place, &recorded);
+    static const struct view_ops ops = {.open = generated_open, .generate = source_json_generate};
 
-    if (error)
-        return error;
-    place_as_file(place, &kind, recorded->json.size);
-    memo_release(recorded);
-    return 0;
+    node_become_source(views, node);
+    return node_become_generated(views, node, &ops);
 }

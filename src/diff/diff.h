@@ -1,0 +1,33 @@
+/* Compares two checkpoints, which may be of different formats.
+ *
+ * Tensors are compared block by block, so memory does not grow with their size, and stored chunks
+ * that both sides share are not read. */
+#ifndef DIFF_DIFF_H
+#define DIFF_DIFF_H
+
+#include "convert/convert.h"
+#include "views/views.h"
+
+/* One side of a comparison: a checkpoint, or a part of one, with its file open. */
+struct diff_operand {
+    const struct checkpoint *checkpoint;
+    const struct item *item;
+    struct origin origin;
+
+    /* Either the checkpoint lies in a stored file, and is held in the cache of the views, */
+    struct file *stored;
+    struct cached_checkpoint *cached;
+    /* or it is parsed here from a file that only a view has: a cast, or a file in source/. */
+    struct view_file *view;
+    struct checkpoint *parsed;
+};
+
+/* Opens a held node of a view into a zeroed operand, which must be closed even after a failure.
+ * -EINVAL, with the cause, if the node is not one checkpoint or a part of one. */
+int diff_operand_open(struct views *views, epochfs_node id, struct diff_operand *operand);
+void diff_operand_close(struct diff_operand *operand);
+
+/* Reports every tensor, and then the plain values that differ, as epochfs_diff() describes. */
+int diff_operands(const struct diff_operand operands[2], epochfs_diff_fn *each, void *context);
+
+#endif

@@ -1,0 +1,128 @@
+/* Compares plain values as JSON, down to the entries of dicts. */
+#include "diff/private.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+static int report_texts(struct diff_report *report, const char *first, const char *second)
+{
+    struct epochfs_difference difference = {.name = (const char *)report->name.data,
+                                            .change = change_between(first, second),
+                                            .side = {{.value = first}, {.value = second}}};
+
+    return report->each(report->context, &difference);
+}
+
+/* Has Jansson print a value with the least precision at which all its numbers read back the same.
+ * Unlike text_put_double(), that writes 1e-7 for 1e-07, and uses one precision for a whole list. */
+static char *json_shortest(const json_t *value)
+{
+    for (int digits = 15;; digits++) {
+        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
+        if (!text || digits == 17)
+            return text;
+        json_t *again = json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        bool enough = json_equal(value, again);
+        json_decref(again);
+        if (enough)
+            return text;
+        free(text);
+    }
+}
+
+static int report_json(struct diff_report *report, json_t *first, json_t *second);
+
+/* `key` is NULL for the element of a list at `index`. */
+static int report_entry(struct diff_report *report, const char *key, size_t index, json_t *first,
+                        json_t *second)
+{
+    size_t size = report->name.size;
+
+    if (key)
+        buffer_printf(&report->name, "/%s", key);
+    else
+        buffer_printf(&report->name, "/%zu", index);
+    int result = buffer_status(&report->name);
+    if (!result)
+        result = report_json(report, first, second);
+    report->name.size = size;
+    return result;
+}
+
+static int report_objects(struct diff_report *report, json_t *first, json_t *second)
+{
+    int result = 0;
+
+    for (void *at = json_object_iter(first); at && !result; at = json_object_iter_next(first, at)) {
+        const char *key = json_object_iter_key(at);
+        result =
+            report_entry(report, key, 0, json_object_iter_value(at), json_object_get(second, key));
+    }
+    for (void *at = json_object_iter(second); at && !result; at = json_object_iter_next(second, at))
+        if (!json_object_get(first, json_object_iter_key(at)))
+            result =
+                report_entry(report, json_object_iter_key(at), 0, NULL, json_object_iter_value(at));
+    return result;
+}
+
+/* Of dicts and lists of dicts, the entries that differ are reported. Other lists are shown whole.
+ */
+static int report_json(struct diff_report *report, json_t *first, json_t *second)
+{
+    int result = 0;
+
+    if (json_equal(first, second))
+        return 0;
+    if (json_is_object(first) && json_is_object(second))
+        return report_objects(report, first, second);
+    if (json_is_object(json_array_get(first, 0)) &&
+        json_array_size(first) == json_array_size(second)) {
+        for (size_t i = 0; i < json_array_size(first) && !result; i++)
+            result =
+                report_entry(report, NULL, i, json_array_get(first, i), json_array_get(second, i));
+        return result;
+    }
+    char *texts[2] = {first ? json_shortest(first) : NULL, second ? json_shortest(second) : NULL};
+    result = (first && !texts[0]) || (second && !texts[1])
+                 ? fail_memory()
+                 : report_texts(report, texts[0], texts[1]);
+    free(texts[0]);
+    free(texts[1]);
+    return result;
+}
+
+/* Scalars, and values that Jansson cannot hold, are reported as the texts that they are. */
+static int report_unequal(struct diff_report *report, const char *first, const char *second)
+{
+    json_t *parsed[2] = {json_loads(first, JSON_ALLOW_NUL, NULL),
+                         json_loads(second, JSON_ALLOW_NUL, NULL)};
+    int result = parsed[0] && parsed[1] ? report_json(report, parsed[0], parsed[1])
+                                        : report_texts(report, first, second);
+
+    json_decref(parsed[0]);
+    json_decref(parsed[1]);
+    return result;
+}
+
+int diff_values(struct diff_report *report, const struct item *const values[2])
+{
+    struct buffer texts[2] = {{0}};
+    int result = 0;
+
+    for (int side = 0; side < 2 && !result; side++) {
+        if (!values[side])
+            continue;
+        result = item_describe(values[side], &texts[side]);
+        buffer_u8(&texts[side], '\0');
+        if (!result)
+            result = buffer_status(&texts[side]);
+    }
+    const char *first = (const char *)texts[0].data, *second = (const char *)texts[1].data;
+    if (!result && (!first || !second))
+        result = report_texts(report, first, second);
+    else if (!result && strcmp(first, second) != 0)
+        result = report_unequal(report, first, second);
+    buffer_free(&texts[0]);
+    buffer_free(&texts[1]);
+    return result;
+}

@@ -1,0 +1,48 @@
+/* References to stored versions, which still open after their file was renamed or overwritten.
+ *
+ * A reference keeps nothing alive. Once its bytes are pruned, opening it gives -ESTALE. */
+#ifndef VIEWS_VERSIONS_H
+#define VIEWS_VERSIONS_H
+
+#include "convert/convert.h"
+#include "tree/tree.h"
+
+/* Bytes that were version `number` of `path` when seen. `lineage` finds them if they have moved. */
+struct version_ref {
+    uint64_t path, number, lineage;
+};
+
+static inline struct version_ref version_ref_of(uint64_t path, const struct version_info *version)
+{
+    return (struct version_ref){path, version->number, version->lineage};
+}
+
+/* The file may have grown by appends. `version`, if given, describes what was opened. */
+int version_ref_open(struct tree *tree, const struct version_ref *ref, struct version_info *version,
+                     struct file **file);
+/* Opens the recorded source with that stamp, through `ref` or any other version that has it. */
+int version_ref_open_source(struct tree *tree, const struct version_ref *ref, uint64_t stamp,
+                            struct file **file);
+/* Where checkpoint number `index` lies in the version. */
+int version_ref_span(struct tree *tree, const struct version_ref *ref, uint64_t index,
+                     struct span *span);
+
+/* Reads exactly `size` bytes of a struct file. It fetches ahead no further than `horizon`. */
+int stored_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon);
+/* An open version as input for the parsers, and for the converters. */
+struct reader stored_reader(struct file *file, uint64_t size);
+struct origin stored_origin(struct file *file);
+
+/* Path ids or version numbers, which a callback of the tree collects for use after the lock. */
+struct id_list {
+    uint64_t *ids;
+    size_t count, capacity;
+};
+
+int id_list_add(struct id_list *list, uint64_t id);
+
+/* Calls `each` for every path below `top`, under the tree's lock, until a result is not 0, and
+ * returns that result. `skip_deleted` leaves out the paths at which nothing stands now. */
+int paths_walk(struct tree *tree, uint64_t top, bool skip_deleted, path_fn *each, void *context);
+
+#endif
