@@ -12,7 +12,7 @@ struct teller {
 };
 
 struct tensor_names {
-    const struct finding *finding;
+    const struct audit_finding *finding;
     struct buffer prefix;
     char **names;
     size_t count, capacity;
@@ -60,7 +60,7 @@ static int version_read(void *file, void *data, size_t size, uint64_t offset)
 /* A checkpoint whose own description is unreadable has no names to give. */
 static int tensors_name(struct tensor_names *found)
 {
-    const struct finding *finding = found->finding;
+    const struct audit_finding *finding = found->finding;
     struct version_info version;
     struct span span;
     struct file *file;
@@ -87,7 +87,7 @@ static int tensors_name(struct tensor_names *found)
     return error == -ENOMEM ? fail_memory() : 0;
 }
 
-static int finding_tell(void *context, struct finding *finding)
+static int finding_report(void *context, struct audit_finding *finding)
 {
     const struct teller *teller = context;
     struct epochfs_damage *damage = &finding->damage;
@@ -117,21 +117,21 @@ static int finding_tell(void *context, struct finding *finding)
     return error;
 }
 
-static int inquire(struct inquiry inquiry, bool compact, const char *new_path, struct teller teller,
-                   struct epochfs_verdict *verdict)
+static int inquire(struct audit_request request, bool compact, const char *new_path,
+                   struct teller teller, struct epochfs_verdict *verdict)
 {
     struct epochfs_options defaults;
 
     epochfs_options_init(&defaults);
-    if (!inquiry.options)
-        inquiry.options = &defaults;
-    inquiry.found = teller.each ? finding_tell : NULL;
-    inquiry.context = &teller;
-    int error = handle_check_options(inquiry.options, 1);
+    if (!request.options)
+        request.options = &defaults;
+    request.found = teller.each ? finding_report : NULL;
+    request.context = &teller;
+    int error = handle_check_options(request.options, 1);
     if (!error)
-        error = compact ? tree_compact(&inquiry, new_path) : tree_verify(&inquiry);
+        error = compact ? audit_compact(&request, new_path) : audit_verify(&request);
     if (verdict)
-        *verdict = inquiry.verdict;
+        *verdict = request.verdict;
     return error;
 }
 
@@ -139,15 +139,15 @@ int handle_verify(const char *path, const struct epochfs_options *options,
                   const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
                   struct epochfs_verdict *verdict)
 {
-    return inquire((struct inquiry){.path = path, .options = options, .setup = setup}, false, NULL,
-                   (struct teller){each, context}, verdict);
+    return inquire((struct audit_request){.path = path, .options = options, .setup = setup}, false,
+                   NULL, (struct teller){each, context}, verdict);
 }
 
 int handle_compact(const char *path, const char *new_path, const struct epochfs_options *options,
                    const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
                    struct epochfs_verdict *verdict)
 {
-    return inquire((struct inquiry){.path = path, .options = options, .setup = setup}, true,
+    return inquire((struct audit_request){.path = path, .options = options, .setup = setup}, true,
                    new_path, (struct teller){each, context}, verdict);
 }
 

@@ -88,7 +88,7 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
                 const struct tree_setup *setup, struct epochfs **result)
 {
     struct epochfs *fs = calloc(1, sizeof *fs);
-    struct tree_setup rescued = *setup;
+    struct tree_setup reclaiming = *setup;
     pthread_condattr_t monotonic;
 
     if (!fs)
@@ -98,8 +98,8 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
         fs->options = *options;
     fs->options.read_only |= count > 1 || fs->options.at_commit || fs->options.at_time;
     fs->warner = (struct warner){fs->options.warn, fs->options.context};
-    rescued.rescue = pruner_rescue;
-    rescued.context = fs;
+    reclaiming.reclaim = pruner_reclaim;
+    reclaiming.context = fs;
     list_init(&fs->files);
     pthread_mutex_init(&fs->lock, NULL);
     pthread_mutex_init(&fs->pruner.lock, NULL);
@@ -110,7 +110,7 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
 
     int error = handle_check_options(&fs->options, count);
     if (!error)
-        error = tree_open(paths, count, &fs->options, &rescued, &fs->tree);
+        error = tree_open(paths, count, &fs->options, &reclaiming, &fs->tree);
     if (!error)
         error = views_new(fs->tree, &fs->views);
     if (!error)

@@ -7,18 +7,18 @@
 int epochfs_usage(struct epochfs *fs, struct epochfs_usage *usage, epochfs_save_fn *each,
                   void *context)
 {
-    return tree_usage(fs->tree, usage, each, context);
+    return audit_usage(fs->tree, usage, each, context);
 }
 
 int epochfs_log(struct epochfs *fs, epochfs_event_fn *each, void *context)
 {
-    return tree_log(fs->tree, each, context);
+    return audit_events(fs->tree, each, context);
 }
 
 int epochfs_prune(struct epochfs *fs, const struct epochfs_retention *retention, unsigned flags,
                   struct epochfs_pruned *pruned, epochfs_save_fn *each, void *context)
 {
-    struct choice choice;
+    struct retention_choice choice;
 
     *pruned = (struct epochfs_pruned){0};
     if (flags & ~(unsigned)EPOCHFS_DRY_RUN)
@@ -26,11 +26,12 @@ int epochfs_prune(struct epochfs *fs, const struct epochfs_retention *retention,
     if (retention->keep < -1 || retention->seconds < -1)
         return fail(-EINVAL, "a limit on history is at least 0, or -1 for none");
     int error = retention_choose(fs->tree, retention, &choice, each, context);
-    struct pruning pruning = {choice.versions, choice.count, .dry_run = flags & EPOCHFS_DRY_RUN};
+    struct prune_request request = {choice.versions, choice.count,
+                                    .dry_run = flags & EPOCHFS_DRY_RUN};
     if (!error)
-        error = tree_prune(fs->tree, &pruning);
+        error = prune_tree(fs->tree, &request);
     if (!error)
-        *pruned = (struct epochfs_pruned){pruning.forgotten, choice.kept, .freed = pruning.freed};
+        *pruned = (struct epochfs_pruned){request.forgotten, choice.kept, .freed = request.freed};
     free(choice.versions);
     return error;
 }

@@ -8,7 +8,7 @@
 
 enum { HOPS_MAX = 40 };
 
-struct trail {
+struct path_walk {
     struct epochfs *fs;
     struct epochfs_stat *steps; /* All are held. The root is not among them. */
     size_t count, capacity;
@@ -17,66 +17,65 @@ struct trail {
     unsigned hops;
 };
 
-static void trail_pop(struct trail *trail)
+static void walk_pop(struct path_walk *walk)
 {
-    epochfs_forget(trail->fs, trail->steps[--trail->count].node, 1);
+    epochfs_forget(walk->fs, walk->steps[--walk->count].node, 1);
 }
 
 /* Puts the target of the link that was just reached in its place. */
-static int trail_follow(struct trail *trail)
+static int walk_follow(struct path_walk *walk)
 {
     char target[PATH_MAX];
     struct buffer path = {0};
 
-    int error = epochfs_readlink(trail->fs, trail->steps[trail->count - 1].node, target, PATH_MAX);
+    int error = epochfs_readlink(walk->fs, walk->steps[walk->count - 1].node, target, PATH_MAX);
     if (error)
         return error;
-    if (++trail->hops > HOPS_MAX)
+    if (++walk->hops > HOPS_MAX)
         return fail_plain(-ELOOP);
     if (target[0] == '/')
         return fail(-EXDEV, "a link leads out of the archive, to %s", target);
-    trail_pop(trail);
-    buffer_printf(&path, "%s%s", target, (const char *)trail->path.data + trail->at);
-    buffer_free(&trail->path);
-    trail->path = path;
-    trail->at = 0;
+    walk_pop(walk);
+    buffer_printf(&path, "%s%s", target, (const char *)walk->path.data + walk->at);
+    buffer_free(&walk->path);
+    walk->path = path;
+    walk->at = 0;
     return buffer_status(&path);
 }
 
-static int trail_step(struct trail *trail, const char *name, bool follow)
+static int walk_step(struct path_walk *walk, const char *name, bool follow)
 {
-    epochfs_node folder = trail->count ? trail->steps[trail->count - 1].node : EPOCHFS_ROOT;
+    epochfs_node folder = walk->count ? walk->steps[walk->count - 1].node : EPOCHFS_ROOT;
 
     if (!strcmp(name, "."))
         return 0;
     if (!strcmp(name, "..")) {
-        if (!trail->count)
+        if (!walk->count)
             return fail(-EXDEV, "the path leads out of the archive");
-        trail_pop(trail);
+        walk_pop(walk);
         return 0;
     }
-    int error =
-        array_reserve(&trail->steps, &trail->capacity, trail->count + 1, sizeof *trail->steps);
+    int error = array_reserve(&walk->steps, &walk->capacity, walk->count + 1, sizeof *walk->steps);
     if (!error)
-        error = epochfs_lookup(trail->fs, folder, name, &trail->steps[trail->count]);
+        error = epochfs_lookup(walk->fs, folder, name, &walk->steps[walk->count]);
     if (error)
         return error;
-    uint32_t mode = trail->steps[trail->count++].mode;
-    bool more = trail->path.data[trail->at];
+    uint32_t mode = walk->steps[walk->count++].mode;
+    bool more = walk->path.data[walk->at];
     if (S_ISLNK(mode) && (more || follow))
-        return trail_follow(trail);
+        return walk_follow(walk);
     return more && !S_ISDIR(mode) ? fail_plain(-ENOTDIR) : 0;
 }
 
 int epochfs_resolve(struct epochfs *fs, const char *path, bool follow, struct epochfs_stat *stat)
 {
-    struct trail trail = {.fs = fs};
+    struct path_walk walk = {.fs = fs};
     char name[EPOCHFS_NAME_MAX + 1];
 
-    buffer_printf(&trail.path, "/%s", path);
-    int error = buffer_status(&trail.path);
+    buffer_printf(&walk.path, "/%s", path);
+    int error = buffer_status(&walk.path);
     while (!error) {
-        const char *rest = (const char *)trail.path.data + trail.at;
+        const char *rest = (const char *)walk.path.data + walk.at;
         size_t slashes = strspn(rest, "/"), size = strcspn(rest + slashes, "/");
         if (!size)
             break;
@@ -86,16 +85,16 @@ int epochfs_resolve(struct epochfs *fs, const char *path, bool follow, struct ep
         }
         memcpy(name, rest + slashes, size);
         name[size] = 0;
-        trail.at += slashes + size;
-        error = trail_step(&trail, name, follow);
+        walk.at += slashes + size;
+        error = walk_step(&walk, name, follow);
     }
-    if (!error && trail.count)
-        *stat = trail.steps[--trail.count];
+    if (!error && walk.count)
+        *stat = walk.steps[--walk.count];
     else if (!error)
         error = epochfs_getattr(fs, EPOCHFS_ROOT, stat);
-    while (trail.count)
-        trail_pop(&trail);
-    free(trail.steps);
-    buffer_free(&trail.path);
+    while (walk.count)
+        walk_pop(&walk);
+    free(walk.steps);
+    buffer_free(&walk.path);
     return error;
 }

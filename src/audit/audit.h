@@ -7,7 +7,7 @@
 struct ranges;
 
 /* Damage, as far as the tree can name it: `history` and `tensors` are left to the caller. */
-struct finding {
+struct audit_finding {
     struct epochfs_damage damage;
     struct tree *tree;               /* The callback may read from it. */
     uint64_t path;                   /* The id of the path that has this version, or 0. */
@@ -15,20 +15,20 @@ struct finding {
 };
 
 /* Whether any of these bytes of the file are among the unreadable ones. */
-bool finding_touches(const struct finding *finding, uint64_t offset, uint64_t size);
+bool finding_touches(const struct audit_finding *finding, uint64_t offset, uint64_t size);
 
-struct inquiry {
+struct audit_request {
     const char *path;
     const struct epochfs_options *options;
     const struct tree_setup *setup;
-    int (*found)(void *context, struct finding *finding);
+    int (*found)(void *context, struct audit_finding *finding);
     void *context;
 
     struct epochfs_verdict verdict; /* Result. */
 };
 
-int tree_verify(struct inquiry *inquiry);
+int audit_verify(struct audit_request *request);
 /* It salvages if the set-up says so. */
-int tree_compact(struct inquiry *inquiry, const char *new_path);
+int audit_compact(struct audit_request *request, const char *new_path);
 
 #endif

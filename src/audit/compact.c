@@ -5,24 +5,24 @@
 #include <stdio.h>
 
 struct compaction {
-    struct inquiry *inquiry;
-    struct meter meter;
-    struct successor successor;
+    struct audit_request *request;
+    struct progress progress;
+    struct replacement replacement;
     struct audit old;
     struct map copies;   /* From the offset of an old manifest to the new one's reference. */
     struct buffer index; /* The new tree. */
 };
 
-static void refuge_choose(struct audit *audit)
+static void lost_found_choose(struct audit *audit)
 {
     const struct names *names = audit->tree->names;
 
-    snprintf(audit->refuge, sizeof audit->refuge, "lost+found");
+    snprintf(audit->lost_found, sizeof audit->lost_found, "lost+found");
     for (unsigned i = 1;; i++) {
-        const struct path *path = path_child(names, names->root, audit->refuge);
+        const struct path *path = path_child(names, names->root, audit->lost_found);
         if (!path || !path->inode || path_is_folder(path))
             return;
-        snprintf(audit->refuge, sizeof audit->refuge, "lost+found.%u", i);
+        snprintf(audit->lost_found, sizeof audit->lost_found, "lost+found.%u", i);
     }
 }
 
@@ -31,31 +31,31 @@ static int damage_refuse(const struct compaction *compaction)
     return fail(-EDAMAGED,
                 "%s is damaged, and was left as it is; `epochfs verify` says how, and `epochfs "
                 "compact --salvage` copies what is readable",
-                compaction->inquiry->path);
+                compaction->request->path);
 }
 
 static int old_check(struct compaction *compaction)
 {
     struct audit *old = &compaction->old;
-    bool salvage = compaction->inquiry->setup->salvage;
+    bool salvage = compaction->request->setup->salvage;
 
-    int error = audit_open(old, compaction->inquiry, &compaction->meter);
+    int error = audit_open(old, compaction->request, &compaction->progress);
     if (error)
         return error;
-    compaction->meter.work = 2 * old->record_bytes + (salvage ? 3 : 2) * old->content_bytes;
-    compaction->meter.bytes = max_u64(old->record_bytes, old->content_bytes);
+    compaction->progress.work = 2 * old->record_bytes + (salvage ? 3 : 2) * old->content_bytes;
+    compaction->progress.bytes = max_u64(old->record_bytes, old->content_bytes);
     error = audit_log(old);
     if (error)
         return error;
     if (!salvage) /* Copying decodes every chunk anyway. */
-        return compaction->inquiry->verdict.damage ? damage_refuse(compaction) : 0;
-    refuge_choose(old);
+        return compaction->request->verdict.damage ? damage_refuse(compaction) : 0;
+    lost_found_choose(old);
     return audit_files(old);
 }
 
-static bool holding_is_copied(const struct holding *holding)
+static bool version_is_copied(const struct audited_version *audited)
 {
-    return !holding->lost || holding->partly_readable;
+    return !audited->lost || audited->partly_readable;
 }
 
 static int manifest_carry(struct compaction *compaction, struct ref manifest, struct tree *to,
@@ -71,18 +71,18 @@ static int manifest_carry(struct compaction *compaction, struct ref manifest, st
     return error ? error : map_add(&compaction->copies, manifest.offset, copy);
 }
 
-static int holdings_carry(struct compaction *compaction, struct tree *to)
+static int versions_carry(struct compaction *compaction, struct tree *to)
 {
     int error = 0;
 
     for (size_t i = 0; i < compaction->old.count && !error; i++) {
-        struct holding *holding = &compaction->old.holdings[i];
-        if (!holding_is_copied(holding))
+        struct audited_version *audited = &compaction->old.versions[i];
+        if (!version_is_copied(audited))
             continue;
-        if (!holding->source_lost)
-            error = manifest_carry(compaction, holding->state.source, to, &holding->new_source);
+        if (!audited->source_lost)
+            error = manifest_carry(compaction, audited->state.source, to, &audited->new_source);
         if (!error)
-            error = manifest_carry(compaction, holding->state.manifest, to, &holding->new_manifest);
+            error = manifest_carry(compaction, audited->state.manifest, to, &audited->new_manifest);
     }
     if (error == -EDAMAGED || error == -ESTALE)
         return damage_refuse(compaction);
@@ -91,10 +91,10 @@ static int holdings_carry(struct compaction *compaction, struct tree *to)
 
 static int new_write(struct compaction *compaction)
 {
-    const struct inquiry *inquiry = compaction->inquiry;
-    struct tree_setup setup = {.io = inquiry->setup->io, .sequence = inquiry->verdict.commit};
-    struct epochfs_options options = *inquiry->options;
-    const char *path = compaction->successor.working;
+    const struct audit_request *request = compaction->request;
+    struct tree_setup setup = {.io = request->setup->io, .sequence = request->verdict.commit};
+    struct epochfs_options options = *request->options;
+    const char *path = compaction->replacement.working;
     struct failure failure = {0};
     struct tree *tree;
 
@@ -106,7 +106,7 @@ static int new_write(struct compaction *compaction)
         return error;
     error = tree_check_writable(tree);
     if (!error)
-        error = holdings_carry(compaction, tree);
+        error = versions_carry(compaction, tree);
     if (!error)
         error = names_carry_over(&compaction->old);
     /* Twice, so that damage to either record loses nothing. */
@@ -134,21 +134,21 @@ static int state_check(struct compaction *compaction, struct audit *new, struct 
     return error ? error : state_compare(&compaction->old, state, new, copy);
 }
 
-static int holdings_compare(struct compaction *compaction, struct audit *new)
+static int versions_compare(struct compaction *compaction, struct audit *new)
 {
     struct map seen = {0};
     int error = 0;
 
     for (size_t i = 0; i < compaction->old.count && !error; i++) {
-        const struct holding *holding = &compaction->old.holdings[i];
-        struct state copy, source = state_of_manifest(holding->state.source);
-        if (!holding_is_copied(holding))
+        const struct audited_version *audited = &compaction->old.versions[i];
+        struct state copy, source = state_from_manifest(audited->state.source);
+        if (!version_is_copied(audited))
             continue;
-        error = holding_copied(&compaction->old, holding, &copy);
+        error = version_copied(&compaction->old, audited, &copy);
         if (!error)
-            error = state_check(compaction, new, &seen, &holding->state, &copy);
-        copy = state_of_manifest(holding->new_source);
-        if (!error && !holding->source_lost)
+            error = state_check(compaction, new, &seen, &audited->state, &copy);
+        copy = state_from_manifest(audited->new_source);
+        if (!error && !audited->source_lost)
             error = state_check(compaction, new, &seen, &source, &copy);
     }
     map_free(&seen);
@@ -171,53 +171,53 @@ static int index_compare(const struct compaction *compaction, const struct audit
 /* Reads the new archive as its next user will. */
 static int new_check(struct compaction *compaction)
 {
-    struct tree_setup setup = {.io = compaction->inquiry->setup->io};
-    struct inquiry inquiry = {.path = compaction->successor.working,
-                              .options = compaction->inquiry->options,
-                              .setup = &setup};
+    struct tree_setup setup = {.io = compaction->request->setup->io};
+    struct audit_request request = {.path = compaction->replacement.working,
+                                    .options = compaction->request->options,
+                                    .setup = &setup};
     struct audit new;
 
-    int error = audit_open(&new, &inquiry, &compaction->meter);
+    int error = audit_open(&new, &request, &compaction->progress);
     if (!error)
         error = audit_log(&new);
-    if (!error && (inquiry.verdict.damage || inquiry.verdict.torn))
-        error = fail(-EIO, "%s does not read back as it was written", inquiry.path);
+    if (!error && (request.verdict.damage || request.verdict.torn))
+        error = fail(-EIO, "%s does not read back as it was written", request.path);
     if (!error)
         error = index_compare(compaction, &new);
     if (!error)
-        error = holdings_compare(compaction, &new);
+        error = versions_compare(compaction, &new);
     audit_close(&new);
     if (!is_damage(error))
         return error;
     return fail(error, "the copy of %s failed its check and was removed: %s",
-                compaction->inquiry->path, error_text());
+                compaction->request->path, error_text());
 }
 
-int tree_compact(struct inquiry *inquiry, const char *new_path)
+int audit_compact(struct audit_request *request, const char *new_path)
 {
-    struct compaction compaction = {.inquiry = inquiry, .meter.options = inquiry->options};
+    struct compaction compaction = {.request = request, .progress.options = request->options};
     struct log_options logging = {
-        .io = inquiry->setup->io,
-        .local_lock = inquiry->options->local_lock,
-        .salvage = inquiry->setup->salvage,
+        .io = request->setup->io,
+        .local_lock = request->options->local_lock,
+        .salvage = request->setup->salvage,
     };
 
-    int error = successor_begin(&compaction.successor, inquiry->path, new_path, &logging);
+    int error = replacement_begin(&compaction.replacement, request->path, new_path, &logging);
     if (!error)
-        error = successor_make(&compaction.successor);
+        error = replacement_make(&compaction.replacement);
     if (!error)
         error = old_check(&compaction);
     if (!error)
         error = new_write(&compaction);
     if (!error)
-        error = successor_lock(&compaction.successor);
+        error = replacement_lock(&compaction.replacement);
     if (!error)
         error = new_check(&compaction);
     if (!error)
-        error = successor_install(&compaction.successor);
+        error = replacement_install(&compaction.replacement);
     if (!error)
-        meter_add(&compaction.meter, compaction.meter.work);
-    successor_end(&compaction.successor);
+        progress_add(&compaction.progress, compaction.progress.work);
+    replacement_end(&compaction.replacement);
     audit_close(&compaction.old);
     map_free(&compaction.copies);
     buffer_free(&compaction.index);

@@ -7,7 +7,7 @@
 
 #define BLOCK MIB
 
-struct reading {
+struct content_reader {
     struct file *file; /* For its reading ahead. */
     struct content *content;
     struct ranges readable, unreadable;
@@ -15,12 +15,13 @@ struct reading {
 };
 
 /* reading_end() must follow, also after a failure. */
-static int reading_begin(struct reading *reading, struct audit *audit, const struct state *state)
+static int reading_begin(struct content_reader *reading, struct audit *audit,
+                         const struct state *state)
 {
-    *reading = (struct reading){.file = file_new(audit->tree, O_RDONLY)};
+    *reading = (struct content_reader){.file = file_new(audit->tree, O_RDONLY)};
     if (!reading->file)
         return fail_memory();
-    int error = content_share(&audit->tree->shelf, audit->store, state, &reading->file->content);
+    int error = content_share(&audit->tree->contents, audit->store, state, &reading->file->content);
     if (error)
         return error;
     reading->content = reading->file->content;
@@ -30,7 +31,7 @@ static int reading_begin(struct reading *reading, struct audit *audit, const str
     return audit_sort_bytes(audit, reading->content, &reading->readable, &reading->unreadable);
 }
 
-static void reading_end(struct reading *reading)
+static void reading_end(struct content_reader *reading)
 {
     if (reading->file)
         file_close(reading->file);
@@ -39,40 +40,42 @@ static void reading_end(struct reading *reading)
     free(reading->block);
 }
 
-static int block_read(struct reading *reading, size_t size, uint64_t offset, uint64_t horizon)
+static int block_read(struct content_reader *reading, size_t size, uint64_t offset,
+                      uint64_t horizon)
 {
     ssize_t count = file_read(reading->file, reading->block, size, offset, horizon);
 
     return count < 0 ? (int)count : 0;
 }
 
-static int bytes_stream(struct reading *from, struct stream *stream, struct meter *meter)
+static int bytes_copy(struct content_reader *from, struct chunker *chunker,
+                      struct progress *progress)
 {
     const struct span *spans = from->content->spans;
     size_t next = 0, count = from->content->span_count;
     int error = 0;
 
     for (size_t i = 0; i < from->readable.count && !error; i++) {
-        struct range range = from->readable.items[i];
+        struct byte_range range = from->readable.items[i];
         for (uint64_t at = range.start, end; at < range.end && !error; at = end) {
             /* Each checkpoint gets a new scanner, as the one before may be torn. */
             for (; next < count && spans[next].offset <= at; next++) {
-                stream_restart(stream);
-                content_resize(stream->content, spans[next].offset);
+                chunker_restart(chunker);
+                content_resize(chunker->content, spans[next].offset);
             }
             end = min_u64(min_u64(at + BLOCK, range.end),
                           next < count ? spans[next].offset : UINT64_MAX);
             error = block_read(from, end - at, at, range.end);
             if (!error)
-                error = stream_write(stream, from->block, end - at, at);
-            meter_add(meter, end - at);
+                error = chunker_write(chunker, from->block, end - at, at);
+            progress_add(progress, end - at);
         }
     }
-    return error ? error : stream_resize(stream, from->content->size);
+    return error ? error : chunker_resize(chunker, from->content->size);
 }
 
-/* A stream fills the short holes inside a checkpoint, and knows nothing of its spans. */
-static int layout_copy(const struct reading *from, struct content *to)
+/* A chunker fills the short holes inside a checkpoint, and knows nothing of its spans. */
+static int layout_copy(const struct content_reader *from, struct content *to)
 {
     struct ranges holes = {0};
 
@@ -91,36 +94,37 @@ static int layout_copy(const struct reading *from, struct content *to)
 
 int manifest_copy(struct audit *from, struct ref manifest, struct tree *to, struct ref *copy)
 {
-    struct state state = state_of_manifest(manifest);
-    struct stream stream = {0};
-    struct reading reading;
+    struct state state = state_from_manifest(manifest);
+    struct chunker chunker = {0};
+    struct content_reader reading;
 
     int error = reading_begin(&reading, from, &state);
     if (!error)
-        error = content_new(&to->shelf, to->writer, &stream.content);
+        error = content_new(&to->contents, to->writer, &chunker.content);
     if (!error)
-        error = bytes_stream(&reading, &stream, from->meter);
+        error = bytes_copy(&reading, &chunker, from->progress);
     if (!error) {
-        stream_seal(&stream);
-        error = layout_copy(&reading, stream.content);
+        chunker_seal(&chunker);
+        error = layout_copy(&reading, chunker.content);
     }
     if (!error)
-        error = manifest_save(stream.content);
+        error = manifest_save(chunker.content);
     if (!error)
-        *copy = stream.content->levels[stream.content->depth - 1].ref;
-    stream_free(&stream);
-    content_unref(stream.content);
+        *copy = chunker.content->levels[chunker.content->depth - 1].ref;
+    chunker_free(&chunker);
+    content_unref(chunker.content);
     reading_end(&reading);
     return error;
 }
 
 /* Returns 1 if they differ. */
-static int readings_differ(struct reading *a, struct reading *b, struct meter *meter)
+static int readings_differ(struct content_reader *a, struct content_reader *b,
+                           struct progress *progress)
 {
     int result = a->content->size != b->content->size || !ranges_equal(&a->readable, &b->readable);
 
     for (size_t i = 0; i < a->readable.count && !result; i++) {
-        struct range range = a->readable.items[i];
+        struct byte_range range = a->readable.items[i];
         for (uint64_t at = range.start; at < range.end && !result; at += BLOCK) {
             size_t size = min_u64(BLOCK, range.end - at);
             result = block_read(a, size, at, range.end);
@@ -128,7 +132,7 @@ static int readings_differ(struct reading *a, struct reading *b, struct meter *m
                 result = block_read(b, size, at, range.end);
             if (!result)
                 result = memcmp(a->block, b->block, size) != 0;
-            meter_add(meter, size);
+            progress_add(progress, size);
         }
     }
     return result;
@@ -137,13 +141,13 @@ static int readings_differ(struct reading *a, struct reading *b, struct meter *m
 int state_compare(struct audit *from, const struct state *state, struct audit *to,
                   const struct state *copy)
 {
-    struct reading old, new = {0};
+    struct content_reader old, new = {0};
 
     int result = reading_begin(&old, from, state);
     if (!result)
         result = reading_begin(&new, to, copy);
     if (!result)
-        result = readings_differ(&old, &new, from->meter);
+        result = readings_differ(&old, &new, from->progress);
     reading_end(&old);
     reading_end(&new);
     return result > 0 ? fail(-EIO, "a file in %s differs from its original", log_path(to->log))

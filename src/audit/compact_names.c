@@ -1,20 +1,20 @@
 /* The tree of a compacted archive. It is the old one, changed in memory, so every number stays. */
 #include "audit/private.h"
 
-enum { REFUGE_MODE = S_IFDIR | S_IRWXU }; /* Its files may come from private folders. */
+enum { LOST_FOUND_MODE = S_IFDIR | S_IRWXU }; /* Its files may come from private folders. */
 
-int holding_copied(struct audit *audit, const struct holding *holding, struct state *state)
+int version_copied(struct audit *audit, const struct audited_version *audited, struct state *state)
 {
     struct ranges readable = {0}, unreadable = {0};
     struct content *content;
 
-    *state = holding->state;
-    state->manifest = holding->new_manifest;
-    state->source = holding->new_source;
+    *state = audited->state;
+    state->manifest = audited->new_manifest;
+    state->source = audited->new_source;
     state_stamp(state);
-    if (!holding->lost)
+    if (!audited->lost)
         return 0;
-    int error = content_share(&audit->tree->shelf, audit->store, &holding->state, &content);
+    int error = content_share(&audit->tree->contents, audit->store, &audited->state, &content);
     if (error)
         return error;
     error = audit_sort_bytes(audit, content, &readable, &unreadable);
@@ -40,7 +40,7 @@ static int changes_apply(struct names *names, struct buffer *changes)
 }
 
 /* Gives a new inode a name that has none. */
-static int inode_place(struct names *names, struct path *parent, char *name, struct inode *inode)
+static int inode_name(struct names *names, struct path *parent, char *name, struct inode *inode)
 {
     struct path spare = {.id = names->next_path, .parent = parent, .name = name};
     struct path *path = path_child(names, parent, name);
@@ -52,21 +52,22 @@ static int inode_place(struct names *names, struct path *parent, char *name, str
     return changes_apply(names, &changes);
 }
 
-static int refuge_add(struct audit *audit, const struct holding *holding)
+static int lost_found_add(struct audit *audit, const struct audited_version *audited)
 {
     struct names *names = audit->tree->names;
-    struct inode folder = {.attrs = names->root->inode->attrs}, file = {.attrs = holding->attrs};
+    struct inode folder = {.attrs = names->root->inode->attrs}, file = {.attrs = audited->attrs};
     char name[NAME_SIZE_MAX + 1];
     int error = 0;
 
-    folder.attrs.mode = REFUGE_MODE;
-    if (!path_is_folder(path_child(names, names->root, audit->refuge)))
-        error = inode_place(names, names->root, audit->refuge, &folder);
+    folder.attrs.mode = LOST_FOUND_MODE;
+    if (!path_is_folder(path_child(names, names->root, audit->lost_found)))
+        error = inode_name(names, names->root, audit->lost_found, &folder);
     if (!error)
-        error = holding_copied(audit, holding, &file.state);
-    holding_refuge_name(holding, name);
-    return error ? error
-                 : inode_place(names, path_child(names, names->root, audit->refuge), name, &file);
+        error = version_copied(audit, audited, &file.state);
+    lost_found_name(audited, name);
+    return error
+               ? error
+               : inode_name(names, path_child(names, names->root, audit->lost_found), name, &file);
 }
 
 /* After a loss, a path may have missed the change that went with retiring a version. */
@@ -88,21 +89,21 @@ int names_carry_over(struct audit *audit)
 
     names->root->inode->logged = true;
     for (size_t i = 0; i < audit->count && !error; i++) {
-        const struct holding *holding = &audit->holdings[i];
-        struct path *path = holding->path;
-        if (holding->partly_readable)
-            error = refuge_add(audit, holding);
+        const struct audited_version *audited = &audit->versions[i];
+        struct path *path = audited->path;
+        if (audited->partly_readable)
+            error = lost_found_add(audit, audited);
         if (!path)
             continue;
-        if (!holding->lost) {
-            struct state *state = holding->current ? &path->inode->state
-                                                   : &path_retired(path, holding->number)->state;
-            state->manifest = holding->new_manifest;
-            state->source = holding->new_source;
-        } else if (holding->current) {
+        if (!audited->lost) {
+            struct state *state = audited->current ? &path->inode->state
+                                                   : &path_retired(path, audited->number)->state;
+            state->manifest = audited->new_manifest;
+            state->source = audited->new_source;
+        } else if (audited->current) {
             change_path(&drops, path, 0, 0, path->next);
         } else {
-            change_forget(&drops, path, holding->number);
+            change_forget(&drops, path, audited->number);
         }
     }
     if (!error)

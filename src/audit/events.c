@@ -5,16 +5,16 @@
 #include <stdlib.h>
 
 /* A path as it was before a commit. */
-struct sight {
+struct path_before {
     uint64_t id;
     char *path; /* NULL if it is yet to be made. */
     uint64_t ino, number, stamp, size;
     struct attrs attrs;
-    bool moves; /* With all below it. */
-    bool told;  /* As the old place of something renamed. */
+    bool moves;    /* With all below it. */
+    bool reported; /* As the old place of something renamed. */
 };
 
-struct telling {
+struct event_walk {
     struct log *log;
     epochfs_event_fn *each;
     void *context;
@@ -25,56 +25,56 @@ struct telling {
     _Atomic uint64_t clock;
     struct names *names;
     const struct commit *commit;
-    struct sight *sights;
-    size_t sight_count, sight_capacity;
-    struct map sighted; /* By id. */
+    struct path_before *befores;
+    size_t before_count, before_capacity;
+    struct map noted; /* By id. */
 };
 
-static int tell(struct telling *telling, const struct path *path, struct epochfs_event event)
+static int report(struct event_walk *walk, const struct path *path, struct epochfs_event event)
 {
     char *text = path ? path_text(path) : NULL;
 
     if (path && !text)
         return fail_memory();
-    event.commit = telling->commit->sequence;
-    event.time = telling->commit->time;
+    event.commit = walk->commit->sequence;
+    event.time = walk->commit->time;
     event.path = path ? text : event.path;
-    int error = telling->each(telling->context, &event);
+    int error = walk->each(walk->context, &event);
     free(text);
     return error;
 }
 
-static int sight_add(struct telling *telling, uint64_t id, bool moves)
+static int before_add(struct event_walk *walk, uint64_t id, bool moves)
 {
-    const struct path *path = map_get(&telling->names->paths, id);
+    const struct path *path = map_get(&walk->names->paths, id);
     const struct inode *inode = path ? path->inode : NULL;
-    struct sight sight = {.id = id, .moves = moves};
+    struct path_before before = {.id = id, .moves = moves};
 
-    for (size_t i = 0; moves && i < telling->sight_count; i++)
-        telling->sights[i].moves |= telling->sights[i].id == id;
-    if (id == PATH_ROOT || map_get(&telling->sighted, id))
+    for (size_t i = 0; moves && i < walk->before_count; i++)
+        walk->befores[i].moves |= walk->befores[i].id == id;
+    if (id == PATH_ROOT || map_get(&walk->noted, id))
         return 0;
-    if (array_reserve(&telling->sights, &telling->sight_capacity, telling->sight_count + 1,
-                      sizeof sight) ||
-        map_add(&telling->sighted, id, telling) || (path && !(sight.path = path_text(path))))
+    if (array_reserve(&walk->befores, &walk->before_capacity, walk->before_count + 1,
+                      sizeof before) ||
+        map_add(&walk->noted, id, walk) || (path && !(before.path = path_text(path))))
         return fail_memory();
     if (inode) {
-        sight.ino = inode->ino;
-        sight.number = path->number;
-        sight.stamp = inode->state.stamp;
-        sight.size = inode->state.size;
-        sight.attrs = inode->attrs;
+        before.ino = inode->ino;
+        before.number = path->number;
+        before.stamp = inode->state.stamp;
+        before.size = inode->state.size;
+        before.attrs = inode->attrs;
     }
-    telling->sights[telling->sight_count++] = sight;
+    walk->befores[walk->before_count++] = before;
     return 0;
 }
 
 /* Notes the paths that a change may alter, and tells at once of what only alters history. */
-static int change_look(struct telling *telling, unsigned type, const struct fields *fields)
+static int change_note(struct event_walk *walk, unsigned type, const struct fields *fields)
 {
     uint64_t id = field_number(fields, FIELD_ID);
-    const struct path *path = map_get(&telling->names->paths, id);
-    const struct inode *inode = map_get(&telling->names->inodes, id);
+    const struct path *path = map_get(&walk->names->paths, id);
+    const struct inode *inode = map_get(&walk->names->inodes, id);
     struct epochfs_event event = {.type = S_IFREG, .number = field_number(fields, FIELD_NUMBER)};
     const struct version *version = path ? path_retired(path, event.number) : NULL;
     int error = 0;
@@ -82,28 +82,28 @@ static int change_look(struct telling *telling, unsigned type, const struct fiel
     switch (type) {
     case CHANGE_INODE:
         for (path = inode ? inode->paths : NULL; path && !error; path = path->next_link)
-            error = sight_add(telling, path->id, false);
+            error = before_add(walk, path->id, false);
         return error;
     case CHANGE_VERSION:
         event.action = EPOCHFS_LOG_PARKED;
         event.size = field_number(fields, FIELD_SIZE);
-        return path && event.number != path->number ? tell(telling, path, event) : 0;
+        return path && event.number != path->number ? report(walk, path, event) : 0;
     case CHANGE_FORGET:
         event.action = EPOCHFS_LOG_PRUNED;
         event.size = version ? version->state.size : 0;
-        return version ? tell(telling, path, event) : 0;
+        return version ? report(walk, path, event) : 0;
     case CHANGE_SWAP:
-        error = sight_add(telling, field_number(fields, FIELD_NEXT), true);
-        return error ? error : sight_add(telling, id, true);
+        error = before_add(walk, field_number(fields, FIELD_NEXT), true);
+        return error ? error : before_add(walk, id, true);
     case CHANGE_MOVE:
     case CHANGE_PATH:
-        return sight_add(telling, id, type == CHANGE_MOVE);
+        return before_add(walk, id, type == CHANGE_MOVE);
     default:
         return 0;
     }
 }
 
-static int changes_look(struct telling *telling, struct cursor in)
+static int changes_note(struct event_walk *walk, struct cursor in)
 {
     int error = 0;
 
@@ -114,25 +114,27 @@ static int changes_look(struct telling *telling, struct cursor in)
         const uint8_t *bytes = cursor_take(&in, size);
         if (in.failed || !fields_parse(cursor_over(bytes, size), &fields))
             break; /* Applying it will say so. */
-        error = change_look(telling, type, &fields);
+        error = change_note(walk, type, &fields);
     }
     return error;
 }
 
 /* Where the path is now. A moved folder may have been poured into the history at its new place. */
-static const struct path *sight_path(const struct telling *telling, const struct sight *sight)
+static const struct path *before_path(const struct event_walk *walk,
+                                      const struct path_before *before)
 {
-    const struct path *path = map_get(&telling->names->paths, sight->id);
-    const struct inode *inode = map_get(&telling->names->inodes, sight->ino);
+    const struct path *path = map_get(&walk->names->paths, before->id);
+    const struct inode *inode = map_get(&walk->names->inodes, before->ino);
 
-    return !path && sight->moves && inode ? inode->paths : path;
+    return !path && before->moves && inode ? inode->paths : path;
 }
 
-static bool sight_left(const struct telling *telling, const struct sight *sight)
+static bool before_left(const struct event_walk *walk, const struct path_before *before)
 {
-    const struct path *path = sight_path(telling, sight);
+    const struct path *path = before_path(walk, before);
 
-    return sight->ino && (sight->moves || !path || !path->inode || path->inode->ino != sight->ino);
+    return before->ino &&
+           (before->moves || !path || !path->inode || path->inode->ino != before->ino);
 }
 
 static bool attrs_differ(const struct attrs *a, const struct attrs *b)
@@ -142,146 +144,145 @@ static bool attrs_differ(const struct attrs *a, const struct attrs *b)
 }
 
 /* Tells of what stands at a path now. */
-static int arrival_tell(struct telling *telling, const struct sight *sight, const struct path *path)
+static int arrival_report(struct event_walk *walk, const struct path_before *before,
+                          const struct path *path)
 {
     const struct inode *inode = path->inode;
     struct epochfs_event event = {
         .type = inode->attrs.mode & S_IFMT, .number = path->number, .size = inode->state.size};
-    bool arrived = sight->moves || inode->ino != sight->ino;
+    bool arrived = before->moves || inode->ino != before->ino;
 
-    for (size_t i = 0; arrived && !event.from && i < telling->sight_count; i++) {
-        struct sight *old = &telling->sights[i];
-        if (old->ino == inode->ino && !old->told && sight_left(telling, old)) {
-            old->told = true;
+    for (size_t i = 0; arrived && !event.from && i < walk->before_count; i++) {
+        struct path_before *old = &walk->befores[i];
+        if (old->ino == inode->ino && !old->reported && before_left(walk, old)) {
+            old->reported = true;
             event.from = old->path;
         }
     }
     if (event.from)
         event.action = EPOCHFS_LOG_RENAMED;
-    else if (!sight->ino)
+    else if (!before->ino)
         event.action = EPOCHFS_LOG_ADDED;
-    else if (arrived || path->number != sight->number)
+    else if (arrived || path->number != before->number)
         event.action = EPOCHFS_LOG_REPLACED;
-    else if (inode->state.stamp != sight->stamp)
+    else if (inode->state.stamp != before->stamp)
         event.action = EPOCHFS_LOG_WRITTEN;
-    else if (attrs_differ(&inode->attrs, &sight->attrs))
+    else if (attrs_differ(&inode->attrs, &before->attrs))
         event.action = EPOCHFS_LOG_TOUCHED;
     else
         return 0;
-    return tell(telling, path, event);
+    return report(walk, path, event);
 }
 
-static int sights_tell(struct telling *telling)
+static int changed_paths_report(struct event_walk *walk)
 {
     int error = 0;
 
-    for (size_t i = 0; i < telling->sight_count && !error; i++) {
-        const struct path *path = sight_path(telling, &telling->sights[i]);
+    for (size_t i = 0; i < walk->before_count && !error; i++) {
+        const struct path *path = before_path(walk, &walk->befores[i]);
         if (path && path->inode)
-            error = arrival_tell(telling, &telling->sights[i], path);
+            error = arrival_report(walk, &walk->befores[i], path);
     }
-    for (size_t i = 0; i < telling->sight_count && !error; i++) {
-        const struct sight *sight = &telling->sights[i];
-        const struct path *path = sight_path(telling, sight);
-        if (sight->ino && !sight->told && !(path && path->inode))
-            error = tell(telling, NULL,
-                         (struct epochfs_event){.action = EPOCHFS_LOG_REMOVED,
-                                                .path = sight->path,
-                                                .type = sight->attrs.mode & S_IFMT,
-                                                .number = sight->number,
-                                                .size = sight->size});
+    for (size_t i = 0; i < walk->before_count && !error; i++) {
+        const struct path_before *before = &walk->befores[i];
+        const struct path *path = before_path(walk, before);
+        if (before->ino && !before->reported && !(path && path->inode))
+            error = report(walk, NULL,
+                           (struct epochfs_event){.action = EPOCHFS_LOG_REMOVED,
+                                                  .path = before->path,
+                                                  .type = before->attrs.mode & S_IFMT,
+                                                  .number = before->number,
+                                                  .size = before->size});
     }
     return error;
 }
 
-static int changes_apply(struct telling *telling, struct cursor changes)
+static int changes_apply(struct event_walk *walk, struct cursor changes)
 {
-    int error = names_apply(telling->names, changes, APPLY_LOGGED);
+    int error = names_apply(walk->names, changes, APPLY_LOGGED);
 
-    return error ? fail(error, "%s: %s", log_path(telling->log), error_text()) : 0;
+    return error ? fail(error, "%s: %s", log_path(walk->log), error_text()) : 0;
 }
 
-static int commit_tell(struct telling *telling, struct cursor changes)
+static int commit_report(struct event_walk *walk, struct cursor changes)
 {
-    int error = changes_look(telling, changes);
+    int error = changes_note(walk, changes);
 
     if (!error)
-        error = changes_apply(telling, changes);
+        error = changes_apply(walk, changes);
     if (!error)
-        error = sights_tell(telling);
-    while (telling->sight_count)
-        free(telling->sights[--telling->sight_count].path);
-    map_free(&telling->sighted);
+        error = changed_paths_report(walk);
+    while (walk->before_count)
+        free(walk->befores[--walk->before_count].path);
+    map_free(&walk->noted);
     return error;
 }
 
 /* Reads back to the first commit, or fails at one that is pruned or damaged. */
-static int commits_read(struct telling *telling)
+static int commits_read(struct event_walk *walk)
 {
-    struct commit commit = log_head(telling->log);
+    struct commit commit = log_head(walk->log);
     int error = 0;
 
     for (struct ref next = commit.ref; next.offset && !error; next = commit.parent) {
-        error = log_read_commit(telling->log, next, &telling->scratch, &commit, NULL);
+        error = log_read_commit(walk->log, next, &walk->scratch, &commit, NULL);
         if (error || !(commit.changes.left || commit.index.offset))
             continue;
         if (commit.changes.left)
-            buffer_put(&telling->changes, commit.changes.data, commit.changes.left);
-        if (buffer_status(&telling->changes) ||
-            array_reserve(&telling->commits, &telling->commit_capacity, telling->commit_count + 1,
-                          sizeof commit))
+            buffer_put(&walk->changes, commit.changes.data, commit.changes.left);
+        if (buffer_status(&walk->changes) || array_reserve(&walk->commits, &walk->commit_capacity,
+                                                           walk->commit_count + 1, sizeof commit))
             return fail_memory();
-        telling->commits[telling->commit_count++] = commit;
+        walk->commits[walk->commit_count++] = commit;
     }
     return error;
 }
 
-/* Unless `whole`, the first commits are gone, and the telling starts at the oldest index. */
-static int commits_tell(struct telling *telling, bool whole)
+/* Unless `whole`, the first commits are gone, and the walk starts at the oldest index. */
+static int commits_report(struct event_walk *walk, bool whole)
 {
-    size_t at = telling->changes.size;
+    size_t at = walk->changes.size;
     int error = 0;
 
-    for (size_t i = telling->commit_count; i-- > 0 && !error;) {
-        const struct commit *commit = telling->commit = &telling->commits[i];
-        struct buffer *index = &telling->scratch;
+    for (size_t i = walk->commit_count; i-- > 0 && !error;) {
+        const struct commit *commit = walk->commit = &walk->commits[i];
+        struct buffer *index = &walk->scratch;
         at -= commit->changes.left;
         if (whole && commit->changes.left) {
-            error =
-                commit_tell(telling, cursor_over(telling->changes.data + at, commit->changes.left));
+            error = commit_report(walk, cursor_over(walk->changes.data + at, commit->changes.left));
         } else if (!whole && commit->index.offset) {
-            whole = !log_read_blob(telling->log, commit->index, RECORD_INDEX, index, NULL);
-            error = whole ? changes_apply(telling, cursor_over(index->data, index->size)) : 0;
+            whole = !log_read_blob(walk->log, commit->index, RECORD_INDEX, index, NULL);
+            error = whole ? changes_apply(walk, cursor_over(index->data, index->size)) : 0;
         }
     }
     return error;
 }
 
-int tree_log(struct tree *tree, epochfs_event_fn *each, void *context)
+int audit_events(struct tree *tree, epochfs_event_fn *each, void *context)
 {
-    struct telling telling = {.each = each, .context = context};
+    struct event_walk walk = {.each = each, .context = context};
     struct failure loss = {0};
 
     if (tree->count > 1)
         return fail(-EINVAL, "each of the merged archives has a log of its own");
     pthread_mutex_lock(&tree->lock);
-    struct store *store = store_ref(tree->members[0].store);
+    struct store *store = store_ref(tree->archives[0].store);
     pthread_mutex_unlock(&tree->lock);
-    telling.log = store_log(store);
+    walk.log = store_log(store);
 
-    int error = commits_read(&telling);
+    int error = commits_read(&walk);
     bool whole = !error;
     if (error == -EDAMAGED)
         failure_keep(&loss, fail(error, "%s. Commits before it are not shown", error_text()));
     if (whole || error == -EDAMAGED || error == -ESTALE)
-        error = names_new(&telling.clock, 0, &telling.names);
+        error = names_new(&walk.clock, 0, &walk.names);
     if (!error)
-        error = commits_tell(&telling, whole);
-    names_free(telling.names);
-    free(telling.commits);
-    free(telling.sights);
-    buffer_free(&telling.changes);
-    buffer_free(&telling.scratch);
+        error = commits_report(&walk, whole);
+    names_free(walk.names);
+    free(walk.commits);
+    free(walk.befores);
+    buffer_free(&walk.changes);
+    buffer_free(&walk.scratch);
     store_unref(store);
     return error ? error : failure_raise(&loss);
 }

@@ -7,13 +7,13 @@
 #include "tree/private.h"
 
 /* Progress over several passes, shown as a share of the size of the files. */
-struct meter {
+struct progress {
     const struct epochfs_options *options;
     uint64_t done, work, bytes;
 };
 
 /* One version of one path, or a file whose names were all in lost commits. */
-struct holding {
+struct audited_version {
     struct path *path; /* NULL for the latter. */
     uint64_t number;   /* Of the version, or else of the inode. */
     bool current;
@@ -24,8 +24,8 @@ struct holding {
 };
 
 struct audit {
-    struct inquiry *inquiry;
-    struct meter *meter;
+    struct audit_request *request;
+    struct progress *progress;
     struct tree *tree;
     struct store *store;
     struct log *log;
@@ -33,11 +33,11 @@ struct audit {
     struct ranges freed;    /* As of that commit. */
     struct failure refusal; /* Why only salvaging could open it. */
 
-    struct holding *holdings; /* Oldest content first. */
+    struct audited_version *versions; /* Oldest content first. */
     size_t count, capacity;
     uint64_t content_bytes, record_bytes;
     struct map bad_chunks;
-    char refuge[32]; /* The folder for what is salvaged in part; empty unless salvaging. */
+    char lost_found[32]; /* The folder for what is salvaged in part; empty unless salvaging. */
 };
 
 /* What the disk cannot read is damage too, and so is freed content that a file still needs. */
@@ -48,12 +48,12 @@ static inline bool is_damage(int error)
 
 /* ---- verify.c ---- */
 
-void meter_add(struct meter *meter, uint64_t work);
+void progress_add(struct progress *progress, uint64_t work);
 
 /* audit_close() must follow, also after a failure. */
-int audit_open(struct audit *audit, struct inquiry *inquiry, struct meter *meter);
+int audit_open(struct audit *audit, struct audit_request *request, struct progress *progress);
 void audit_close(struct audit *audit);
-int audit_report(struct audit *audit, struct finding *finding);
+int audit_report(struct audit *audit, struct audit_finding *finding);
 /* Learns what a writer has pruned since the audit began, which is no damage. */
 void audit_catch_up(struct audit *audit);
 bool audit_pruned_since(const struct audit *audit, uint64_t offset);
@@ -66,14 +66,14 @@ int audit_log(struct audit *audit);
 /* ---- verify_files.c ---- */
 
 /* The state of all that a manifest covers, whatever its size. */
-struct state state_of_manifest(struct ref manifest);
-/* Decodes every chunk that a holding needs, and marks and reports the holdings that are damaged. */
+struct state state_from_manifest(struct ref manifest);
+/* Decodes every chunk that a audited needs, and marks and reports the versions that are damaged. */
 int audit_files(struct audit *audit);
 /* Sorts a content's bytes, holes aside, into two empty sets. */
 int audit_sort_bytes(const struct audit *audit, const struct content *content,
                      struct ranges *readable, struct ranges *unreadable);
-/* The name in the refuge for what is readable of a holding. */
-void holding_refuge_name(const struct holding *holding, char name[NAME_SIZE_MAX + 1]);
+/* The name in the lost_found for what is readable of a audited. */
+void lost_found_name(const struct audited_version *audited, char name[NAME_SIZE_MAX + 1]);
 
 /* ---- compact_content.c ---- */
 
@@ -85,10 +85,10 @@ int state_compare(struct audit *from, const struct state *state, struct audit *t
 
 /* ---- compact_names.c ---- */
 
-/* The state of a holding's copy. */
-int holding_copied(struct audit *audit, const struct holding *holding, struct state *state);
-/* Turns the names of the old archive into those of the new, once every holding is copied. The
- * holdings' paths are no use afterwards. */
+/* The state of a audited's copy. */
+int version_copied(struct audit *audit, const struct audited_version *audited, struct state *state);
+/* Turns the names of the old archive into those of the new, once every audited is copied. The
+ * versions' paths are no use afterwards. */
 int names_carry_over(struct audit *audit);
 
 #endif

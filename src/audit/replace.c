@@ -27,28 +27,29 @@ static int name_check_free(const struct io *io, const char *path)
     return name_failed(path, !error || error == -EISDIR || error == -ESPIPE ? -EEXIST : error);
 }
 
-int successor_begin(struct successor *successor, const char *path, const char *new_path,
-                    const struct log_options *options)
+int replacement_begin(struct replacement *replacement, const char *path, const char *new_path,
+                      const struct log_options *options)
 {
     const struct io *io = options->io ? options->io : &io_system;
     const char *target = new_path ? new_path : path;
 
-    *successor = (struct successor){.io = io, .replaces = !new_path};
-    if (!*target || strlen(target) >= sizeof successor->target)
+    *replacement = (struct replacement){.io = io, .replaces = !new_path};
+    if (!*target || strlen(target) >= sizeof replacement->target)
         return name_failed(target, *target ? -ENAMETOOLONG : -ENOENT);
-    if (new_path || !realpath(path, successor->target))
-        snprintf(successor->target, sizeof successor->target, "%s", target);
-    snprintf(successor->working, sizeof successor->working, "%s.compacting.tmp", successor->target);
+    if (new_path || !realpath(path, replacement->target))
+        snprintf(replacement->target, sizeof replacement->target, "%s", target);
+    snprintf(replacement->working, sizeof replacement->working, "%s.compacting.tmp",
+             replacement->target);
     if (!new_path && options->salvage)
-        snprintf(successor->kept, sizeof successor->kept, "%s.damaged", successor->target);
+        snprintf(replacement->kept, sizeof replacement->kept, "%s.damaged", replacement->target);
 
     int error = file_lock_check(io, path, options->local_lock || new_path);
     if (error)
         return error;
-    error = io->open(io, path, IO_WRITE, &successor->old);
+    error = io->open(io, path, IO_WRITE, &replacement->old);
     /* A copy can do without the lock: it is then the archive as of one commit. */
     if (new_path && (error == -EACCES || error == -EPERM || error == -EROFS || error == -ENOLCK))
-        error = io->open(io, path, IO_READ, &successor->old);
+        error = io->open(io, path, IO_READ, &replacement->old);
     if (error == -EBUSY)
         return fail(error, "%s is in use by another writer; unmount it there first", path);
     if (!new_path && (error == -EACCES || error == -EPERM || error == -EROFS))
@@ -58,97 +59,99 @@ int successor_begin(struct successor *successor, const char *path, const char *n
         return file_open_failed(path, IO_READ, error);
     if (new_path)
         return name_check_free(io, new_path);
-    return options->salvage ? name_check_free(io, successor->kept) : 0;
+    return options->salvage ? name_check_free(io, replacement->kept) : 0;
 }
 
-static int working_open(struct successor *successor, enum io_mode mode)
+static int working_open(struct replacement *replacement, enum io_mode mode)
 {
-    int error = successor->io->open(successor->io, successor->working, mode, &successor->new);
+    int error =
+        replacement->io->open(replacement->io, replacement->working, mode, &replacement->new);
 
     if (error == -EBUSY)
-        return fail(error, "another compact is writing %s; wait for it to end", successor->working);
-    return error ? name_failed(successor->working, error) : 0;
+        return fail(error, "another compact is writing %s; wait for it to end",
+                    replacement->working);
+    return error ? name_failed(replacement->working, error) : 0;
 }
 
-static void working_close(struct successor *successor)
+static void working_close(struct replacement *replacement)
 {
-    if (successor->new)
-        successor->io->close(successor->new);
-    successor->new = NULL;
+    if (replacement->new)
+        replacement->io->close(replacement->new);
+    replacement->new = NULL;
 }
 
-static int working_inherit(struct successor *successor, mode_t also)
+static int working_inherit(struct replacement *replacement, mode_t also)
 {
-    int error = successor->io->inherit(successor->new, successor->old, also);
+    int error = replacement->io->inherit(replacement->new, replacement->old, also);
 
-    if (!error || (error == -EPERM && !successor->replaces))
+    if (!error || (error == -EPERM && !replacement->replaces))
         return 0;
     return fail(error,
                 "cannot give %s the owner and mode of the old archive: %s; compact as its owner, "
                 "or name a new archive",
-                successor->working, error_name(-error));
+                replacement->working, error_name(-error));
 }
 
-int successor_make(struct successor *successor)
+int replacement_make(struct replacement *replacement)
 {
-    const struct io *io = successor->io;
+    const struct io *io = replacement->io;
 
-    int error = working_open(successor, IO_WRITE);
+    int error = working_open(replacement, IO_WRITE);
     if (!error) { /* An interrupted run left it. */
-        error = io->remove(io, successor->working);
-        working_close(successor);
+        error = io->remove(io, replacement->working);
+        working_close(replacement);
         if (error)
-            return name_failed(successor->working, error);
+            return name_failed(replacement->working, error);
     } else if (error != -ENOENT) {
         return error;
     }
-    successor->made = true;
-    error = working_open(successor, IO_CREATE);
+    replacement->made = true;
+    error = working_open(replacement, IO_CREATE);
     if (!error)
-        error = working_inherit(successor, S_IRUSR | S_IWUSR);
-    working_close(successor);
+        error = working_inherit(replacement, S_IRUSR | S_IWUSR);
+    working_close(replacement);
     return error;
 }
 
-int successor_lock(struct successor *successor)
+int replacement_lock(struct replacement *replacement)
 {
-    return working_open(successor, IO_WRITE);
+    return working_open(replacement, IO_WRITE);
 }
 
-int successor_install(struct successor *successor)
+int replacement_install(struct replacement *replacement)
 {
-    const struct io *io = successor->io;
+    const struct io *io = replacement->io;
 
-    int error = working_inherit(successor, 0);
+    int error = working_inherit(replacement, 0);
     if (error)
         return error;
-    error = io->sync(successor->new);
+    error = io->sync(replacement->new);
     if (error)
-        return name_failed(successor->working, error);
-    if (successor->replaces && io->replaced(successor->old))
+        return name_failed(replacement->working, error);
+    if (replacement->replaces && io->replaced(replacement->old))
         return fail(-ESTALE, "another file has taken the name %s; compact again",
-                    successor->target);
-    error = *successor->kept ? io->link(io, successor->target, successor->kept) : 0;
+                    replacement->target);
+    error = *replacement->kept ? io->link(io, replacement->target, replacement->kept) : 0;
     if (error)
-        return name_failed(successor->kept, error);
-    error = io->rename(io, successor->working, successor->target, successor->replaces);
-    if (error == -EPERM && successor->replaces)
+        return name_failed(replacement->kept, error);
+    error = io->rename(io, replacement->working, replacement->target, replacement->replaces);
+    if (error == -EPERM && replacement->replaces)
         return fail(error, "cannot replace %s, which may be append-only; name a new archive",
-                    successor->target);
+                    replacement->target);
     if (error)
-        return name_failed(successor->target, error);
-    successor->made = false;
+        return name_failed(replacement->target, error);
+    replacement->made = false;
     return 0;
 }
 
-void successor_end(struct successor *successor)
+void replacement_end(struct replacement *replacement)
 {
-    const struct io *io = successor->io;
+    const struct io *io = replacement->io;
 
-    if (successor->made &&
-        (successor->new || io->open(io, successor->working, IO_WRITE, &successor->new) != -EBUSY))
-        io->remove(io, successor->working);
-    working_close(successor);
-    if (successor->old)
-        io->close(successor->old);
+    if (replacement->made && (replacement->new || io->open(io, replacement->working, IO_WRITE,
+                                                           &replacement->new) != -EBUSY))
+        io->remove(io, replacement->working);
+    working_close(replacement);
+    if (replacement->old)
+        io->close(replacement->old);
 }

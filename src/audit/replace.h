@@ -9,7 +9,7 @@
 
 #include <limits.h>
 
-struct successor {
+struct replacement {
     const struct io *io;
     void *old, *new; /* Open for their locks. */
     bool replaces, made;
@@ -19,15 +19,15 @@ struct successor {
 };
 
 /* Locks the archive at `path`. A NULL `new_path` means that it is to be replaced, and with
- * options->salvage kept under another name. successor_end() must follow, also after a failure. */
-int successor_begin(struct successor *successor, const char *path, const char *new_path,
-                    const struct log_options *options);
+ * options->salvage kept under another name. replacement_end() must follow, also after a failure. */
+int replacement_begin(struct replacement *replacement, const char *path, const char *new_path,
+                      const struct log_options *options);
 /* Makes `working` an empty file, for log_open(). */
-int successor_make(struct successor *successor);
+int replacement_make(struct replacement *replacement);
 /* Locks it, once that log is closed. */
-int successor_lock(struct successor *successor);
-int successor_install(struct successor *successor);
+int replacement_lock(struct replacement *replacement);
+int replacement_install(struct replacement *replacement);
 /* Unlocks, and removes a new archive that was not installed. Keeps this thread's error text. */
-void successor_end(struct successor *successor);
+void replacement_end(struct replacement *replacement);
 
 #endif

@@ -3,50 +3,52 @@
 
 #include <stdlib.h>
 
-void meter_add(struct meter *meter, uint64_t work)
+void progress_add(struct progress *progress, uint64_t work)
 {
-    meter->done += work;
-    if (!meter->options->progress || !meter->work)
+    progress->done += work;
+    if (!progress->options->progress || !progress->work)
         return;
-    double share = (double)meter->done / (double)meter->work;
-    meter->options->progress(meter->options->context,
-                             share < 1 ? (uint64_t)(share * (double)meter->bytes) : meter->bytes,
-                             meter->bytes);
+    double share = (double)progress->done / (double)progress->work;
+    progress->options->progress(
+        progress->options->context,
+        share < 1 ? (uint64_t)(share * (double)progress->bytes) : progress->bytes, progress->bytes);
 }
 
-static int holding_add(struct audit *audit, struct holding holding, const struct state *state)
+static int version_add(struct audit *audit, struct audited_version audited,
+                       const struct state *state)
 {
-    int error = array_reserve(&audit->holdings, &audit->capacity, audit->count + 1, sizeof holding);
+    int error = array_reserve(&audit->versions, &audit->capacity, audit->count + 1, sizeof audited);
 
     if (!error)
-        error = state_copy(&holding.state, state);
+        error = state_copy(&audited.state, state);
     if (error)
         return error;
-    audit->holdings[audit->count++] = holding;
-    audit->inquiry->verdict.versions += S_ISREG(holding.attrs.mode);
+    audit->versions[audit->count++] = audited;
+    audit->request->verdict.versions += S_ISREG(audited.attrs.mode);
     return 0;
 }
 
-static int path_hold(struct audit *audit, struct path *path)
+static int path_add_versions(struct audit *audit, struct path *path)
 {
     const struct inode *inode = path->inode;
     int error = 0;
 
     for (size_t i = 0; i < path->count && !error; i++) {
         const struct version *version = &path->versions[i];
-        error = holding_add(audit, (struct holding){path, version->number, .attrs = version->attrs},
-                            &version->state);
+        error = version_add(
+            audit, (struct audited_version){path, version->number, .attrs = version->attrs},
+            &version->state);
     }
     if (error || !inode || !(S_ISREG(inode->attrs.mode) || S_ISLNK(inode->attrs.mode)))
         return error;
-    return holding_add(audit,
-                       (struct holding){path, path->number, .current = true, .attrs = inode->attrs},
-                       &inode->state);
+    return version_add(
+        audit, (struct audited_version){path, path->number, .current = true, .attrs = inode->attrs},
+        &inode->state);
 }
 
-static int holding_compare(const void *first, const void *second)
+static int version_compare(const void *first, const void *second)
 {
-    const struct holding *a = first, *b = second;
+    const struct audited_version *a = first, *b = second;
     int order = compare_u64(a->state.manifest.offset, b->state.manifest.offset);
 
     if (!order)
@@ -54,7 +56,7 @@ static int holding_compare(const void *first, const void *second)
     return order ? order : compare_u64(a->number, b->number);
 }
 
-static int holdings_list(struct audit *audit)
+static int versions_list(struct audit *audit)
 {
     struct names *names = audit->tree->names;
     const struct inode *inode;
@@ -62,16 +64,16 @@ static int holdings_list(struct audit *audit)
     int error = 0;
 
     for (struct path *path = names->root; path && !error; path = path_after(path, names->root))
-        error = path_hold(audit, path);
+        error = path_add_versions(audit, path);
     for (size_t step = 0; !error && (inode = map_next(&names->inodes, &step));)
         if (!inode->links && S_ISREG(inode->attrs.mode))
-            error =
-                holding_add(audit, (struct holding){.number = inode->ino, .attrs = inode->attrs},
-                            &inode->state);
+            error = version_add(
+                audit, (struct audited_version){.number = inode->ino, .attrs = inode->attrs},
+                &inode->state);
     if (audit->count)
-        qsort(audit->holdings, audit->count, sizeof *audit->holdings, holding_compare);
+        qsort(audit->versions, audit->count, sizeof *audit->versions, version_compare);
     for (size_t i = 0; i < audit->count; i++) {
-        const struct state *state = &audit->holdings[i].state;
+        const struct state *state = &audit->versions[i].state;
         if (state->manifest.offset != last)
             audit->content_bytes += state->size - state->holes;
         last = state->manifest.offset;
@@ -82,69 +84,69 @@ static int holdings_list(struct audit *audit)
 /* An ordinary open comes first, also for salvaging: it refuses what the other passes over. */
 static int archive_open(struct audit *audit)
 {
-    const struct inquiry *inquiry = audit->inquiry;
-    struct tree_setup setup = {.io = inquiry->setup->io};
-    struct epochfs_options options = *inquiry->options;
+    const struct audit_request *request = audit->request;
+    struct tree_setup setup = {.io = request->setup->io};
+    struct epochfs_options options = *request->options;
 
     options.read_only = true;
     options.create = false;
     options.warn = NULL; /* The findings say it all. */
-    int error = tree_open(&inquiry->path, 1, &options, &setup, &audit->tree);
+    int error = tree_open(&request->path, 1, &options, &setup, &audit->tree);
     bool curable = is_damage(error) || error == -EINVAL;
-    if (!curable && (error || !inquiry->setup->salvage))
+    if (!curable && (error || !request->setup->salvage))
         return error;
     failure_keep(&audit->refusal, error);
     if (audit->tree)
         tree_close(audit->tree);
     audit->tree = NULL;
     setup.salvage = true;
-    error = tree_open(&inquiry->path, 1, &options, &setup, &audit->tree);
+    error = tree_open(&request->path, 1, &options, &setup, &audit->tree);
     return error == -EINVAL && curable ? failure_raise(&audit->refusal) : error;
 }
 
-int audit_open(struct audit *audit, struct inquiry *inquiry, struct meter *meter)
+int audit_open(struct audit *audit, struct audit_request *request, struct progress *progress)
 {
-    *audit = (struct audit){.inquiry = inquiry, .meter = meter};
-    if (inquiry->options->at_commit || inquiry->options->at_time)
+    *audit = (struct audit){.request = request, .progress = progress};
+    if (request->options->at_commit || request->options->at_time)
         return fail(-EINVAL, "an archive is verified and compacted as it is now; leave out `at`");
     int error = archive_open(audit);
     if (error)
         return error;
     audit->tree->follows = false;
-    audit->store = audit->tree->members[0].store;
+    audit->store = audit->tree->archives[0].store;
     audit->log = store_log(audit->store);
     audit->end = log_end(audit->log);
-    inquiry->verdict = (struct epochfs_verdict){
+    request->verdict = (struct epochfs_verdict){
         .commit = log_head(audit->log).sequence,
         .torn = log_size(audit->log) - min_u64(audit->end, log_size(audit->log)),
     };
     error = log_freed(audit->log, &audit->freed);
     audit->record_bytes = audit->end - min_u64(audit->end, ranges_size(&audit->freed));
-    return error ? error : holdings_list(audit);
+    return error ? error : versions_list(audit);
 }
 
 void audit_close(struct audit *audit)
 {
     for (size_t i = 0; i < audit->count; i++)
-        state_free(&audit->holdings[i].state);
-    free(audit->holdings);
+        state_free(&audit->versions[i].state);
+    free(audit->versions);
     map_free(&audit->bad_chunks);
     ranges_free(&audit->freed);
     if (audit->tree)
         tree_close(audit->tree);
 }
 
-int audit_report(struct audit *audit, struct finding *finding)
+int audit_report(struct audit *audit, struct audit_finding *finding)
 {
-    struct inquiry *inquiry = audit->inquiry;
+    struct audit_request *request = audit->request;
 
     finding->tree = audit->tree;
-    inquiry->verdict.damage++;
-    inquiry->verdict.losses += finding->damage.path || finding->damage.kind == EPOCHFS_LOST_COMMITS;
-    return inquiry->found ? inquiry->found(inquiry->context, finding) : 0;
+    request->verdict.damage++;
+    request->verdict.losses += finding->damage.path || finding->damage.kind == EPOCHFS_LOST_COMMITS;
+    return request->found ? request->found(request->context, finding) : 0;
 }
 
-bool finding_touches(const struct finding *finding, uint64_t offset, uint64_t size)
+bool finding_touches(const struct audit_finding *finding, uint64_t offset, uint64_t size)
 {
     return ranges_overlap(finding->unreadable, offset, offset + size);
 }
@@ -157,29 +159,29 @@ void audit_catch_up(struct audit *audit)
 bool audit_pruned_since(const struct audit *audit, uint64_t offset)
 {
     /* A salvaged copy must account for everything that it set out to take. */
-    return !audit->inquiry->setup->salvage && log_is_freed(audit->log, offset) &&
+    return !audit->request->setup->salvage && log_is_freed(audit->log, offset) &&
            !ranges_find(&audit->freed, offset);
 }
 
-int tree_verify(struct inquiry *inquiry)
+int audit_verify(struct audit_request *request)
 {
-    struct meter meter = {.options = inquiry->options};
+    struct progress progress = {.options = request->options};
     struct audit audit;
 
-    int error = audit_open(&audit, inquiry, &meter);
-    meter.work = audit.record_bytes + audit.content_bytes;
-    meter.bytes = max_u64(audit.record_bytes, audit.content_bytes);
+    int error = audit_open(&audit, request, &progress);
+    progress.work = audit.record_bytes + audit.content_bytes;
+    progress.bytes = max_u64(audit.record_bytes, audit.content_bytes);
     if (!error)
         error = audit_log(&audit);
     if (!error)
         error = audit_files(&audit);
     if (!error)
-        meter_add(&meter, meter.work);
+        progress_add(&progress, progress.work);
     audit_close(&audit);
-    if (error || !inquiry->verdict.damage)
+    if (error || !request->verdict.damage)
         return error;
     return fail(-EDAMAGED,
                 "%s is damaged; `epochfs compact --salvage` copies what is readable to a sound "
                 "archive",
-                inquiry->path);
+                request->path);
 }

@@ -6,7 +6,7 @@
 
 enum { BATCH_CHUNKS = 256 };
 
-struct batch {
+struct chunk_batch {
     struct audit *audit;
     struct map seen;
     bool troubled; /* Some version has something to report. */
@@ -15,7 +15,7 @@ struct batch {
     size_t count;
 };
 
-struct state state_of_manifest(struct ref manifest)
+struct state state_from_manifest(struct ref manifest)
 {
     struct state state = {.size = UINT64_MAX, .manifest = manifest};
 
@@ -33,20 +33,20 @@ static uint64_t chunk_key(const struct chunk_info *info)
 
 static int chunk_check(void *context, size_t index)
 {
-    struct batch *batch = context;
+    struct chunk_batch *batch = context;
     int error = store_verify(batch->audit->store, &batch->chunks[index]);
 
     batch->bad[index] = is_damage(error);
     return is_damage(error) ? 0 : error;
 }
 
-static int batch_flush(struct batch *batch)
+static int batch_flush(struct chunk_batch *batch)
 {
     struct audit *audit = batch->audit;
     int error = pool_each(audit->tree->pool, batch->count, chunk_check, batch);
 
     for (size_t i = 0; i < batch->count && !error; i++) {
-        meter_add(audit->meter, batch->chunks[i].size);
+        progress_add(audit->progress, batch->chunks[i].size);
         if (batch->bad[i])
             error = map_add(&audit->bad_chunks, chunk_key(&batch->chunks[i]), audit);
     }
@@ -54,12 +54,12 @@ static int batch_flush(struct batch *batch)
     return error;
 }
 
-static int batch_add(struct batch *batch, const struct state *state)
+static int batch_add(struct chunk_batch *batch, const struct state *state)
 {
     struct audit *audit = batch->audit;
     struct content *content;
 
-    int error = content_share(&audit->tree->shelf, audit->store, state, &content);
+    int error = content_share(&audit->tree->contents, audit->store, state, &content);
     batch->troubled |= is_damage(error);
     if (error)
         return is_damage(error) ? 0 : error;
@@ -94,14 +94,14 @@ int audit_sort_bytes(const struct audit *audit, const struct content *content,
     return error;
 }
 
-void holding_refuge_name(const struct holding *holding, char name[NAME_SIZE_MAX + 1])
+void lost_found_name(const struct audited_version *audited, char name[NAME_SIZE_MAX + 1])
 {
-    if (holding->path)
+    if (audited->path)
         snprintf(name, NAME_SIZE_MAX + 1, "%" PRIu64 ".%" PRIu64 "-%.200s.partial",
-                 holding->path->id, holding->number, holding->path->name);
+                 audited->path->id, audited->number, audited->path->name);
     else
-        snprintf(name, NAME_SIZE_MAX + 1, "inode-%" PRIu64 "%s", holding->number,
-                 holding->lost ? ".partial" : "");
+        snprintf(name, NAME_SIZE_MAX + 1, "inode-%" PRIu64 "%s", audited->number,
+                 audited->lost ? ".partial" : "");
 }
 
 static void path_spell(const struct path *path, struct buffer *text)
@@ -119,40 +119,41 @@ static void path_spell(const struct path *path, struct buffer *text)
     }
 }
 
-static int holding_report(struct audit *audit, const struct holding *holding,
-                          struct finding *finding)
+static int version_report(struct audit *audit, const struct audited_version *audited,
+                          struct audit_finding *finding)
 {
     struct buffer path = {0}, saved = {0};
     char name[NAME_SIZE_MAX + 1];
 
-    holding_refuge_name(holding, name);
-    if (holding->path)
-        path_spell(holding->path, &path);
+    lost_found_name(audited, name);
+    if (audited->path)
+        path_spell(audited->path, &path);
     else
-        buffer_printf(&path, "inode-%" PRIu64, holding->number);
-    if (finding->damage.kind == EPOCHFS_DAMAGED_FILE && holding->partly_readable && *audit->refuge)
-        buffer_printf(&saved, "%s/%s", audit->refuge, name);
-    finding->path = holding->path && S_ISREG(holding->attrs.mode) ? holding->path->id : 0;
+        buffer_printf(&path, "inode-%" PRIu64, audited->number);
+    if (finding->damage.kind == EPOCHFS_DAMAGED_FILE && audited->partly_readable &&
+        *audit->lost_found)
+        buffer_printf(&saved, "%s/%s", audit->lost_found, name);
+    finding->path = audited->path && S_ISREG(audited->attrs.mode) ? audited->path->id : 0;
     finding->damage.path = (const char *)path.data;
     finding->damage.saved_as = (const char *)saved.data;
-    finding->damage.version = holding->path ? holding->number : 0;
-    finding->damage.current = holding->current;
+    finding->damage.version = audited->path ? audited->number : 0;
+    finding->damage.current = audited->current;
     int error = path.failed || saved.failed ? fail_memory() : audit_report(audit, finding);
     buffer_free(&path);
     buffer_free(&saved);
     return error;
 }
 
-/* Reports the holding's content or its source, if that is damaged. */
-static int holding_judge(struct audit *audit, struct holding *holding, bool source)
+/* Reports the audited's content or its source, if that is damaged. */
+static int version_judge(struct audit *audit, struct audited_version *audited, bool source)
 {
-    struct state state = source ? state_of_manifest(holding->state.source) : holding->state;
-    struct finding finding = {.damage.kind =
-                                  source ? EPOCHFS_DAMAGED_SOURCE : EPOCHFS_DAMAGED_FILE};
+    struct state state = source ? state_from_manifest(audited->state.source) : audited->state;
+    struct audit_finding finding = {.damage.kind =
+                                        source ? EPOCHFS_DAMAGED_SOURCE : EPOCHFS_DAMAGED_FILE};
     struct ranges readable = {0}, unreadable = {0};
     struct content *content;
 
-    int error = content_share(&audit->tree->shelf, audit->store, &state, &content);
+    int error = content_share(&audit->tree->contents, audit->store, &state, &content);
     if (!error) {
         error = audit_sort_bytes(audit, content, &readable, &unreadable);
         content_unref(content);
@@ -168,14 +169,14 @@ static int holding_judge(struct audit *audit, struct holding *holding, bool sour
     if (!error && finding.damage.cause)
         audit_catch_up(audit);
     if (!error && finding.damage.cause && !audit_pruned_since(audit, state.manifest.offset)) {
-        holding->source_lost |= source;
-        holding->lost |= !source;
-        holding->partly_readable |= !source && readable.count;
-        error = holding_report(audit, holding, &finding);
-    } else if (!error && !source && !holding->path) {
-        holding->partly_readable = true;
+        audited->source_lost |= source;
+        audited->lost |= !source;
+        audited->partly_readable |= !source && readable.count;
+        error = version_report(audit, audited, &finding);
+    } else if (!error && !source && !audited->path) {
+        audited->partly_readable = true;
         finding.damage.cause = "its name was in a lost commit";
-        error = holding_report(audit, holding, &finding);
+        error = version_report(audit, audited, &finding);
     }
     ranges_free(&readable);
     ranges_free(&unreadable);
@@ -184,14 +185,14 @@ static int holding_judge(struct audit *audit, struct holding *holding, bool sour
 
 int audit_files(struct audit *audit)
 {
-    struct batch batch = {.audit = audit};
+    struct chunk_batch batch = {.audit = audit};
     int error = 0;
 
     for (size_t i = 0; i < audit->count && !error; i++) {
-        const struct holding *holding = &audit->holdings[i];
-        struct state source = state_of_manifest(holding->state.source);
-        batch.troubled |= !holding->path;
-        error = batch_add(&batch, &holding->state);
+        const struct audited_version *audited = &audit->versions[i];
+        struct state source = state_from_manifest(audited->state.source);
+        batch.troubled |= !audited->path;
+        error = batch_add(&batch, &audited->state);
         if (!error && source.manifest.offset)
             error = batch_add(&batch, &source);
     }
@@ -202,9 +203,9 @@ int audit_files(struct audit *audit)
         return error;
     audit_catch_up(audit);
     for (size_t i = 0; i < audit->count && !error; i++) {
-        error = holding_judge(audit, &audit->holdings[i], false);
-        if (!error && audit->holdings[i].state.source.offset)
-            error = holding_judge(audit, &audit->holdings[i], true);
+        error = version_judge(audit, &audit->versions[i], false);
+        if (!error && audit->versions[i].state.source.offset)
+            error = version_judge(audit, &audit->versions[i], true);
     }
     return error;
 }

@@ -1,29 +1,29 @@
 /* Checking the log, whatever its records mean.
  *
- * Workers each take a stretch and note the ranges of its sound records. What is then neither
+ * Workers each take a part and note the ranges of its sound records. What is then neither
  * sound, freed nor abandoned is damage. */
 #include "audit/private.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { STRETCH_SIZE = 8 << 20, STRETCHES = 64, UNREADABLE_STEP = 4096 };
+enum { RANGE_SIZE = 8 << 20, RANGES_MAX = 64, UNREADABLE_STEP = 4096 };
 
-struct sweep {
+struct record_check {
     struct audit *audit;
     struct ranges accounted;
-    struct stretch {
-        struct range range; /* Where its records start. */
+    struct record_range {
+        struct byte_range range; /* Where its records start. */
         struct ranges sound;
         uint64_t records;
-    } stretches[STRETCHES];
+    } ranges[RANGES_MAX];
     size_t count;
 };
 
 static int report_at(struct audit *audit, enum epochfs_damage_kind kind, uint64_t offset,
                      uint64_t size, const char *cause)
 {
-    struct finding finding = {
+    struct audit_finding finding = {
         .damage = {.kind = kind, .cause = cause, .offset = offset, .size = size}};
 
     return audit_report(audit, &finding);
@@ -120,7 +120,7 @@ static int commits_check(struct audit *audit, struct ranges *abandoned)
         }
     }
     buffer_free(&scratch);
-    if (error || !audit->tree->members[0].lost || audit->inquiry->verdict.losses)
+    if (error || !audit->tree->archives[0].lost || audit->request->verdict.losses)
         return error;
     return report_at(audit, EPOCHFS_LOST_COMMITS, 0, 0,
                      "some commits could not be read at first, so files may be missing or old");
@@ -139,13 +139,13 @@ static int header_seek(struct log *log, uint64_t *at, uint64_t end)
     return error == -EIO || error == -ENOENT ? 0 : error;
 }
 
-static int stretch_check(void *context, size_t index)
+static int range_check(void *context, size_t index)
 {
-    struct sweep *sweep = context;
-    struct stretch *stretch = &sweep->stretches[index];
-    struct log *log = sweep->audit->log;
+    struct record_check *check = context;
+    struct record_range *part = &check->ranges[index];
+    struct log *log = check->audit->log;
     struct buffer scratch = {0};
-    uint64_t at = stretch->range.start, end = stretch->range.end, run = at;
+    uint64_t at = part->range.start, end = part->range.end, run = at;
     int error = 0;
 
     log_will_read(log, at, end - at);
@@ -154,64 +154,63 @@ static int stretch_check(void *context, size_t index)
         struct cursor payload;
         error = log_read_at(log, at, 480, &scratch, &record, &payload);
         if (!error) {
-            stretch->records++;
+            part->records++;
             at = record.end;
         } else if (is_damage(error)) {
-            error = ranges_add(&stretch->sound, run, at);
+            error = ranges_add(&part->sound, run, at);
             if (!error)
                 error = header_seek(log, &at, end);
             run = at;
         }
     }
     buffer_free(&scratch);
-    return error ? error : ranges_add(&stretch->sound, run, at);
+    return error ? error : ranges_add(&part->sound, run, at);
 }
 
-static int sweep_flush(struct sweep *sweep)
+static int check_flush(struct record_check *check)
 {
-    struct audit *audit = sweep->audit;
-    int error = pool_each(audit->tree->pool, sweep->count, stretch_check, sweep);
+    struct audit *audit = check->audit;
+    int error = pool_each(audit->tree->pool, check->count, range_check, check);
 
-    for (; sweep->count; sweep->count--) {
-        struct stretch *stretch = &sweep->stretches[sweep->count - 1];
-        for (size_t i = 0; i < stretch->sound.count && !error; i++)
-            error = ranges_add(&sweep->accounted, stretch->sound.items[i].start,
-                               stretch->sound.items[i].end);
-        ranges_free(&stretch->sound);
-        audit->inquiry->verdict.records += stretch->records;
-        meter_add(audit->meter, stretch->range.end - stretch->range.start);
+    for (; check->count; check->count--) {
+        struct record_range *part = &check->ranges[check->count - 1];
+        for (size_t i = 0; i < part->sound.count && !error; i++)
+            error =
+                ranges_add(&check->accounted, part->sound.items[i].start, part->sound.items[i].end);
+        ranges_free(&part->sound);
+        audit->request->verdict.records += part->records;
+        progress_add(audit->progress, part->range.end - part->range.start);
     }
     return error;
 }
 
-static int sweep_gaps(struct sweep *sweep, struct ranges *gaps)
+static int check_gaps(struct record_check *check, struct ranges *gaps)
 {
-    int error = log_freed(sweep->audit->log, &sweep->accounted);
+    int error = log_freed(check->audit->log, &check->accounted);
 
-    ranges_sort(&sweep->accounted);
-    return error ? error : ranges_gaps(&sweep->accounted, FIRST_RECORD_AT, sweep->audit->end, gaps);
+    ranges_sort(&check->accounted);
+    return error ? error : ranges_gaps(&check->accounted, FIRST_RECORD_AT, check->audit->end, gaps);
 }
 
-static int records_check(struct sweep *sweep)
+static int records_check(struct record_check *check)
 {
     struct ranges due = {0}, bad = {0};
 
-    int error = sweep_gaps(sweep, &due);
+    int error = check_gaps(check, &due);
     for (size_t i = 0; i < due.count && !error; i++) {
-        for (uint64_t at = due.items[i].start; at < due.items[i].end && !error;
-             at += STRETCH_SIZE) {
-            sweep->stretches[sweep->count++] =
-                (struct stretch){.range = {at, min_u64(at + STRETCH_SIZE, due.items[i].end)}};
-            error = sweep->count == STRETCHES ? sweep_flush(sweep) : 0;
+        for (uint64_t at = due.items[i].start; at < due.items[i].end && !error; at += RANGE_SIZE) {
+            check->ranges[check->count++] =
+                (struct record_range){.range = {at, min_u64(at + RANGE_SIZE, due.items[i].end)}};
+            error = check->count == RANGES_MAX ? check_flush(check) : 0;
         }
     }
     if (!error)
-        error = sweep_flush(sweep);
-    audit_catch_up(sweep->audit);
+        error = check_flush(check);
+    audit_catch_up(check->audit);
     if (!error)
-        error = sweep_gaps(sweep, &bad);
+        error = check_gaps(check, &bad);
     for (size_t i = 0; i < bad.count && !error; i++)
-        error = report_at(sweep->audit, EPOCHFS_DAMAGED_RECORDS, bad.items[i].start,
+        error = report_at(check->audit, EPOCHFS_DAMAGED_RECORDS, bad.items[i].start,
                           bad.items[i].end - bad.items[i].start,
                           "records fail their checksums or cannot be read");
     ranges_free(&due);
@@ -221,13 +220,13 @@ static int records_check(struct sweep *sweep)
 
 int audit_log(struct audit *audit)
 {
-    struct sweep sweep = {.audit = audit};
+    struct record_check check = {.audit = audit};
 
     int error = headers_check(audit);
     if (!error)
-        error = commits_check(audit, &sweep.accounted);
+        error = commits_check(audit, &check.accounted);
     if (!error)
-        error = records_check(&sweep);
-    ranges_free(&sweep.accounted);
+        error = records_check(&check);
+    ranges_free(&check.accounted);
     return error;
 }

@@ -90,7 +90,7 @@ void pool_submit(struct pool *pool, struct job *job)
     pthread_cond_signal(&pool->wake);
 }
 
-struct share {
+struct pool_loop {
     int (*run)(void *context, size_t index);
     void *context;
     pthread_mutex_t lock; /* Guards the rest. */
@@ -99,50 +99,51 @@ struct share {
     struct failure failure;
 };
 
-struct sharer {
+struct loop_job {
     struct job job;
-    struct share *share;
+    struct pool_loop *loop;
 };
 
-static void share_work(struct job *job)
+static void loop_work(struct job *job)
 {
-    struct share *share = CONTAINER_OF(job, struct sharer, job)->share;
+    struct pool_loop *loop = CONTAINER_OF(job, struct loop_job, job)->loop;
 
-    pthread_mutex_lock(&share->lock);
-    while (share->next < share->count && !share->failure.code) {
-        size_t index = share->next++;
-        pthread_mutex_unlock(&share->lock);
-        int error = share->run(share->context, index);
-        pthread_mutex_lock(&share->lock);
-        failure_keep(&share->failure, error);
+    pthread_mutex_lock(&loop->lock);
+    while (loop->next < loop->count && !loop->failure.code) {
+        size_t index = loop->next++;
+        pthread_mutex_unlock(&loop->lock);
+        int error = loop->run(loop->context, index);
+        pthread_mutex_lock(&loop->lock);
+        failure_keep(&loop->failure, error);
     }
-    share->working--;
-    pthread_cond_signal(&share->done);
-    pthread_mutex_unlock(&share->lock);
+    loop->working--;
+    pthread_cond_signal(&loop->done);
+    pthread_mutex_unlock(&loop->lock);
 }
 
 int pool_each(struct pool *pool, size_t count, int (*run)(void *context, size_t index),
               void *context)
 {
-    struct share share = {.run = run, .context = context, .count = count, .working = pool->count};
-    struct sharer *sharers = calloc(pool->count, sizeof *sharers);
+    struct pool_loop loop = {
+        .run = run, .context = context, .count = count, .working = pool->count};
+    struct loop_job *jobs = calloc(pool->count, sizeof *jobs);
 
-    if (!sharers)
+    if (!jobs)
         return fail_memory();
-    pthread_mutex_init(&share.lock, NULL);
-    pthread_cond_init(&share.done, NULL);
+    pthread_mutex_init(&loop.lock, NULL);
+    pthread_cond_init(&loop.done, NULL);
     for (unsigned i = 0; i < pool->count; i++) {
-        sharers[i] = (struct sharer){.job.run = share_work, .share = &share};
-        pool_submit(pool, &sharers[i].job);
+        jobs[i] = (struct loop_job){.job.run = loop_work, .loop = &loop};
+        pool_submit(pool, &jobs[i].job);
     }
-    pthread_mutex_lock(&share.lock);
-    while (share.working)
-        pthread_cond_wait(&share.done, &share.lock);
-    pthread_mutex_unlock(&share.lock);
-    pthread_cond_destroy(&share.done);
-    pthread_mutex_destroy(&share.lock);
-    free(sharers);
-    return failure_raise(&share.failure);
+    pthread_mutex_lock(&loop.lock);
+    while (loop.working)
+        pthread_cond_wait(&loop.done, &loop.lock);
+    pthread_mutex_unlock(&loop.lock);
+    pthread_cond_destroy(&loop.done);
+    pthread_mutex_destroy(&loop.lock);
+    free(jobs);
+    return failure_raise(&loop.failure);
 }
 
 void pool_free(struct pool *pool)

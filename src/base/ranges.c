@@ -8,24 +8,25 @@ int ranges_add(struct ranges *ranges, uint64_t start, uint64_t end)
 {
     if (start >= end)
         return 0;
-    int error =
-        array_reserve(&ranges->items, &ranges->capacity, ranges->count + 1, sizeof(struct range));
+    int error = array_reserve(&ranges->items, &ranges->capacity, ranges->count + 1,
+                              sizeof(struct byte_range));
     if (!error)
-        ranges->items[ranges->count++] = (struct range){start, end};
+        ranges->items[ranges->count++] = (struct byte_range){start, end};
     return error;
 }
 
 static int by_start(const void *a, const void *b)
 {
-    return compare_u64(((const struct range *)a)->start, ((const struct range *)b)->start);
+    return compare_u64(((const struct byte_range *)a)->start,
+                       ((const struct byte_range *)b)->start);
 }
 
 void ranges_sort(struct ranges *ranges)
 {
     if (!ranges->count)
         return;
-    qsort(ranges->items, ranges->count, sizeof(struct range), by_start);
-    struct range *last = ranges->items;
+    qsort(ranges->items, ranges->count, sizeof(struct byte_range), by_start);
+    struct byte_range *last = ranges->items;
     for (size_t i = 1; i < ranges->count; i++) {
         if (ranges->items[i].start <= last->end)
             last->end = max_u64(last->end, ranges->items[i].end);
@@ -38,28 +39,28 @@ void ranges_sort(struct ranges *ranges)
 static int against_range(const void *key, const void *item)
 {
     uint64_t offset = *(const uint64_t *)key;
-    const struct range *range = item;
+    const struct byte_range *range = item;
 
     return offset < range->start ? -1 : offset >= range->end;
 }
 
-const struct range *ranges_find(const struct ranges *ranges, uint64_t offset)
+const struct byte_range *ranges_find(const struct ranges *ranges, uint64_t offset)
 {
     if (!ranges->count)
         return NULL;
-    return bsearch(&offset, ranges->items, ranges->count, sizeof(struct range), against_range);
+    return bsearch(&offset, ranges->items, ranges->count, sizeof(struct byte_range), against_range);
 }
 
 static int against_overlap(const void *key, const void *item)
 {
-    const struct range *wanted = key, *range = item;
+    const struct byte_range *wanted = key, *range = item;
 
     return wanted->end <= range->start ? -1 : wanted->start >= range->end;
 }
 
 bool ranges_overlap(const struct ranges *ranges, uint64_t start, uint64_t end)
 {
-    struct range wanted = {start, end};
+    struct byte_range wanted = {start, end};
 
     return start < end && ranges->count &&
            bsearch(&wanted, ranges->items, ranges->count, sizeof wanted, against_overlap);
@@ -79,7 +80,7 @@ int ranges_gaps(const struct ranges *ranges, uint64_t start, uint64_t end, struc
 bool ranges_equal(const struct ranges *a, const struct ranges *b)
 {
     return a->count == b->count &&
-           (!a->count || !memcmp(a->items, b->items, a->count * sizeof(struct range)));
+           (!a->count || !memcmp(a->items, b->items, a->count * sizeof(struct byte_range)));
 }
 
 uint64_t ranges_size(const struct ranges *ranges)

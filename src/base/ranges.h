@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 
 struct ranges {
-    struct range {
+    struct byte_range {
         uint64_t start, end;
     } * items;
     size_t count, capacity;
@@ -16,7 +16,7 @@ int ranges_add(struct ranges *ranges, uint64_t start, uint64_t end);
 /* Sorts, and joins the ranges that touch. */
 void ranges_sort(struct ranges *ranges);
 /* The range that holds `offset`, or NULL. */
-const struct range *ranges_find(const struct ranges *ranges, uint64_t offset);
+const struct byte_range *ranges_find(const struct ranges *ranges, uint64_t offset);
 bool ranges_overlap(const struct ranges *ranges, uint64_t start, uint64_t end);
 /* Fills the empty `gaps` with what `ranges` leaves out between `start` and `end`. */
 int ranges_gaps(const struct ranges *ranges, uint64_t start, uint64_t end, struct ranges *gaps);

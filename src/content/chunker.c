@@ -21,19 +21,19 @@ static void piece_seal(struct chunk **piece)
     *piece = NULL;
 }
 
-static int piece_add(struct stream *stream, struct chunk *piece, const uint8_t *data, size_t size,
+static int piece_add(struct chunker *chunker, struct chunk *piece, const uint8_t *data, size_t size,
                      uint64_t offset)
 {
     size_t skip = piece->info.size;
     int error = chunk_fill(piece, data, size);
 
-    return error ? error : content_put(stream->content, offset, size, piece, skip);
+    return error ? error : content_put(chunker->content, offset, size, piece, skip);
 }
 
-static void loose_seal(struct stream *stream)
+static void other_seal(struct chunker *chunker)
 {
-    piece_seal(&stream->loose);
-    stream->cutter = (struct cutter){0};
+    piece_seal(&chunker->other);
+    chunker->cutter = (struct cutter){0};
 }
 
 static const uint8_t *or_zeros(const uint8_t *data, size_t *size)
@@ -45,21 +45,21 @@ static const uint8_t *or_zeros(const uint8_t *data, size_t *size)
     return data ? data : zeros;
 }
 
-int stream_patch(struct stream *stream, const uint8_t *data, size_t size, uint64_t offset)
+int chunker_patch(struct chunker *chunker, const uint8_t *data, size_t size, uint64_t offset)
 {
     for (size_t done = 0; done < size;) {
         size_t count = size - done;
         const uint8_t *from = or_zeros(data ? data + done : NULL, &count);
         bool cut = false;
         int error = 0;
-        if (!stream->loose)
-            error = chunk_new(stream->content->store, ELEMENT_BYTES, 0, 0, &stream->loose);
+        if (!chunker->other)
+            error = chunk_new(chunker->content->store, ELEMENT_BYTES, 0, 0, &chunker->other);
         if (error)
             return error;
-        count = cutter_feed(&stream->cutter, from, count, &cut);
-        error = count ? piece_add(stream, stream->loose, from, count, offset + done) : 0;
+        count = cutter_feed(&chunker->cutter, from, count, &cut);
+        error = count ? piece_add(chunker, chunker->other, from, count, offset + done) : 0;
         if (error || cut)
-            loose_seal(stream);
+            other_seal(chunker);
         if (error)
             return error;
         done += count;
@@ -67,21 +67,21 @@ int stream_patch(struct stream *stream, const uint8_t *data, size_t size, uint64
     return 0;
 }
 
-/* Starts the chunk for the bytes of a tensor from `done` to `end`, at the stream's position. */
-static int tensor_start(struct stream *stream, const struct scan_run *run, uint64_t done,
+/* Starts the chunk for the bytes of a tensor from `done` to `end`, at the chunker's position. */
+static int tensor_start(struct chunker *chunker, const struct scan_run *run, uint64_t done,
                         uint64_t end)
 {
-    size_t zeros = stream->zeros;
+    size_t zeros = chunker->zeros;
     uint64_t start = done - zeros, facts[] = {run->name, run->element, run->total, start};
     enum element element = start % ELEMENT_SIZE_MAX ? ELEMENT_BYTES : run->element;
 
     for (size_t i = 0; i < COUNT_OF(facts); i++)
         facts[i] = htole64(facts[i]);
-    stream->zeros = 0;
-    int error = chunk_new(stream->content->store, element,
-                          (uint32_t)hash_64(facts, sizeof facts, 0), end - start, &stream->tensor);
+    chunker->zeros = 0;
+    int error = chunk_new(chunker->content->store, element,
+                          (uint32_t)hash_64(facts, sizeof facts, 0), end - start, &chunker->tensor);
     if (!error && zeros)
-        error = piece_add(stream, stream->tensor, NULL, zeros, stream->at - zeros);
+        error = piece_add(chunker, chunker->tensor, NULL, zeros, chunker->at - zeros);
     return error;
 }
 
@@ -97,25 +97,25 @@ static uint64_t piece_end(uint64_t done, uint64_t total)
 }
 
 /* Takes a run of a tensor. Whole pieces of a hole stay one. */
-static int tensor_add(struct stream *stream, const struct scan_run *run, const uint8_t *data)
+static int tensor_add(struct chunker *chunker, const struct scan_run *run, const uint8_t *data)
 {
     for (size_t taken = 0; taken < run->size;) {
         uint64_t done = run->done + taken;
         uint64_t end = piece_end(done, run->total);
         size_t count = min_u64(run->size - taken, end - done);
-        int error = data && !stream->tensor ? tensor_start(stream, run, done, end) : 0;
-        if (!error && stream->tensor)
+        int error = data && !chunker->tensor ? tensor_start(chunker, run, done, end) : 0;
+        if (!error && chunker->tensor)
             error =
-                piece_add(stream, stream->tensor, data ? data + taken : NULL, count, stream->at);
+                piece_add(chunker, chunker->tensor, data ? data + taken : NULL, count, chunker->at);
         else
-            stream->zeros += count;
+            chunker->zeros += count;
         if (error)
             return error;
         if (done + count == end) {
-            piece_seal(&stream->tensor);
-            stream->zeros = 0;
+            piece_seal(&chunker->tensor);
+            chunker->zeros = 0;
         }
-        stream->at += count;
+        chunker->at += count;
         taken += count;
     }
     return 0;
@@ -127,121 +127,121 @@ static bool run_is_tensor(const struct scan_run *run)
            run->size <= run->total - run->done;
 }
 
-/* Takes some of `size` bytes, or of a hole for NULL, at the stream's position. */
-static int stream_step(struct stream *stream, const uint8_t *data, size_t size, size_t *loose)
+/* Takes some of `size` bytes, or of a hole for NULL, at the chunker's position. */
+static int chunker_step(struct chunker *chunker, const uint8_t *data, size_t size, size_t *other)
 {
     const uint8_t *fed = or_zeros(data, &size);
     struct scan_run run = {.size = size};
 
-    if (stream->scanner)
-        scanner_feed(stream->scanner, fed, size, &run);
+    if (chunker->scanner)
+        scanner_feed(chunker->scanner, fed, size, &run);
     if (run_is_tensor(&run))
-        return tensor_add(stream, &run, data);
-    piece_seal(&stream->tensor);
-    stream->zeros = 0;
-    stream->at += run.size;
-    *loose += run.size;
-    return stream_patch(stream, data, run.size, stream->at - run.size);
+        return tensor_add(chunker, &run, data);
+    piece_seal(&chunker->tensor);
+    chunker->zeros = 0;
+    chunker->at += run.size;
+    *other += run.size;
+    return chunker_patch(chunker, data, run.size, chunker->at - run.size);
 }
 
 /* Follows a writer that seeks over the zeros inside a checkpoint, as sparse copies do. */
-static int stream_skip(struct stream *stream, uint64_t to)
+static int chunker_skip(struct chunker *chunker, uint64_t to)
 {
-    struct content *content = stream->content;
-    uint64_t data = content_seek(content, stream->at, false);
-    size_t loose = 0;
+    struct content *content = chunker->content;
+    uint64_t data = content_seek(content, chunker->at, false);
+    size_t other = 0;
     int error = 0;
 
-    if (to - stream->at > GAP_MAX || data < min_u64(to, content->size))
+    if (to - chunker->at > GAP_MAX || data < min_u64(to, content->size))
         return 0;
-    while (stream->at < to && stream_unfinished(stream) && loose < CHUNK_MAX && !error)
-        error = stream_step(stream, NULL, min_u64(to - stream->at, ZEROS_STEP), &loose);
+    while (chunker->at < to && chunker_unfinished(chunker) && other < CHUNK_MAX && !error)
+        error = chunker_step(chunker, NULL, min_u64(to - chunker->at, ZEROS_STEP), &other);
     return error;
 }
 
-static void stream_start(struct stream *stream, uint64_t offset)
+static void chunker_start(struct chunker *chunker, uint64_t offset)
 {
-    if (stream->started)
-        piece_seal(&stream->tensor);
-    if (stream->scanner)
-        scanner_free(stream->scanner);
+    if (chunker->started)
+        piece_seal(&chunker->tensor);
+    if (chunker->scanner)
+        scanner_free(chunker->scanner);
     /* A checkpoint starts at the start or is appended. Short of memory, the cuts are only worse. */
-    stream->scanner = !offset || offset == stream->content->size ? scanner_new() : NULL;
-    stream->started = true;
-    stream->at = offset;
-    stream->zeros = 0;
+    chunker->scanner = !offset || offset == chunker->content->size ? scanner_new() : NULL;
+    chunker->started = true;
+    chunker->at = offset;
+    chunker->zeros = 0;
 }
 
 /* Ends a call. After a failure the scanner is ahead of the content, so it starts anew. */
-static int stream_pause(struct stream *stream, int error)
+static int chunker_pause(struct chunker *chunker, int error)
 {
-    stream->zeros = 0;
+    chunker->zeros = 0;
     if (error)
-        stream_restart(stream);
-    else if (store_crowded(stream->content->store))
-        stream_seal(stream);
+        chunker_restart(chunker);
+    else if (store_crowded(chunker->content->store))
+        chunker_seal(chunker);
     return error;
 }
 
-int stream_write(struct stream *stream, const uint8_t *data, size_t size, uint64_t offset)
+int chunker_write(struct chunker *chunker, const uint8_t *data, size_t size, uint64_t offset)
 {
-    size_t loose = 0;
+    size_t other = 0;
     int error = 0;
 
-    if (stream->started && offset < stream->at)
-        return stream_pause(stream, stream_patch(stream, data, size, offset));
-    if (stream->started && offset > stream->at)
-        error = stream_skip(stream, offset);
-    if (!error && (!stream->started || offset != stream->at))
-        stream_start(stream, offset);
-    while (!error && stream->at < offset + size)
-        error =
-            stream_step(stream, data + (stream->at - offset), offset + size - stream->at, &loose);
-    return stream_pause(stream, error);
+    if (chunker->started && offset < chunker->at)
+        return chunker_pause(chunker, chunker_patch(chunker, data, size, offset));
+    if (chunker->started && offset > chunker->at)
+        error = chunker_skip(chunker, offset);
+    if (!error && (!chunker->started || offset != chunker->at))
+        chunker_start(chunker, offset);
+    while (!error && chunker->at < offset + size)
+        error = chunker_step(chunker, data + (chunker->at - offset), offset + size - chunker->at,
+                             &other);
+    return chunker_pause(chunker, error);
 }
 
-int stream_resize(struct stream *stream, uint64_t size)
+int chunker_resize(struct chunker *chunker, uint64_t size)
 {
     int error = 0;
 
-    if (size < stream->at)
-        stream_restart(stream);
-    else if (stream->started && stream->at == stream->content->size)
-        error = stream_skip(stream, size); /* A sparse copy ends so, if its file ends in zeros. */
+    if (size < chunker->at)
+        chunker_restart(chunker);
+    else if (chunker->started && chunker->at == chunker->content->size)
+        error = chunker_skip(chunker, size); /* A sparse copy ends so, if its file ends in zeros. */
     if (!error)
-        content_resize(stream->content, size);
-    return stream_pause(stream, error);
+        content_resize(chunker->content, size);
+    return chunker_pause(chunker, error);
 }
 
-bool stream_unfinished(const struct stream *stream)
+bool chunker_unfinished(const struct chunker *chunker)
 {
-    return stream->scanner && scanner_unfinished(stream->scanner);
+    return chunker->scanner && scanner_unfinished(chunker->scanner);
 }
 
-bool stream_undecided(const struct stream *stream)
+bool chunker_undecided(const struct chunker *chunker)
 {
     /* Further on, a scanner has merely started anew. */
-    return stream->scanner && stream->at < KIB && scanner_undecided(stream->scanner) &&
-           content_seek(stream->content, stream->at, false) == stream->content->size;
+    return chunker->scanner && chunker->at < KIB && scanner_undecided(chunker->scanner) &&
+           content_seek(chunker->content, chunker->at, false) == chunker->content->size;
 }
 
-void stream_seal(struct stream *stream)
+void chunker_seal(struct chunker *chunker)
 {
-    piece_seal(&stream->tensor);
-    loose_seal(stream);
+    piece_seal(&chunker->tensor);
+    other_seal(chunker);
 }
 
-void stream_restart(struct stream *stream)
+void chunker_restart(struct chunker *chunker)
 {
-    stream_seal(stream);
-    stream_free(stream);
+    chunker_seal(chunker);
+    chunker_free(chunker);
 }
 
-void stream_free(struct stream *stream)
+void chunker_free(struct chunker *chunker)
 {
-    if (stream->scanner)
-        scanner_free(stream->scanner);
-    chunk_unref(stream->tensor);
-    chunk_unref(stream->loose);
-    *stream = (struct stream){.content = stream->content};
+    if (chunker->scanner)
+        scanner_free(chunker->scanner);
+    chunk_unref(chunker->tensor);
+    chunk_unref(chunker->other);
+    *chunker = (struct chunker){.content = chunker->content};
 }

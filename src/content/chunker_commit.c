@@ -9,22 +9,22 @@ enum {
     INLINE_APPEND_MAX = 1024,
 };
 
-static int survey_read(void *context, void *data, size_t size, uint64_t offset)
+static int read_exactly(void *context, void *data, size_t size, uint64_t offset)
 {
     ssize_t count = content_read(context, data, size, offset);
 
     return count < 0 ? (int)count : 0;
 }
 
-static int survey_found(void *context, const struct span *span)
+static int span_found(void *context, const struct span *span)
 {
     return content_add_span(context, span);
 }
 
-static int spans_update(struct stream *stream, uint64_t same)
+static int spans_update(struct chunker *chunker, uint64_t same)
 {
-    struct content *content = stream->content;
-    struct reader reader = {content->size, survey_read, content};
+    struct content *content = chunker->content;
+    struct reader reader = {content->size, read_exactly, content};
     uint64_t from = 0;
 
     for (; content->span_count; content->span_count--) {
@@ -36,17 +36,17 @@ static int spans_update(struct stream *stream, uint64_t same)
     }
     content->spans_saved = min_u64(content->spans_saved, content->span_count);
     /* A saver that set the size first and then died has left a hole, not a whole checkpoint. */
-    if (stream_unfinished(stream) && stream->at > from &&
-        content_seek(content, stream->at, false) == content->size)
-        reader.size = min_u64(stream->at, content->size);
-    int error = from < reader.size ? find_checkpoints(&reader, from, survey_found, content) : 0;
+    if (chunker_unfinished(chunker) && chunker->at > from &&
+        content_seek(content, chunker->at, false) == content->size)
+        reader.size = min_u64(chunker->at, content->size);
+    int error = from < reader.size ? find_checkpoints(&reader, from, span_found, content) : 0;
     return error == -EDAMAGED ? 0 : error; /* Old damage must not keep new bytes out. */
 }
 
 /* Makes all from `start` on an inline chunk, in place of the chunks being filled. */
-static int tail_make(struct stream *stream, uint64_t start, struct state *state)
+static int tail_make(struct chunker *chunker, uint64_t start, struct state *state)
 {
-    struct content *content = stream->content;
+    struct content *content = chunker->content;
     size_t size = content->size - start;
 
     if (size) {
@@ -54,7 +54,7 @@ static int tail_make(struct stream *stream, uint64_t start, struct state *state)
         if (!state->tail)
             return fail_memory();
         state->tail_size = (uint16_t)size;
-        int error = survey_read(content, state->tail, size, start);
+        int error = read_exactly(content, state->tail, size, start);
         if (error)
             return error;
         struct chunk *tail = chunk_inline(content->store, state->tail, size);
@@ -63,10 +63,10 @@ static int tail_make(struct stream *stream, uint64_t start, struct state *state)
         if (error)
             return error;
     }
-    chunk_unref(stream->tensor);
-    chunk_unref(stream->loose);
-    stream->tensor = stream->loose = NULL;
-    stream->cutter = (struct cutter){0};
+    chunk_unref(chunker->tensor);
+    chunk_unref(chunker->other);
+    chunker->tensor = chunker->other = NULL;
+    chunker->cutter = (struct cutter){0};
     if (!start) {
         pthread_mutex_lock(&content->lock);
         content->depth = content->manifest_size = content->manifest_spans = content->saved = 0;
@@ -77,9 +77,9 @@ static int tail_make(struct stream *stream, uint64_t start, struct state *state)
 }
 
 /* Moves what is left of a tail into a chunk that will be stored. */
-static int tail_store(struct stream *stream)
+static int tail_store(struct chunker *chunker)
 {
-    struct content *content = stream->content;
+    struct content *content = chunker->content;
     uint8_t bytes[TAIL_MAX];
     int error = 0;
 
@@ -89,7 +89,7 @@ static int tail_store(struct stream *stream)
             continue;
         error = chunk_read(extent.chunk, bytes, extent.length, extent.skip);
         if (!error)
-            error = stream_patch(stream, bytes, extent.length, extent.offset);
+            error = chunker_patch(chunker, bytes, extent.length, extent.offset);
         i = content_find(content, extent.offset + extent.length);
     }
     return error;
@@ -102,23 +102,23 @@ static bool append_is_tiny(const struct content *content, uint64_t same)
            content->size - content->manifest_size <= TAIL_MAX;
 }
 
-int stream_save(struct stream *stream, uint64_t same, bool may_inline, struct state *state)
+int chunker_commit(struct chunker *chunker, uint64_t same, bool may_inline, struct state *state)
 {
-    struct content *content = stream->content;
+    struct content *content = chunker->content;
 
     *state = (struct state){.size = content->size};
     same = min_u64(same, content->size);
-    int error = spans_update(stream, same);
+    int error = spans_update(chunker, same);
     if (error)
         return error;
     may_inline &= !content->span_count;
     if (may_inline && content->size <= INLINE_FILE_MAX) {
-        error = tail_make(stream, 0, state);
+        error = tail_make(chunker, 0, state);
     } else if (may_inline && append_is_tiny(content, same)) {
-        error = tail_make(stream, content->manifest_size, state);
+        error = tail_make(chunker, content->manifest_size, state);
     } else {
-        error = tail_store(stream);
-        stream_seal(stream);
+        error = tail_store(chunker);
+        chunker_seal(chunker);
         if (!error)
             error = manifest_save(content);
     }

@@ -1,7 +1,7 @@
 /* The bytes of one version of a file: extents over chunks, and where its checkpoints lie.
  *
  * A content is changed by at most one thread, which may read it freely. Other threads take its
- * lock. Once it is on the shelf under a stamp it does not change. */
+ * lock. Once it is on the cache under a stamp it does not change. */
 #ifndef CONTENT_CONTENT_H
 #define CONTENT_CONTENT_H
 
@@ -43,7 +43,7 @@ struct extent {
 
 /* One manifest in a chain. It keeps so many bytes and spans of the one below, and lays its extents
  * over them. */
-struct level {
+struct manifest_level {
     struct ref ref;
     uint64_t kept, spans_kept;
     uint64_t start;  /* Of its extents; at most `kept`. */
@@ -51,11 +51,11 @@ struct level {
 };
 
 struct content {
-    struct shelf *shelf;
+    struct content_cache *cache;
     struct store *store;
-    unsigned refs;         /* shelf->lock */
-    uint64_t stamp;        /* shelf->lock; 0 unless it can be found on the shelf. */
-    struct list all, idle; /* shelf->lock */
+    unsigned refs;         /* cache->lock */
+    uint64_t stamp;        /* cache->lock; 0 unless it can be found on the cache. */
+    struct list all, idle; /* cache->lock */
 
     pthread_mutex_t lock;
     uint64_t size, filled; /* `filled` is the size without holes. */
@@ -63,33 +63,33 @@ struct content {
     size_t count, capacity;
     struct span *spans;
     size_t span_count, span_capacity;
-    struct level levels[LEVELS_MAX];
+    struct manifest_level levels[LEVELS_MAX];
     size_t depth;
     uint64_t manifest_size, manifest_spans; /* Of the file that the chain describes. */
     uint64_t saved, spans_saved;            /* How much at the start is as the chain says. */
     uint64_t kept;                          /* The same, but for extents that were laid over it. */
 };
 
-/* ---- shelf.c: every content in memory, and the idle ones kept for the next open ---- */
+/* ---- cache.c: every content in memory, and the idle ones kept for the next open ---- */
 
-struct shelf {
+struct content_cache {
     pthread_mutex_t lock;
     struct list all, idle;
     struct map by_stamp;
     uint64_t idle_bytes;
 };
 
-void shelf_init(struct shelf *shelf);
+void content_cache_init(struct content_cache *cache);
 /* Frees the idle contents. */
-void shelf_clear(struct shelf *shelf);
-void shelf_destroy(struct shelf *shelf);
+void content_cache_clear(struct content_cache *cache);
+void content_cache_destroy(struct content_cache *cache);
 
-int content_new(struct shelf *shelf, struct store *store, struct content **content);
+int content_new(struct content_cache *cache, struct store *store, struct content **content);
 /* The content of a state, shared with other readers. */
-int content_share(struct shelf *shelf, struct store *store, const struct state *state,
+int content_share(struct content_cache *cache, struct store *store, const struct state *state,
                   struct content **content);
 /* The same, for the caller alone to change. */
-int content_edit(struct shelf *shelf, struct store *store, const struct state *state,
+int content_edit(struct content_cache *cache, struct store *store, const struct state *state,
                  struct content **content);
 /* Lets others find a content that will not change any more. */
 void content_publish(struct content *content, uint64_t stamp);
@@ -107,13 +107,13 @@ void content_resize(struct content *content, uint64_t size);
 int content_add_span(struct content *content, const struct span *span);
 
 /* What lies at one place of a file, up to the next change. A slice holds its chunk. */
-struct slice {
+struct chunk_slice {
     uint64_t length; /* 0 at the end of the file. */
     size_t skip;
     struct chunk *chunk; /* NULL for a hole. */
 };
 
-struct slice content_slice(struct content *content, uint64_t offset, uint64_t most);
+struct chunk_slice content_slice(struct content *content, uint64_t offset, uint64_t most);
 uint64_t content_size(struct content *content);
 /* The next hole or data at or after `offset`, or the size of the file. */
 uint64_t content_seek(struct content *content, uint64_t offset, bool hole);

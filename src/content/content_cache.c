@@ -27,11 +27,11 @@ void state_free(struct state *state)
     state->tail = NULL;
 }
 
-void shelf_init(struct shelf *shelf)
+void content_cache_init(struct content_cache *cache)
 {
-    pthread_mutex_init(&shelf->lock, NULL);
-    list_init(&shelf->all);
-    list_init(&shelf->idle);
+    pthread_mutex_init(&cache->lock, NULL);
+    list_init(&cache->all);
+    list_init(&cache->idle);
 }
 
 static uint64_t content_weight(const struct content *content)
@@ -51,67 +51,67 @@ static void content_free(struct content *content)
     free(content);
 }
 
-static void content_withdraw(struct shelf *shelf, struct content *content)
+static void content_withdraw(struct content_cache *cache, struct content *content)
 {
     if (content->stamp)
-        map_remove(&shelf->by_stamp, content->stamp, content);
+        map_remove(&cache->by_stamp, content->stamp, content);
     content->stamp = 0;
 }
 
-/* Frees idle contents down to `limit`, sparing the one used last if asked. Unlocks the shelf. */
-static void shelf_shrink(struct shelf *shelf, uint64_t limit, const struct content *spared)
+/* Frees idle contents down to `limit`, sparing the one used last if asked. Unlocks the cache. */
+static void cache_shrink(struct content_cache *cache, uint64_t limit, const struct content *spared)
 {
     struct list doomed;
 
     list_init(&doomed);
-    while (shelf->idle_bytes > limit && !(spared && shelf->idle.next == &spared->idle)) {
-        struct content *content = CONTAINER_OF(list_pop(&shelf->idle), struct content, idle);
-        shelf->idle_bytes -= content_weight(content);
-        content_withdraw(shelf, content);
+    while (cache->idle_bytes > limit && !(spared && cache->idle.next == &spared->idle)) {
+        struct content *content = CONTAINER_OF(list_pop(&cache->idle), struct content, idle);
+        cache->idle_bytes -= content_weight(content);
+        content_withdraw(cache, content);
         list_remove(&content->all);
         list_append(&doomed, &content->idle);
     }
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_unlock(&cache->lock);
     while (!list_empty(&doomed))
         content_free(CONTAINER_OF(list_pop(&doomed), struct content, idle));
 }
 
-void shelf_clear(struct shelf *shelf)
+void content_cache_clear(struct content_cache *cache)
 {
-    pthread_mutex_lock(&shelf->lock);
-    shelf_shrink(shelf, 0, NULL);
+    pthread_mutex_lock(&cache->lock);
+    cache_shrink(cache, 0, NULL);
 }
 
-void shelf_destroy(struct shelf *shelf)
+void content_cache_destroy(struct content_cache *cache)
 {
-    shelf_clear(shelf);
-    map_free(&shelf->by_stamp);
-    pthread_mutex_destroy(&shelf->lock);
+    content_cache_clear(cache);
+    map_free(&cache->by_stamp);
+    pthread_mutex_destroy(&cache->lock);
 }
 
-int content_new(struct shelf *shelf, struct store *store, struct content **result)
+int content_new(struct content_cache *cache, struct store *store, struct content **result)
 {
     struct content *content = calloc(1, sizeof *content);
 
     if (!content)
         return fail_memory();
-    content->shelf = shelf;
+    content->cache = cache;
     content->store = store_ref(store);
     content->refs = 1;
     list_init(&content->idle);
     pthread_mutex_init(&content->lock, NULL);
-    pthread_mutex_lock(&shelf->lock);
-    list_append(&shelf->all, &content->all);
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_lock(&cache->lock);
+    list_append(&cache->all, &content->all);
+    pthread_mutex_unlock(&cache->lock);
     *result = content;
     return 0;
 }
 
 struct content *content_ref(struct content *content)
 {
-    pthread_mutex_lock(&content->shelf->lock);
+    pthread_mutex_lock(&content->cache->lock);
     content->refs++;
-    pthread_mutex_unlock(&content->shelf->lock);
+    pthread_mutex_unlock(&content->cache->lock);
     return content;
 }
 
@@ -119,45 +119,45 @@ void content_unref(struct content *content)
 {
     if (!content)
         return;
-    struct shelf *shelf = content->shelf;
-    pthread_mutex_lock(&shelf->lock);
+    struct content_cache *cache = content->cache;
+    pthread_mutex_lock(&cache->lock);
     bool unused = !--content->refs;
     if (unused && content->stamp) {
-        list_append(&shelf->idle, &content->idle);
-        shelf->idle_bytes += content_weight(content);
-        shelf_shrink(shelf, IDLE_BYTES_MAX, content);
+        list_append(&cache->idle, &content->idle);
+        cache->idle_bytes += content_weight(content);
+        cache_shrink(cache, IDLE_BYTES_MAX, content);
         return;
     }
     if (unused)
         list_remove(&content->all);
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_unlock(&cache->lock);
     if (unused)
         content_free(content);
 }
 
 void content_publish(struct content *content, uint64_t stamp)
 {
-    struct shelf *shelf = content->shelf;
+    struct content_cache *cache = content->cache;
 
-    pthread_mutex_lock(&shelf->lock);
-    if (!map_get(&shelf->by_stamp, stamp) && !map_add(&shelf->by_stamp, stamp, content))
+    pthread_mutex_lock(&cache->lock);
+    if (!map_get(&cache->by_stamp, stamp) && !map_add(&cache->by_stamp, stamp, content))
         content->stamp = stamp;
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_unlock(&cache->lock);
 }
 
-static struct content *shelf_take(struct shelf *shelf, struct store *store, uint64_t stamp)
+static struct content *cache_take(struct content_cache *cache, struct store *store, uint64_t stamp)
 {
-    pthread_mutex_lock(&shelf->lock);
-    struct content *content = map_get(&shelf->by_stamp, stamp);
+    pthread_mutex_lock(&cache->lock);
+    struct content *content = map_get(&cache->by_stamp, stamp);
     if (content && content->store != store) {
-        content_withdraw(shelf, content);
+        content_withdraw(cache, content);
         content = NULL;
     }
     if (content && !content->refs++) {
         list_remove(&content->idle);
-        shelf->idle_bytes -= content_weight(content);
+        cache->idle_bytes -= content_weight(content);
     }
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_unlock(&cache->lock);
     return content;
 }
 
@@ -189,7 +189,7 @@ static int content_deliver(struct content *content, int error, struct content **
     return error;
 }
 
-int content_share(struct shelf *shelf, struct store *store, const struct state *state,
+int content_share(struct content_cache *cache, struct store *store, const struct state *state,
                   struct content **result)
 {
     int refusal = -state->unreadable;
@@ -197,10 +197,10 @@ int content_share(struct shelf *shelf, struct store *store, const struct state *
     if (refusal)
         return fail(refusal, "%s: this file's content %s", log_path(store_log(store)),
                     refusal == -ESTALE ? "is no longer there" : "was in a lost commit");
-    struct content *content = shelf_take(shelf, store, state->stamp);
+    struct content *content = cache_take(cache, store, state->stamp);
     if (content)
         return content_deliver(content, 0, result);
-    int error = content_new(shelf, store, &content);
+    int error = content_new(cache, store, &content);
     if (!error)
         error = content_load(content, state);
     if (!error)
@@ -234,22 +234,22 @@ static int content_copy(struct content *to, const struct content *from)
     return error;
 }
 
-int content_edit(struct shelf *shelf, struct store *store, const struct state *state,
+int content_edit(struct content_cache *cache, struct store *store, const struct state *state,
                  struct content **result)
 {
     struct content *shared, *copy = NULL;
 
-    int error = content_share(shelf, store, state, &shared);
+    int error = content_share(cache, store, state, &shared);
     if (error)
         return error;
-    pthread_mutex_lock(&shelf->lock);
+    pthread_mutex_lock(&cache->lock);
     bool alone = shared->refs == 1;
     if (alone)
-        content_withdraw(shelf, shared);
-    pthread_mutex_unlock(&shelf->lock);
+        content_withdraw(cache, shared);
+    pthread_mutex_unlock(&cache->lock);
     if (alone)
         return content_deliver(shared, 0, result);
-    error = content_new(shelf, store, &copy);
+    error = content_new(cache, store, &copy);
     if (!error)
         error = content_copy(copy, shared);
     content_unref(shared);

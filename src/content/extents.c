@@ -108,9 +108,9 @@ int content_add_span(struct content *content, const struct span *span)
     return error;
 }
 
-struct slice content_slice(struct content *content, uint64_t offset, uint64_t most)
+struct chunk_slice content_slice(struct content *content, uint64_t offset, uint64_t most)
 {
-    struct slice slice = {0};
+    struct chunk_slice slice = {0};
 
     pthread_mutex_lock(&content->lock);
     size_t at = content_find(content, offset);
@@ -152,7 +152,7 @@ ssize_t content_read(struct content *content, void *data, size_t size, uint64_t 
     size_t done = 0;
 
     while (done < size) {
-        struct slice slice = content_slice(content, offset + done, size - done);
+        struct chunk_slice slice = content_slice(content, offset + done, size - done);
         uint8_t *to = (uint8_t *)data + done;
         int error = 0;
         if (!slice.length)

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-struct table {
+struct chunk_table {
     struct chunk **chunks;
     size_t count, capacity;
 };
@@ -19,7 +19,7 @@ static int malformed(const struct content *content, struct ref ref)
 }
 
 static int table_take(struct content *content, struct ref ref, struct cursor in,
-                      struct table *table)
+                      struct chunk_table *table)
 {
     while (in.left) {
         struct chunk_info info;
@@ -34,13 +34,13 @@ static int table_take(struct content *content, struct ref ref, struct cursor in,
     return 0;
 }
 
-static int extents_take(struct content *content, const struct level *level,
+static int extents_take(struct content *content, const struct manifest_level *level,
                         const struct fields *fields)
 {
     struct ref ref = level->ref;
     struct cursor in = field_bytes(fields, MANIFEST_EXTENTS);
     uint64_t at = level->start, size = field_number(fields, MANIFEST_SIZE);
-    struct table table = {0};
+    struct chunk_table table = {0};
 
     int error = table_take(content, ref, field_bytes(fields, MANIFEST_CHUNKS), &table);
     while (in.left && !error) {
@@ -89,8 +89,8 @@ static int manifest_apply(struct content *content, struct ref ref, const struct 
     fields_parse(cursor_over(blob->data, blob->size), &fields);
     uint64_t kept = field_number(&fields, MANIFEST_KEPT);
     uint64_t overlap = field_number(&fields, MANIFEST_OVERLAP);
-    struct level level = {ref, kept, field_number(&fields, MANIFEST_SPANS_KEPT), kept - overlap,
-                          blob->size};
+    struct manifest_level level = {ref, kept, field_number(&fields, MANIFEST_SPANS_KEPT),
+                                   kept - overlap, blob->size};
     uint64_t size = field_number(&fields, MANIFEST_SIZE);
     if (size > FILE_SIZE_MAX || kept > min_u64(size, content->size) || overlap > kept ||
         level.spans_kept > content->span_count)
@@ -138,14 +138,14 @@ int manifest_load(struct content *content, struct ref ref, struct ranges *used)
 }
 
 /* Returns how many levels stay below the new one, which takes in what the others did not keep. */
-static size_t chain_plan(const struct content *content, struct level *level)
+static size_t chain_plan(const struct content *content, struct manifest_level *level)
 {
     size_t depth = content->depth;
     bool carry = depth == LEVELS_MAX;
     uint64_t weight = carry ? content->levels[depth - 1].weight : 0;
 
     for (; depth; depth--) {
-        const struct level *top = &content->levels[depth - 1];
+        const struct manifest_level *top = &content->levels[depth - 1];
         if (top->start < level->kept && !(carry && top->weight <= weight))
             break;
         weight += top->weight;
@@ -159,8 +159,8 @@ static size_t chain_plan(const struct content *content, struct level *level)
 }
 
 /* Lists the extents that the lowest `depth` manifests do not give to `level`. */
-static int extents_put(const struct content *content, const struct level *level, size_t depth,
-                       struct buffer *out)
+static int extents_put(const struct content *content, const struct manifest_level *level,
+                       size_t depth, struct buffer *out)
 {
     uint64_t at = level->start;
     struct buffer chunks = {0}, extents = {0};
@@ -215,7 +215,7 @@ static void spans_put(const struct content *content, size_t first, struct buffer
 
 int manifest_save(struct content *content)
 {
-    struct level level = {
+    struct manifest_level level = {
         .kept = content->kept, .start = content->saved, .spans_kept = content->spans_saved};
     struct buffer blob = {0};
     int error = 0;

@@ -165,8 +165,8 @@ int log_punch(struct log *log)
     if (!error)
         error = append_sync(log, log_end(log));
     for (size_t i = 0; i < log->freed.count && !error; i++) {
-        struct range range = log->freed.items[i];
-        const struct range *done = ranges_find(&log->punched, range.start);
+        struct byte_range range = log->freed.items[i];
+        const struct byte_range *done = ranges_find(&log->punched, range.start);
         uint64_t start = round_up(range.start, BLOCK_SIZE);
         uint64_t end = range.end / BLOCK_SIZE * BLOCK_SIZE;
         if (start < end && (!done || done->end < range.end))

@@ -3,12 +3,12 @@
 
 #include <stdlib.h>
 
-struct walk {
+struct replay_walk {
     struct log *log;
     struct replay *replay;
     struct buffer scratch, index;
     struct buffer changes; /* Of all commits passed, newest first. */
-    struct step {
+    struct replay_step {
         size_t end; /* In `changes`. */
         bool follows_loss;
     } * steps;
@@ -16,7 +16,7 @@ struct walk {
     uint64_t cost;
 };
 
-static bool walk_wants(const struct walk *walk, const struct commit *commit)
+static bool walk_wants(const struct replay_walk *walk, const struct commit *commit)
 {
     const struct replay *replay = walk->replay;
 
@@ -25,18 +25,18 @@ static bool walk_wants(const struct walk *walk, const struct commit *commit)
             (!replay->until_time || commit->time <= replay->until_time));
 }
 
-static int walk_keep(struct walk *walk, struct cursor changes, bool follows_loss)
+static int walk_keep(struct replay_walk *walk, struct cursor changes, bool follows_loss)
 {
     int error = array_reserve(&walk->steps, &walk->capacity, walk->count + 1, sizeof *walk->steps);
     if (error)
         return error;
     buffer_put(&walk->changes, changes.data, changes.left);
-    walk->steps[walk->count++] = (struct step){walk->changes.size, follows_loss};
+    walk->steps[walk->count++] = (struct replay_step){walk->changes.size, follows_loss};
     return buffer_status(&walk->changes);
 }
 
 /* Goes on from the last readable commit before the lost one at `lost`. */
-static int walk_past_loss(struct walk *walk, struct ref lost, struct commit *commit)
+static int walk_past_loss(struct replay_walk *walk, struct ref lost, struct commit *commit)
 {
     struct log *log = walk->log;
     struct commit later = *commit;
@@ -58,7 +58,7 @@ static int walk_past_loss(struct walk *walk, struct ref lost, struct commit *com
 }
 
 /* Returns 1 if the index was read. Without it, the commits before it do as well. */
-static int walk_try_index(struct walk *walk, const struct commit *commit)
+static int walk_try_index(struct replay_walk *walk, const struct commit *commit)
 {
     if (!commit->index.offset || walk->replay->since.offset)
         return 0;
@@ -72,7 +72,7 @@ static int walk_try_index(struct walk *walk, const struct commit *commit)
     return 0;
 }
 
-static int walk_back(struct walk *walk)
+static int walk_back(struct replay_walk *walk)
 {
     struct replay *replay = walk->replay;
     struct commit commit = log_head(walk->log);
@@ -108,7 +108,7 @@ static int walk_back(struct walk *walk)
     return 0;
 }
 
-static int walk_forward(struct walk *walk)
+static int walk_forward(struct replay_walk *walk)
 {
     const struct replay *replay = walk->replay;
     bool after_loss = false;
@@ -127,7 +127,7 @@ static int walk_forward(struct walk *walk)
 
 int log_replay(struct log *log, struct replay *replay)
 {
-    struct walk walk = {.log = log, .replay = replay};
+    struct replay_walk walk = {.log = log, .replay = replay};
 
     replay->reached = (struct ref){0};
     replay->lost = false;

@@ -35,13 +35,13 @@ static uint64_t history_prune(struct epochfs *fs, bool always)
     struct pruner *pruner = &fs->pruner;
     int64_t start = clock_ns(CLOCK_MONOTONIC);
     uint64_t generation = generation_now(fs);
-    struct choice choice;
+    struct retention_choice choice;
 
     int error = retention_choose(fs->tree, &fs->options.history, &choice, NULL, NULL);
-    struct pruning pruning = {choice.versions, choice.count, .commits_kept = COMMITS_KEPT};
+    struct prune_request request = {choice.versions, choice.count, .commits_kept = COMMITS_KEPT};
     if (!error && (always || choice.count) && tree_writable(fs->tree)) {
-        error = tree_prune(fs->tree, &pruning);
-        pruner->forgot |= !error && pruning.forgotten;
+        error = prune_tree(fs->tree, &request);
+        pruner->forgot |= !error && request.forgotten;
     }
     free(choice.versions);
     if (error && error != pruner->failure) {
@@ -50,7 +50,7 @@ static uint64_t history_prune(struct epochfs *fs, bool always)
     }
     pruner->expiry = choice.expiry;
     pace_rest(&pruner->pruning, generation, start);
-    return error ? 0 : pruning.freed;
+    return error ? 0 : request.freed;
 }
 
 static void history_tick(struct epochfs *fs)
@@ -123,7 +123,7 @@ void pruner_finish(struct epochfs *fs)
     pthread_mutex_unlock(&fs->pruner.lock);
 }
 
-bool pruner_rescue(void *context, int error)
+bool pruner_reclaim(void *context, int error)
 {
     struct epochfs *fs = context;
     struct pruner *pruner = &fs->pruner;
@@ -136,9 +136,9 @@ bool pruner_rescue(void *context, int error)
     int64_t start = clock_ns(CLOCK_MONOTONIC);
     uint64_t generation = generation_now(fs);
     /* After a try in vain, only a change or some time can make another one worth while. */
-    if ((generation != pruner->rescuing.generation || start >= pruner->rescuing.rested) &&
+    if ((generation != pruner->reclaiming.generation || start >= pruner->reclaiming.rested) &&
         !history_prune(fs, true))
-        pace_rest(&pruner->rescuing, generation, start);
+        pace_rest(&pruner->reclaiming, generation, start);
     pthread_mutex_unlock(&pruner->lock);
     failure_raise(&failure);
     return true; /* Another thread may have made room while this one waited. */
@@ -147,5 +147,5 @@ bool pruner_rescue(void *context, int error)
 void pruner_make_room(struct epochfs *fs)
 {
     if (retention_limits(&fs->options.history))
-        pruner_rescue(fs, tree_check_room(fs->tree));
+        pruner_reclaim(fs, tree_check_room(fs->tree));
 }

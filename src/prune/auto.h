@@ -20,8 +20,8 @@ struct pruner {
     bool started;
 
     pthread_mutex_t lock; /* Guards this group. Held across a prune; only a draft's comes before. */
-    struct pace pruning, rescuing;
-    int64_t expiry; /* As in struct choice. */
+    struct pace pruning, reclaiming;
+    int64_t expiry; /* As in struct retention_choice. */
     int failure;    /* The last one that was told. */
     bool forgot;    /* Versions were forgotten. If they were open, they still take space. */
 
@@ -34,7 +34,7 @@ int pruner_start(struct epochfs *fs);
 /* Once the archive is closing and its files are closed: waits for the thread and prunes. */
 void pruner_finish(struct epochfs *fs);
 /* Prunes now if `error` is a full disk. Returns whether to try again. It keeps the error's text. */
-bool pruner_rescue(void *fs, int error);
+bool pruner_reclaim(void *fs, int error);
 /* The same ahead of a change that needs room but makes no chunk. */
 void pruner_make_room(struct epochfs *fs);
 

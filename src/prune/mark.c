@@ -8,12 +8,12 @@
 
 enum { GAIN_MIN = 4096 };
 
-struct marking {
+struct marker {
     struct tree *tree;
     struct store *store;
-    struct pruning *pruning;
-    struct map doomed; /* Versions by address. Holds only while the tree's lock does. */
-    struct map seen;   /* Manifests and chunks, by offset. */
+    struct prune_request *request;
+    struct map forgotten; /* Versions by address. Holds only while the tree's lock does. */
+    struct map seen;      /* Manifests and chunks, by offset. */
     struct ranges live;
     struct ref *manifests; /* Yet to be marked, as are `chunks`. */
     size_t manifest_count, manifest_capacity;
@@ -21,95 +21,95 @@ struct marking {
     size_t chunk_count, chunk_capacity;
 };
 
-static int manifest_note(struct marking *marking, struct ref ref)
+static int manifest_note(struct marker *marker, struct ref ref)
 {
-    if (!ref.offset || map_get(&marking->seen, ref.offset))
+    if (!ref.offset || map_get(&marker->seen, ref.offset))
         return 0;
-    int error = array_reserve(&marking->manifests, &marking->manifest_capacity,
-                              marking->manifest_count + 1, sizeof ref);
+    int error = array_reserve(&marker->manifests, &marker->manifest_capacity,
+                              marker->manifest_count + 1, sizeof ref);
     if (error)
         return error;
-    marking->manifests[marking->manifest_count++] = ref;
-    return map_add(&marking->seen, ref.offset, marking);
+    marker->manifests[marker->manifest_count++] = ref;
+    return map_add(&marker->seen, ref.offset, marker);
 }
 
 static int state_note(void *context, const struct state *state, const struct version *version)
 {
-    struct marking *marking = context;
+    struct marker *marker = context;
 
-    if (version && map_get(&marking->doomed, (uintptr_t)version))
+    if (version && map_get(&marker->forgotten, (uintptr_t)version))
         return 0;
-    int error = manifest_note(marking, state->manifest);
-    return error ? error : manifest_note(marking, state->source);
+    int error = manifest_note(marker, state->manifest);
+    return error ? error : manifest_note(marker, state->source);
 }
 
-static int content_note(struct marking *marking, struct content *content)
+static int content_note(struct marker *marker, struct content *content)
 {
     pthread_mutex_lock(&content->lock);
-    int error = array_reserve(&marking->chunks, &marking->chunk_capacity,
-                              marking->chunk_count + content->count, sizeof *marking->chunks);
+    int error = array_reserve(&marker->chunks, &marker->chunk_capacity,
+                              marker->chunk_count + content->count, sizeof *marker->chunks);
     for (size_t i = 0; i < content->count && !error; i++) {
         const struct chunk *chunk = content->extents[i].chunk;
-        if (chunk->state == CHUNK_STORED && !map_get(&marking->seen, chunk->info.ref.offset))
-            marking->chunks[marking->chunk_count++] = chunk->info;
+        if (chunk->state == CHUNK_STORED && !map_get(&marker->seen, chunk->info.ref.offset))
+            marker->chunks[marker->chunk_count++] = chunk->info;
     }
     if (!error && content->depth)
-        error = manifest_note(marking, content->levels[content->depth - 1].ref);
+        error = manifest_note(marker, content->levels[content->depth - 1].ref);
     pthread_mutex_unlock(&content->lock);
     return error;
 }
 
 /* Notes what open files and drafts need. */
-static int shelf_note(struct marking *marking)
+static int open_contents_note(struct marker *marker)
 {
-    struct shelf *shelf = &marking->tree->shelf;
+    struct content_cache *cache = &marker->tree->contents;
     int error = 0;
 
-    shelf_clear(shelf);
-    pthread_mutex_lock(&shelf->lock);
-    for (struct list *link = shelf->all.next; link != &shelf->all && !error; link = link->next)
-        error = content_note(marking, CONTAINER_OF(link, struct content, all));
-    pthread_mutex_unlock(&shelf->lock);
+    content_cache_clear(cache);
+    pthread_mutex_lock(&cache->lock);
+    for (struct list *link = cache->all.next; link != &cache->all && !error; link = link->next)
+        error = content_note(marker, CONTAINER_OF(link, struct content, all));
+    pthread_mutex_unlock(&cache->lock);
     return error;
 }
 
 /* With the lock: notes what the tree needs, and puts the changes that forget the rest in `out`. */
-static int tree_note(struct marking *marking, struct buffer *out)
+static int tree_note(struct marker *marker, struct buffer *out)
 {
-    struct pruning *pruning = marking->pruning;
-    struct names *names = marking->tree->names;
+    struct prune_request *request = marker->request;
+    struct names *names = marker->tree->names;
     int error = 0;
 
-    pruning->forgotten = 0;
-    for (size_t i = pruning->count; i-- > 0 && !error;) {
-        const struct doomed *doomed = &pruning->versions[i];
-        const struct path *path = map_get(&names->paths, doomed->path);
-        struct version *version = path ? path_retired(path, doomed->number) : NULL;
-        if (!version || version->lineage != doomed->lineage ||
-            map_get(&marking->doomed, (uintptr_t)version))
+    request->forgotten = 0;
+    for (size_t i = request->count; i-- > 0 && !error;) {
+        const struct version_id *id = &request->versions[i];
+        const struct path *path = map_get(&names->paths, id->path);
+        struct version *version = path ? path_retired(path, id->number) : NULL;
+        if (!version || version->lineage != id->lineage ||
+            map_get(&marker->forgotten, (uintptr_t)version))
             continue;
-        error = map_add(&marking->doomed, (uintptr_t)version, version);
+        error = map_add(&marker->forgotten, (uintptr_t)version, version);
         if (out)
-            change_forget(out, path, doomed->number);
-        pruning->forgotten++;
+            change_forget(out, path, id->number);
+        request->forgotten++;
     }
     if (!error)
-        error = names_each_state(names, state_note, marking);
-    map_free(&marking->doomed);
-    return error ? error : manifest_note(marking, marking->tree->source);
+        error = names_each_state(names, state_note, marker);
+    map_free(&marker->forgotten);
+    return error ? error : manifest_note(marker, marker->tree->source);
 }
 
-static int manifest_mark(struct marking *marking, struct ref ref)
+static int manifest_mark(struct marker *marker, struct ref ref)
 {
     struct content *content;
 
-    int error = content_new(&marking->tree->shelf, marking->store, &content);
+    int error = content_new(&marker->tree->contents, marker->store, &content);
     if (error)
         return error;
-    error = manifest_load(content, ref, &marking->live);
+    error = manifest_load(content, ref, &marker->live);
     for (size_t i = 0; i < content->count && !error; i++)
-        error = store_mark(marking->store, &content->extents[i].chunk->info, &marking->seen,
-                           &marking->live);
+        error = store_mark(marker->store, &content->extents[i].chunk->info, &marker->seen,
+                           &marker->live);
     content_unref(content);
     if (error == -EDAMAGED)
         return fail(error,
@@ -119,65 +119,65 @@ static int manifest_mark(struct marking *marking, struct ref ref)
     return error == -ESTALE ? 0 : error;
 }
 
-static int noted_mark(struct marking *marking)
+static int noted_mark(struct marker *marker)
 {
     int error = 0;
 
-    while (marking->chunk_count && !error)
-        error = store_mark(marking->store, &marking->chunks[--marking->chunk_count], &marking->seen,
-                           &marking->live);
-    while (marking->manifest_count && !error)
-        error = manifest_mark(marking, marking->manifests[--marking->manifest_count]);
+    while (marker->chunk_count && !error)
+        error = store_mark(marker->store, &marker->chunks[--marker->chunk_count], &marker->seen,
+                           &marker->live);
+    while (marker->manifest_count && !error)
+        error = manifest_mark(marker, marker->manifests[--marker->manifest_count]);
     return error;
 }
 
 /* Counts what is neither needed nor free already. */
-static int gain_count(struct marking *marking, uint64_t horizon)
+static int gain_count(struct marker *marker, uint64_t horizon)
 {
     struct ranges taken = {0}, gain = {0};
 
-    int error = log_freed(store_log(marking->store), &taken);
-    for (size_t i = 0; i < marking->live.count && !error; i++)
-        error = ranges_add(&taken, marking->live.items[i].start, marking->live.items[i].end);
+    int error = log_freed(store_log(marker->store), &taken);
+    for (size_t i = 0; i < marker->live.count && !error; i++)
+        error = ranges_add(&taken, marker->live.items[i].start, marker->live.items[i].end);
     ranges_sort(&taken);
     if (!error)
         error = ranges_gaps(&taken, FIRST_RECORD_AT, horizon, &gain);
     /* Each list of freed ranges makes the one before unused, which must not count for ever. */
-    marking->pruning->freed = ranges_size(&gain) < GAIN_MIN ? 0 : ranges_size(&gain);
+    marker->request->freed = ranges_size(&gain) < GAIN_MIN ? 0 : ranges_size(&gain);
     ranges_free(&taken);
     ranges_free(&gain);
     return error;
 }
 
-static int second_pass(struct marking *marking, uint64_t horizon)
+static int second_pass(struct marker *marker, uint64_t horizon)
 {
-    struct tree *tree = marking->tree;
+    struct tree *tree = marker->tree;
     struct buffer changes = {0};
 
-    store_freeze(marking->store);
+    store_freeze(marker->store);
     pthread_mutex_lock(&tree->lock);
-    int error = tree_note(marking, &changes);
+    int error = tree_note(marker, &changes);
     if (!error)
-        error = shelf_note(marking);
+        error = open_contents_note(marker);
     if (!error)
-        error = noted_mark(marking);
+        error = noted_mark(marker);
     if (!error)
-        error = gain_count(marking, horizon);
-    if (!error && marking->pruning->forgotten)
+        error = gain_count(marker, horizon);
+    if (!error && marker->request->forgotten)
         error = tree_change(tree, &changes, APPLY_LOGGED);
-    if (!error && marking->pruning->freed)
-        error = log_commit_freed(store_log(marking->store), &marking->live, horizon);
+    if (!error && marker->request->freed)
+        error = log_commit_freed(store_log(marker->store), &marker->live, horizon);
     pthread_mutex_unlock(&tree->lock);
-    store_release(marking->store);
+    store_release(marker->store);
     buffer_free(&changes);
     return error;
 }
 
-static int prune_alone(struct marking *marking)
+static int prune_locked(struct marker *marker)
 {
-    struct tree *tree = marking->tree;
-    struct log *log = store_log(marking->store);
-    bool dry_run = marking->pruning->dry_run;
+    struct tree *tree = marker->tree;
+    struct log *log = store_log(marker->store);
+    bool dry_run = marker->request->dry_run;
 
     /* With the lock, the end cannot fall between an index and the commit that makes it needed. */
     pthread_mutex_lock(&tree->lock);
@@ -190,31 +190,31 @@ static int prune_alone(struct marking *marking)
     if (!error && !dry_run)
         error = log_sync(log);
     if (!error)
-        error = log_mark(log, marking->pruning->commits_kept, &marking->live);
+        error = log_mark(log, marker->request->commits_kept, &marker->live);
     if (!error) {
         pthread_mutex_lock(&tree->lock);
-        error = tree_unlock(tree, tree_note(marking, NULL));
+        error = tree_unlock(tree, tree_note(marker, NULL));
     }
     if (!error)
-        error = noted_mark(marking);
+        error = noted_mark(marker);
     if (!error)
-        error = dry_run ? gain_count(marking, horizon) : second_pass(marking, horizon);
+        error = dry_run ? gain_count(marker, horizon) : second_pass(marker, horizon);
     return error || dry_run ? error : log_punch(log);
 }
 
-int tree_prune(struct tree *tree, struct pruning *pruning)
+int prune_tree(struct tree *tree, struct prune_request *request)
 {
-    struct marking marking = {.tree = tree, .pruning = pruning};
+    struct marker marker = {.tree = tree, .request = request};
 
     if (tree->count > 1)
         return fail(-EROFS, "merged archives are pruned one at a time");
     pthread_mutex_lock(&tree->upkeep);
-    marking.store = tree->members[0].store;
-    int error = prune_alone(&marking);
+    marker.store = tree->archives[0].store;
+    int error = prune_locked(&marker);
     pthread_mutex_unlock(&tree->upkeep);
-    map_free(&marking.seen);
-    ranges_free(&marking.live);
-    free(marking.manifests);
-    free(marking.chunks);
+    map_free(&marker.seen);
+    ranges_free(&marker.live);
+    free(marker.manifests);
+    free(marker.chunks);
     return error;
 }

@@ -10,15 +10,15 @@
 #include <stdlib.h>
 
 /* A path that has history, children or a checkpoint. */
-struct spot {
+struct retention_path {
     uint64_t id;
     char *path;
     bool has_children, has_versions;
     bool exists; /* Something stands there, if only a save that has not been committed. */
 };
 
-struct candidate {
-    struct doomed which;
+struct retention_candidate {
+    struct version_id which;
     const char *path;
     char *series;
     uint64_t size, checkpoints;
@@ -26,83 +26,81 @@ struct candidate {
     bool incomplete, stays;
 };
 
-struct survey {
-    struct spot *spots;
-    size_t spot_count, spot_capacity;
-    struct spot at;
-    struct candidate *candidates;
+struct retention_walk {
+    struct retention_path *paths;
+    size_t path_count, path_capacity;
+    struct retention_path at;
+    struct retention_candidate *candidates;
     size_t count, capacity;
     int64_t saved; /* Of the version before, at the same path. */
 };
 
-static int spot_add(struct survey *survey, struct spot spot, const char *name)
+static int walk_add_path(struct retention_walk *walk, struct retention_path found, const char *name)
 {
-    const char *above = survey->at.path ? survey->at.path : "";
+    const char *above = walk->at.path ? walk->at.path : "";
 
-    if (array_reserve(&survey->spots, &survey->spot_capacity, survey->spot_count + 1,
-                      sizeof spot) ||
-        asprintf(&spot.path, "%s%s%s", above, *above ? "/" : "", name) < 0)
+    if (array_reserve(&walk->paths, &walk->path_capacity, walk->path_count + 1, sizeof found) ||
+        asprintf(&found.path, "%s%s%s", above, *above ? "/" : "", name) < 0)
         return fail_memory();
-    survey->spots[survey->spot_count++] = spot;
+    walk->paths[walk->path_count++] = found;
     return 0;
 }
 
 static int on_path(void *context, const struct path_info *info)
 {
-    struct spot spot = {
+    struct retention_path found = {
         .id = info->id,
         .has_children = info->has_children,
         .has_versions = info->versions > info->has_current || info->current.checkpoints,
         .exists = info->ino,
     };
 
-    return spot.has_children || spot.has_versions ? spot_add(context, spot, info->name) : 0;
+    return found.has_children || found.has_versions ? walk_add_path(context, found, info->name) : 0;
 }
 
 /* Saves are ranked by when they were written, since `rm *` retires them in any order. Times can be
  * set at will, though, so within a path the numbers decide. */
-static int64_t saved_time(struct survey *survey, const struct version_info *info)
+static int64_t saved_time(struct retention_walk *walk, const struct version_info *info)
 {
     int64_t saved = info->mtime.tv_sec < 0 ? 0
                     : info->mtime.tv_sec >= info->retired / NANOSECONDS + 1
                         ? info->retired
                         : info->mtime.tv_sec * NANOSECONDS + info->mtime.tv_nsec;
 
-    if (saved > survey->saved)
-        survey->saved = saved;
-    return survey->saved;
+    if (saved > walk->saved)
+        walk->saved = saved;
+    return walk->saved;
 }
 
 static int on_version(void *context, const struct version_info *info)
 {
-    struct survey *survey = context;
-    struct candidate candidate = {
-        .which = {survey->at.id, info->number, info->lineage},
-        .path = survey->at.path,
+    struct retention_walk *walk = context;
+    struct retention_candidate candidate = {
+        .which = {walk->at.id, info->number, info->lineage},
+        .path = walk->at.path,
         .size = info->size,
         .checkpoints = info->checkpoints,
-        .saved = saved_time(survey, info),
+        .saved = saved_time(walk, info),
         .retired = info->retired,
         .incomplete = info->incomplete,
     };
 
-    if (array_reserve(&survey->candidates, &survey->capacity, survey->count + 1,
-                      sizeof candidate) ||
+    if (array_reserve(&walk->candidates, &walk->capacity, walk->count + 1, sizeof candidate) ||
         !(candidate.series = name_series(candidate.path, info->checkpoints)))
         return fail_memory();
-    survey->candidates[survey->count++] = candidate;
+    walk->candidates[walk->count++] = candidate;
     return 0;
 }
 
-static bool is_whole(const struct candidate *candidate)
+static bool is_whole(const struct retention_candidate *candidate)
 {
     return candidate->checkpoints && !candidate->incomplete;
 }
 
 /* Unless one of them is current and whole, spares the last one that is whole. */
-static void last_whole_spare(struct candidate *candidates, size_t count)
+static void last_whole_spare(struct retention_candidate *candidates, size_t count)
 {
-    struct candidate *last = NULL;
+    struct retention_candidate *last = NULL;
 
     for (size_t i = 0; i < count; i++) {
         if (is_whole(&candidates[i]) && !candidates[i].retired)
@@ -113,20 +111,21 @@ static void last_whole_spare(struct candidate *candidates, size_t count)
         last->stays = true;
 }
 
-static int survey_take(struct survey *survey, struct tree *tree)
+static int candidates_collect(struct retention_walk *walk, struct tree *tree)
 {
-    int error = spot_add(survey, (struct spot){.id = PATH_ROOT, .has_children = true}, "");
+    int error =
+        walk_add_path(walk, (struct retention_path){.id = PATH_ROOT, .has_children = true}, "");
 
-    for (size_t i = 0; i < survey->spot_count && !error; i++) {
-        size_t first = survey->count;
-        survey->at = survey->spots[i];
-        survey->saved = 0;
-        if (survey->at.has_versions)
-            error = path_versions(tree, survey->at.id, on_version, survey);
-        if (survey->at.exists && survey->count > first)
-            last_whole_spare(survey->candidates + first, survey->count - first);
-        if (!error && survey->at.has_children)
-            error = path_list(tree, survey->at.id, on_path, survey);
+    for (size_t i = 0; i < walk->path_count && !error; i++) {
+        size_t first = walk->count;
+        walk->at = walk->paths[i];
+        walk->saved = 0;
+        if (walk->at.has_versions)
+            error = path_versions(tree, walk->at.id, on_version, walk);
+        if (walk->at.exists && walk->count > first)
+            last_whole_spare(walk->candidates + first, walk->count - first);
+        if (!error && walk->at.has_children)
+            error = path_list(tree, walk->at.id, on_path, walk);
         error = error == -ENOENT ? 0 : error;
     }
     return error;
@@ -134,7 +133,7 @@ static int survey_take(struct survey *survey, struct tree *tree)
 
 static int compare_by_path(const void *first, const void *second)
 {
-    const struct doomed *a = first, *b = second;
+    const struct version_id *a = first, *b = second;
 
     return a->path != b->path ? compare_u64(a->path, b->path) : compare_u64(a->number, b->number);
 }
@@ -142,7 +141,7 @@ static int compare_by_path(const void *first, const void *second)
 /* By series, and oldest first. */
 static int compare_by_age(const void *first, const void *second)
 {
-    const struct candidate *a = first, *b = second;
+    const struct retention_candidate *a = first, *b = second;
     int order = strcmp(a->series, b->series);
 
     if (!order)
@@ -152,8 +151,8 @@ static int compare_by_age(const void *first, const void *second)
     return order ? order : compare_by_path(&a->which, &b->which);
 }
 
-static void series_judge(struct candidate *series, size_t count,
-                         const struct epochfs_retention *retention, struct choice *choice)
+static void series_judge(struct retention_candidate *series, size_t count,
+                         const struct epochfs_retention *retention, struct retention_choice *choice)
 {
     int64_t now = clock_ns(CLOCK_REALTIME), newer = 0;
     bool exists = false;
@@ -164,7 +163,7 @@ static void series_judge(struct candidate *series, size_t count,
     if (exists)
         last_whole_spare(series, count);
     for (size_t i = count; i-- > 0;) {
-        struct candidate *candidate = &series[i];
+        struct retention_candidate *candidate = &series[i];
         if (!candidate->retired)
             continue;
         candidate->stays |= newer++ < retention->keep || !retention_limits(retention);
@@ -179,23 +178,23 @@ static void series_judge(struct candidate *series, size_t count,
     }
 }
 
-static int choice_make(struct survey *survey, const struct epochfs_retention *retention,
-                       struct choice *choice, epochfs_save_fn *each, void *context)
+static int choice_make(struct retention_walk *walk, const struct epochfs_retention *retention,
+                       struct retention_choice *choice, epochfs_save_fn *each, void *context)
 {
-    struct candidate *all = survey->candidates;
+    struct retention_candidate *all = walk->candidates;
     int error = 0;
 
-    choice->versions = malloc(survey->count * sizeof *choice->versions);
+    choice->versions = malloc(walk->count * sizeof *choice->versions);
     if (!choice->versions)
         return fail_memory();
-    qsort(all, survey->count, sizeof *all, compare_by_age);
-    for (size_t start = 0, end = 1; end <= survey->count; end++) {
-        if (end < survey->count && strcmp(all[start].series, all[end].series) == 0)
+    qsort(all, walk->count, sizeof *all, compare_by_age);
+    for (size_t start = 0, end = 1; end <= walk->count; end++) {
+        if (end < walk->count && strcmp(all[start].series, all[end].series) == 0)
             continue;
         series_judge(all + start, end - start, retention, choice);
         start = end;
     }
-    for (const struct candidate *one = all; one < all + survey->count && !error; one++) {
+    for (const struct retention_candidate *one = all; one < all + walk->count && !error; one++) {
         choice->kept += one->retired && one->stays;
         if (!one->retired || one->stays)
             continue;
@@ -209,19 +208,19 @@ static int choice_make(struct survey *survey, const struct epochfs_retention *re
 }
 
 int retention_choose(struct tree *tree, const struct epochfs_retention *retention,
-                     struct choice *choice, epochfs_save_fn *each, void *context)
+                     struct retention_choice *choice, epochfs_save_fn *each, void *context)
 {
-    struct survey survey = {0};
+    struct retention_walk walk = {0};
 
-    *choice = (struct choice){.expiry = INT64_MAX};
-    int error = survey_take(&survey, tree);
-    if (!error && survey.count)
-        error = choice_make(&survey, retention, choice, each, context);
-    for (size_t i = 0; i < survey.count; i++)
-        free(survey.candidates[i].series);
-    for (size_t i = 0; i < survey.spot_count; i++)
-        free(survey.spots[i].path);
-    free(survey.candidates);
-    free(survey.spots);
+    *choice = (struct retention_choice){.expiry = INT64_MAX};
+    int error = candidates_collect(&walk, tree);
+    if (!error && walk.count)
+        error = choice_make(&walk, retention, choice, each, context);
+    for (size_t i = 0; i < walk.count; i++)
+        free(walk.candidates[i].series);
+    for (size_t i = 0; i < walk.path_count; i++)
+        free(walk.paths[i].path);
+    free(walk.candidates);
+    free(walk.paths);
     return error;
 }

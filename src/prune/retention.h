@@ -4,8 +4,8 @@
 
 #include "tree/tree.h"
 
-struct choice {
-    struct doomed *versions; /* In the order that tree_prune() wants. */
+struct retention_choice {
+    struct version_id *versions; /* In the order that prune_tree() wants. */
     size_t count;
     uint64_t kept;
     int64_t expiry; /* When age alone will doom another, in nanoseconds since 1970; or INT64_MAX. */
@@ -18,6 +18,6 @@ static inline bool retention_limits(const struct epochfs_retention *retention)
 
 /* `each`, if given, gets the doomed versions. The caller frees `choice->versions` in any case. */
 int retention_choose(struct tree *tree, const struct epochfs_retention *retention,
-                     struct choice *choice, epochfs_save_fn *each, void *context);
+                     struct retention_choice *choice, epochfs_save_fn *each, void *context);
 
 #endif

@@ -52,10 +52,10 @@ static bool workers_await(struct store *store)
 /* Chunks claim more than they come to take, so the disk is not full until the workers are done. */
 static int room_claim(struct store *store, size_t size)
 {
-    struct rescuer rescuer = store->options.rescuer;
+    struct reclaimer reclaimer = store->options.reclaimer;
 
     int error = log_claim(store->log, size);
-    if (error && rescuer.rescue && rescuer.rescue(rescuer.context, error))
+    if (error && reclaimer.reclaim && reclaimer.reclaim(reclaimer.context, error))
         error = log_claim(store->log, size);
     for (bool busy = true; busy && (error == -ENOSPC || error == -EDQUOT);) {
         busy = workers_await(store);

@@ -5,7 +5,7 @@
 
 enum { ENTRY_OVERHEAD = 512 };
 
-struct entry {
+struct cache_entry {
     struct store *store;
     struct chunk_info info;
     enum { ENTRY_EMPTY, ENTRY_DECODING, ENTRY_READY } state;
@@ -17,14 +17,14 @@ struct entry {
     uint8_t data[];
 };
 
-static void entry_read(struct cache *cache, struct entry *entry)
+static void entry_read(struct chunk_cache *cache, struct cache_entry *entry)
 {
     if (entry->unread)
         cache->unread -= entry->capacity;
     entry->unread = false;
 }
 
-static void entry_remove(struct cache *cache, struct entry *entry)
+static void entry_remove(struct chunk_cache *cache, struct cache_entry *entry)
 {
     entry_read(cache, entry);
     map_remove(&cache->entries, entry->info.ref.offset, entry);
@@ -32,12 +32,12 @@ static void entry_remove(struct cache *cache, struct entry *entry)
 }
 
 /* Evicts until `size` more fits, and returns an evicted entry that can hold it, if any. */
-static struct entry *cache_make_room(struct cache *cache, uint64_t limit, size_t size)
+static struct cache_entry *cache_make_room(struct chunk_cache *cache, uint64_t limit, size_t size)
 {
-    struct entry *kept = NULL;
+    struct cache_entry *kept = NULL;
 
     while (cache->bytes + size > limit && !list_empty(&cache->idle)) {
-        struct entry *entry = CONTAINER_OF(list_pop(&cache->idle), struct entry, link);
+        struct cache_entry *entry = CONTAINER_OF(list_pop(&cache->idle), struct cache_entry, link);
         entry_remove(cache, entry);
         if (!kept && entry->capacity >= size && entry->capacity / 2 <= size)
             kept = entry;
@@ -47,9 +47,9 @@ static struct entry *cache_make_room(struct cache *cache, uint64_t limit, size_t
     return kept;
 }
 
-static struct entry *entry_find(struct cache *cache, const struct chunk_info *info)
+static struct cache_entry *entry_find(struct chunk_cache *cache, const struct chunk_info *info)
 {
-    struct entry *entry;
+    struct cache_entry *entry;
 
     for (size_t step = 0; (entry = map_find(&cache->entries, info->ref.offset, &step));)
         if (entry->info.hash == info->hash && entry->info.size == info->size)
@@ -58,10 +58,10 @@ static struct entry *entry_find(struct cache *cache, const struct chunk_info *in
 }
 
 /* Adds an empty entry with one user. */
-static struct entry *entry_new(struct store *store, const struct chunk_info *info)
+static struct cache_entry *entry_new(struct store *store, const struct chunk_info *info)
 {
-    struct cache *cache = &store->cache;
-    struct entry *entry = cache_make_room(cache, store->options.cache, info->size);
+    struct chunk_cache *cache = &store->cache;
+    struct cache_entry *entry = cache_make_room(cache, store->options.cache, info->size);
     size_t capacity = entry ? entry->capacity : info->size;
 
     if (!entry)
@@ -70,13 +70,13 @@ static struct entry *entry_new(struct store *store, const struct chunk_info *inf
         free(entry);
         return NULL;
     }
-    *entry = (struct entry){.store = store, .info = *info, .users = 1, .capacity = capacity};
+    *entry = (struct cache_entry){.store = store, .info = *info, .users = 1, .capacity = capacity};
     list_init(&entry->link);
     cache->bytes += capacity + ENTRY_OVERHEAD;
     return entry;
 }
 
-static void entry_leave(struct cache *cache, struct entry *entry)
+static void entry_leave(struct chunk_cache *cache, struct cache_entry *entry)
 {
     if (--entry->users)
         return;
@@ -89,7 +89,7 @@ static void entry_leave(struct cache *cache, struct entry *entry)
 }
 
 /* Decodes an empty entry, letting go of the lock meanwhile. */
-static int entry_decode(struct cache *cache, struct entry *entry)
+static int entry_decode(struct chunk_cache *cache, struct cache_entry *entry)
 {
     entry->state = ENTRY_DECODING;
     pthread_mutex_unlock(&cache->lock);
@@ -103,11 +103,11 @@ static int entry_decode(struct cache *cache, struct entry *entry)
 int cache_read(struct store *store, const struct chunk_info *info, void *data, size_t size,
                size_t offset)
 {
-    struct cache *cache = &store->cache;
+    struct chunk_cache *cache = &store->cache;
     int error = 0;
 
     pthread_mutex_lock(&cache->lock);
-    struct entry *entry = entry_find(cache, info);
+    struct cache_entry *entry = entry_find(cache, info);
     if (entry) {
         entry->users++;
         list_remove(&entry->link);
@@ -132,8 +132,8 @@ int cache_read(struct store *store, const struct chunk_info *info, void *data, s
 
 static void entry_prefetch(struct job *job)
 {
-    struct entry *entry = CONTAINER_OF(job, struct entry, job);
-    struct cache *cache = &entry->store->cache;
+    struct cache_entry *entry = CONTAINER_OF(job, struct cache_entry, job);
+    struct chunk_cache *cache = &entry->store->cache;
 
     pthread_mutex_lock(&cache->lock);
     if (entry->state == ENTRY_EMPTY)
@@ -147,8 +147,8 @@ static void entry_prefetch(struct job *job)
 void chunk_prefetch(struct chunk *chunk, size_t ahead)
 {
     struct store *store = chunk->store;
-    struct cache *cache = &store->cache;
-    struct entry *entry = NULL;
+    struct chunk_cache *cache = &store->cache;
+    struct cache_entry *entry = NULL;
 
     if (chunk->state != CHUNK_STORED)
         return;
@@ -167,7 +167,7 @@ void chunk_prefetch(struct chunk *chunk, size_t ahead)
         pool_submit(store->options.pool, &entry->job);
 }
 
-void cache_drain(struct cache *cache)
+void cache_drain(struct chunk_cache *cache)
 {
     pthread_mutex_lock(&cache->lock);
     while (cache->jobs)

@@ -10,7 +10,7 @@ uint8_t *chunk_header_put(const struct chunk_header *header, uint8_t *end)
     start[0] = (uint8_t)header->method;
     start[1] = (uint8_t)header->element;
     start[2] = (uint8_t)header->depth;
-    start[3] = (uint8_t)header->place;
+    start[3] = (uint8_t)header->position;
     store_le32(start + 4, (uint32_t)header->size);
     store_le64(start + 8, header->digest.low);
     store_le64(start + 16, header->digest.high);
@@ -30,7 +30,7 @@ int chunk_header_take(struct store *store, struct ref ref, struct cursor *in,
     header->method = cursor_u8(in);
     header->element = cursor_u8(in);
     header->depth = cursor_u8(in);
-    header->place = cursor_u8(in);
+    header->position = cursor_u8(in);
     header->size = cursor_u32(in);
     header->digest.low = cursor_u64(in);
     header->digest.high = cursor_u64(in);

@@ -1,8 +1,9 @@
 /* From bytes to a record: reuse an equal chunk, or code against the right base.
  *
- * Saves of one tensor form a series. The chunk at place n is based on the one at n & (n - 1), which
- * is an ancestor of its predecessor. That keeps most bases near and every chain within four hops.
- * After SERIES_PERIOD places the count starts again, on the old root while that still pays. */
+ * Saves of one tensor form a series. The chunk at position n is based on the one at n & (n - 1),
+ * which is an ancestor of its predecessor. That keeps most bases near and every chain within four
+ * hops. After SERIES_PERIOD positions the count starts again, on the old root while that still
+ * pays. */
 #include "store/private.h"
 
 enum {
@@ -20,7 +21,7 @@ static bool encode_reuse(struct store *store, struct workspace *workspace, struc
     struct chunk_info equal;
     struct chain chain;
 
-    if (!recent_equal(&store->recent, digest.low, &equal) ||
+    if (!base_index_find_equal(&store->bases, digest.low, &equal) ||
         chain_read(store, workspace, equal.ref, equal.stored, 0, &chain))
         return false;
     const struct chunk_header *header = &chain.headers[0];
@@ -33,14 +34,15 @@ static bool encode_reuse(struct store *store, struct workspace *workspace, struc
     return true;
 }
 
-static bool base_suits(const struct chunk_header *base, unsigned place, unsigned hops)
+static bool base_suits(const struct chunk_header *base, unsigned position, unsigned hops)
 {
     if (!base->depth)
         return true;
-    if (!place || base->depth >= hops)
+    if (!position || base->depth >= hops)
         return false;
     /* Where the rest of the period fits in the hops that are left, the nearest base is best. */
-    return base->depth + SERIES_PERIOD - place <= hops || base->place <= (place & (place - 1));
+    return base->depth + SERIES_PERIOD - position <= hops ||
+           base->position <= (position & (position - 1));
 }
 
 /* Decodes a base into planes[0], and notes it in `header`. Returns its size, or 0 for none. */
@@ -51,15 +53,15 @@ static size_t base_load(struct store *store, struct workspace *workspace,
     struct chunk_header base;
     struct chain chain;
 
-    if (!store->options.delta || !recent_similar(&store->recent, info, &previous) ||
+    if (!store->options.delta || !base_index_find_similar(&store->bases, info, &previous) ||
         store_peek(store, previous.ref, &base, &header->base_stored))
         return 0;
     header->base = previous.ref;
-    header->place = (base.place + 1) % SERIES_PERIOD;
+    header->position = (base.position + 1) % SERIES_PERIOD;
     unsigned hops = store->options.delta;
     if (previous.stored > previous.size / 2 && hops > HEAVY_HOPS_MAX)
         hops = HEAVY_HOPS_MAX;
-    while (!base_suits(&base, header->place, hops)) {
+    while (!base_suits(&base, header->position, hops)) {
         header->base = base.base;
         if (store_peek(store, header->base, &base, &header->base_stored))
             return 0;
@@ -83,7 +85,7 @@ static int encode_append(struct store *store, struct workspace *workspace, uint8
     if (store->options.compress) {
         input.base_size = base_load(store, workspace, info, &header);
         input.base = input.base_size ? workspace->planes[0] : NULL;
-        input.min_gain = header.place ? HOP_GAIN_MIN : PERIOD_GAIN_MIN;
+        input.min_gain = header.position ? HOP_GAIN_MIN : PERIOD_GAIN_MIN;
         int error = codec_encode(workspace->codec, &input, workspace->planes[1], &output);
         if (error)
             return error;
@@ -91,7 +93,7 @@ static int encode_append(struct store *store, struct workspace *workspace, uint8
     header.method = output.method;
     header.size_alone = output.size_alone;
     if (!output.used_base)
-        header.depth = header.place = 0;
+        header.depth = header.position = 0;
 
     uint8_t *coded = output.method == METHOD_RAW ? data : workspace->planes[1];
     const uint8_t *payload = chunk_header_put(&header, coded);

@@ -11,16 +11,16 @@ enum {
 };
 
 /* The newest chunks, by content and by likeness. The oldest drop out. */
-struct recent {
+struct base_index {
     pthread_mutex_t lock;
-    struct recent_entry *ring;
+    struct base_entry *ring;
     size_t capacity;
     uint32_t newest;
     uint32_t *buckets;
 };
 
 /* Decoded chunks. */
-struct cache {
+struct chunk_cache {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct map entries; /* By offset. */
@@ -44,8 +44,8 @@ struct store {
     struct log *log;
     struct store_options options;
     pthread_rwlock_t reuse;
-    struct recent recent;
-    struct cache cache;
+    struct base_index bases;
+    struct chunk_cache cache;
 
     pthread_mutex_t lock; /* Guards this group, and the `data` of chunks. */
     pthread_cond_t chunk_done, workspace_free;
@@ -88,13 +88,14 @@ int chunk_decode(struct store *store, const struct chunk_info *info, size_t ahea
 int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info);
 
 /* recent.c */
-bool recent_equal(struct recent *recent, uint64_t hash, struct chunk_info *found);
-bool recent_similar(struct recent *recent, const struct chunk_info *info, struct chunk_info *found);
+bool base_index_find_equal(struct base_index *index, uint64_t hash, struct chunk_info *found);
+bool base_index_find_similar(struct base_index *index, const struct chunk_info *info,
+                             struct chunk_info *found);
 
 /* cache.c */
 int cache_read(struct store *store, const struct chunk_info *info, void *data, size_t size,
                size_t offset);
 /* Waits for the prefetches, and frees the entries. */
-void cache_drain(struct cache *cache);
+void cache_drain(struct chunk_cache *cache);
 
 #endif

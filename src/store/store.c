@@ -25,7 +25,7 @@ int store_new(struct log *log, const struct store_options *options, struct store
     pthread_mutex_init(&store->lock, NULL);
     pthread_cond_init(&store->chunk_done, NULL);
     pthread_cond_init(&store->workspace_free, NULL);
-    pthread_mutex_init(&store->recent.lock, NULL);
+    pthread_mutex_init(&store->bases.lock, NULL);
     pthread_mutex_init(&store->cache.lock, NULL);
     pthread_cond_init(&store->cache.changed, NULL);
     list_init(&store->cache.idle);
@@ -121,13 +121,13 @@ int store_unref(struct store *store)
     }
     while (store->spare_count)
         block_free(store->spare_blocks[--store->spare_count]);
-    free(store->recent.ring);
-    free(store->recent.buckets);
+    free(store->bases.ring);
+    free(store->bases.buckets);
     pthread_rwlock_destroy(&store->reuse);
     pthread_mutex_destroy(&store->lock);
     pthread_cond_destroy(&store->chunk_done);
     pthread_cond_destroy(&store->workspace_free);
-    pthread_mutex_destroy(&store->recent.lock);
+    pthread_mutex_destroy(&store->bases.lock);
     pthread_mutex_destroy(&store->cache.lock);
     pthread_cond_destroy(&store->cache.changed);
     free(store);

@@ -20,8 +20,8 @@
 struct store;
 
 /* Called, with no hold, when there is no room for a chunk. True asks for one more try. */
-struct rescuer {
-    bool (*rescue)(void *context, int error);
+struct reclaimer {
+    bool (*reclaim)(void *context, int error);
     void *context;
 };
 
@@ -30,7 +30,7 @@ struct store_options {
     bool compress;
     unsigned delta;
     uint64_t cache;
-    struct rescuer rescuer; /* Optional. */
+    struct reclaimer reclaimer; /* Optional. */
 };
 
 /* Takes over `log`, also when it fails. */
@@ -101,8 +101,8 @@ void store_remember(struct store *store, const struct chunk_info *info);
 struct chunk_header {
     enum method method;
     enum element element;
-    unsigned depth; /* How many bases lie below. */
-    unsigned place; /* In its series, counted round SERIES_PERIOD. */
+    unsigned depth;    /* How many bases lie below. */
+    unsigned position; /* In its series, counted round SERIES_PERIOD. */
     size_t size;
     size_t size_coded; /* What follows the header. Only reading fills it in. */
     size_t size_alone; /* What the coded bytes would take without the base. */

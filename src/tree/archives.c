@@ -3,27 +3,27 @@
 
 #include <stdlib.h>
 
-static int member_apply(void *context, struct cursor changes, bool after_loss)
+static int archive_apply(void *context, struct cursor changes, bool after_loss)
 {
-    struct member *member = context;
-    bool lenient = after_loss || member->lost || member->salvaging;
-    int error = names_apply(member->names, changes, lenient ? APPLY_AFTER_LOSS : APPLY_LOGGED);
+    struct archive *archive = context;
+    bool lenient = after_loss || archive->lost || archive->salvaging;
+    int error = names_apply(archive->names, changes, lenient ? APPLY_AFTER_LOSS : APPLY_LOGGED);
 
     if (error == -EDAMAGED)
         return fail(error, "%s: %s; `epochfs compact --salvage` saves what is readable",
-                    member->path, error_text());
-    return error ? fail(error, "%s: %s", member->path, error_text()) : 0;
+                    archive->path, error_text());
+    return error ? fail(error, "%s: %s", archive->path, error_text()) : 0;
 }
 
-static int member_replay(struct tree *tree, struct member *member)
+static int archive_replay(struct tree *tree, struct archive *archive)
 {
-    struct log *log = store_log(member->store);
+    struct log *log = store_log(archive->store);
     struct replay replay = {
-        .since = member->reached,
+        .since = archive->reached,
         .until_sequence = tree->options.at_commit,
         .until_time = tree->options.at_time,
-        .apply = member_apply,
-        .context = member,
+        .apply = archive_apply,
+        .context = archive,
     };
 
     if (replay.until_sequence > log_head(log).sequence)
@@ -35,20 +35,20 @@ static int member_replay(struct tree *tree, struct member *member)
     if ((replay.until_sequence || replay.until_time) && !replay.reached.offset)
         return fail(-ERANGE, "%s has no commit that early; `epochfs log` lists them",
                     log_path(log));
-    member->reached = replay.reached;
-    member->lost |= replay.lost;
+    archive->reached = replay.reached;
+    archive->lost |= replay.lost;
     return 0;
 }
 
-/* Fills in a member that has only its path. `path` is the same, as the user wrote it. */
-static int member_open(struct tree *tree, struct member *member, const char *path, size_t origin)
+/* Fills in a archive that has only its path. `path` is the same, as the user wrote it. */
+static int archive_open(struct tree *tree, struct archive *archive, const char *path, size_t origin)
 {
     const struct epochfs_options *options = &tree->options;
     struct store_options storing = {tree->pool,
                                     options->compress,
                                     options->delta,
                                     options->cache / tree->count,
-                                    {tree->setup.rescue, tree->setup.context}};
+                                    {tree->setup.reclaim, tree->setup.context}};
     struct log_options logging = {
         .io = tree->setup.io,
         .mode = options->create ? IO_CREATE : IO_WRITE,
@@ -61,24 +61,24 @@ static int member_open(struct tree *tree, struct member *member, const char *pat
 
     if (options->read_only)
         logging.mode = IO_READ;
-    member->salvaging = tree->setup.salvage;
+    archive->salvaging = tree->setup.salvage;
     int error = log_open(path, &logging, &log);
     if (!error)
-        error = store_new(log, &storing, &member->store);
+        error = store_new(log, &storing, &archive->store);
     if (!error)
-        error = names_new(&tree->clock, (uint16_t)origin, &member->names);
+        error = names_new(&tree->clock, (uint16_t)origin, &archive->names);
     if (!error)
-        error = member_replay(tree, member);
+        error = archive_replay(tree, archive);
     /* Closing must not seal an archive that was refused or has lost commits. */
-    if (member->store && (error || member->lost))
+    if (archive->store && (error || archive->lost))
         log_demote(log);
     return error;
 }
 
-static void member_close(struct member *member)
+static void archive_close(struct archive *archive)
 {
-    names_free(member->names);
-    store_unref(member->store);
+    names_free(archive->names);
+    store_unref(archive->store);
 }
 
 /* Moves the holds to new names. What is held and has no place there stays on without a path. */
@@ -102,13 +102,13 @@ static int holds_carry(struct names *to, const struct names *from, bool readable
     return names_sweep(to);
 }
 
-static int members_merge(struct tree *tree, bool reloaded)
+static int archives_merge(struct tree *tree, bool reloaded)
 {
     struct names *merged = NULL;
 
     int error = names_new(&tree->clock, 0, &merged);
     for (size_t i = 0; i < tree->count && !error; i++)
-        error = names_merge(merged, tree->members[i].names);
+        error = names_merge(merged, tree->archives[i].names);
     pthread_mutex_lock(&tree->lock);
     if (!error)
         error = holds_carry(merged, tree->names, !reloaded);
@@ -121,92 +121,92 @@ static int members_merge(struct tree *tree, bool reloaded)
     return error;
 }
 
-int members_load(struct tree *tree, const char *const *archives)
+int archives_load(struct tree *tree, const char *const *archives)
 {
-    tree->members = calloc(tree->count, sizeof *tree->members);
-    if (!tree->members)
+    tree->archives = calloc(tree->count, sizeof *tree->archives);
+    if (!tree->archives)
         return fail_memory();
     for (size_t i = 0; i < tree->count; i++) {
-        struct member *member = &tree->members[i];
+        struct archive *archive = &tree->archives[i];
         /* A reader opens it again later, perhaps from another working folder. */
-        member->path = tree->follows ? realpath(archives[i], NULL) : NULL;
-        if (!member->path && !(member->path = strdup(archives[i])))
+        archive->path = tree->follows ? realpath(archives[i], NULL) : NULL;
+        if (!archive->path && !(archive->path = strdup(archives[i])))
             return fail_memory();
-        int error = member_open(tree, member, archives[i], i);
+        int error = archive_open(tree, archive, archives[i], i);
         if (error)
             return error;
     }
     if (tree->count > 1)
-        return members_merge(tree, false);
-    tree->names = tree->members[0].names;
-    if (!tree->options.read_only && !tree->members[0].lost)
-        tree->writer = tree->members[0].store;
+        return archives_merge(tree, false);
+    tree->names = tree->archives[0].names;
+    if (!tree->options.read_only && !tree->archives[0].lost)
+        tree->writer = tree->archives[0].store;
     return 0;
 }
 
-void members_free(struct tree *tree)
+void archives_free(struct tree *tree)
 {
     if (tree->count > 1)
         names_free(tree->names);
-    for (size_t i = 0; tree->members && i < tree->count; i++) {
-        member_close(&tree->members[i]);
-        free(tree->members[i].path);
+    for (size_t i = 0; tree->archives && i < tree->count; i++) {
+        archive_close(&tree->archives[i]);
+        free(tree->archives[i].path);
     }
-    free(tree->members);
+    free(tree->archives);
 }
 
 /* After a compact, or a crash that took back commits. Open files go on with the old store. */
-static int member_reload(struct tree *tree, struct member *member)
+static int archive_reload(struct tree *tree, struct archive *archive)
 {
-    struct member fresh = {.path = member->path};
+    struct archive fresh = {.path = archive->path};
 
-    int error = member_open(tree, &fresh, member->path, (size_t)(member - tree->members));
+    int error = archive_open(tree, &fresh, archive->path, (size_t)(archive - tree->archives));
     pthread_mutex_lock(&tree->lock);
     if (!error && tree->count == 1)
-        error = holds_carry(fresh.names, member->names, false);
-    struct member unused = error ? fresh : *member;
+        error = holds_carry(fresh.names, archive->names, false);
+    struct archive unused = error ? fresh : *archive;
     if (!error) {
-        member->store = fresh.store;
-        member->names = fresh.names;
-        member->reached = fresh.reached;
-        member->lost = fresh.lost;
+        archive->store = fresh.store;
+        archive->names = fresh.names;
+        archive->reached = fresh.reached;
+        archive->lost = fresh.lost;
         tree->names = tree->count == 1 ? fresh.names : tree->names;
     }
     pthread_mutex_unlock(&tree->lock);
-    member_close(&unused);
-    shelf_clear(&tree->shelf);
+    archive_close(&unused);
+    content_cache_clear(&tree->contents);
     return error;
 }
 
-static int member_catch_up(struct tree *tree, struct member *member)
+static int archive_catch_up(struct tree *tree, struct archive *archive)
 {
-    struct log *log = store_log(member->store);
+    struct log *log = store_log(archive->store);
 
     int error = log_find_head(log);
-    if (error || ref_equal(log_head(log).ref, member->reached))
+    if (error || ref_equal(log_head(log).ref, archive->reached))
         return error;
     tree->merge_due = true;
     pthread_mutex_lock(&tree->lock);
-    return tree_unlock(tree, member_replay(tree, member));
+    return tree_unlock(tree, archive_replay(tree, archive));
 }
 
-int members_follow(struct tree *tree)
+int archives_follow(struct tree *tree)
 {
     bool reloaded = false;
     int result = 0;
 
     pthread_mutex_lock(&tree->upkeep);
     for (size_t i = 0; i < tree->count; i++) {
-        struct member *member = &tree->members[i];
-        if (!member->stale && !member_catch_up(tree, member))
+        struct archive *archive = &tree->archives[i];
+        if (!archive->stale && !archive_catch_up(tree, archive))
             continue;
-        int error = member_reload(tree, member);
-        member->stale = error;
+        int error = archive_reload(tree, archive);
+        archive->stale = error;
         reloaded |= !error;
         result = error ? error : result;
     }
     if (tree->count > 1 && (tree->merge_due || reloaded)) {
-        int error = members_merge(tree, reloaded);
+        int error = archives_merge(tree, reloaded);
         result = error ? error : result;
     }
     pthread_mutex_unlock(&tree->upkeep);

@@ -6,7 +6,7 @@
 
 enum { MANIFESTS_MAX = 1024, CHUNKS_MAX = 1 << 16 };
 
-struct newest {
+struct newest_files {
     struct ref refs[2 * MANIFESTS_MAX];
     size_t count;
     struct chunk_info *chunks; /* Newest first. */
@@ -18,7 +18,7 @@ static int newer_first(const void *a, const void *b)
     return compare_u64(((const struct ref *)b)->offset, ((const struct ref *)a)->offset);
 }
 
-static void newest_trim(struct newest *newest)
+static void newest_trim(struct newest_files *newest)
 {
     size_t kept = 0;
 
@@ -31,7 +31,7 @@ static void newest_trim(struct newest *newest)
 
 static int newest_note(void *context, const struct state *state, const struct version *version)
 {
-    struct newest *newest = context;
+    struct newest_files *newest = context;
 
     (void)version;
     if (newest->count + 2 > COUNT_OF(newest->refs))
@@ -43,11 +43,11 @@ static int newest_note(void *context, const struct state *state, const struct ve
     return 0;
 }
 
-static void newest_read(struct tree *tree, struct newest *newest, struct ref ref)
+static void newest_read(struct tree *tree, struct newest_files *newest, struct ref ref)
 {
     struct content *content;
 
-    if (content_new(&tree->shelf, tree->writer, &content))
+    if (content_new(&tree->contents, tree->writer, &content))
         return;
     size_t first = newest->chunk_count;
     if (!manifest_load(content, ref, NULL) &&
@@ -62,7 +62,7 @@ static void newest_read(struct tree *tree, struct newest *newest, struct ref ref
     content_unref(content);
 }
 
-static void refill(struct tree *tree, struct newest *newest)
+static void index_fill(struct tree *tree, struct newest_files *newest)
 {
     pthread_mutex_lock(&tree->lock);
     names_each_state(tree->names, newest_note, newest);
@@ -75,15 +75,15 @@ static void refill(struct tree *tree, struct newest *newest)
     free(newest->chunks);
 }
 
-void tree_refill(struct tree *tree)
+void tree_load_base_index(struct tree *tree)
 {
-    if (tree->refilled)
+    if (tree->base_index_loaded)
         return;
-    pthread_mutex_lock(&tree->refill_lock);
-    struct newest *newest = tree->refilled ? NULL : calloc(1, sizeof *newest);
+    pthread_mutex_lock(&tree->base_index_lock);
+    struct newest_files *newest = tree->base_index_loaded ? NULL : calloc(1, sizeof *newest);
     if (newest)
-        refill(tree, newest);
+        index_fill(tree, newest);
     free(newest);
-    tree->refilled = true;
-    pthread_mutex_unlock(&tree->refill_lock);
+    tree->base_index_loaded = true;
+    pthread_mutex_unlock(&tree->base_index_lock);
 }

@@ -93,7 +93,7 @@ static int apply_inode(struct change *change)
         state_free(&state);
         return fail_memory();
     }
-    inode->stray |= !inode->lineage && !inode->links && change->mode == APPLY_AFTER_LOSS;
+    inode->orphan |= !inode->lineage && !inode->links && change->mode == APPLY_AFTER_LOSS;
     if (!inode->lineage || !number_of(change, FIELD_CONTINUES))
         inode->lineage = ++*change->names->clock;
     state_free(&inode->state);
@@ -105,7 +105,7 @@ static int apply_inode(struct change *change)
 }
 
 /* Reads where a path is to be. Returns its parent, or NULL if there can be no such place. */
-static struct path *place_take(const struct change *change, char name[NAME_SIZE_MAX + 1])
+static struct path *location_take(const struct change *change, char name[NAME_SIZE_MAX + 1])
 {
     struct cursor in = field_bytes(&change->fields, FIELD_NAME);
     struct path *parent = map_get(&change->names->paths, number_of(change, FIELD_PARENT));
@@ -122,7 +122,7 @@ static int path_make(struct change *change, bool living)
 {
     struct names *names = change->names;
     char given[NAME_SIZE_MAX + 1], lost[NAME_SIZE_MAX + 1];
-    struct path *parent = place_take(change, given);
+    struct path *parent = location_take(change, given);
     const char *name = given;
 
     if (!parent || (living && !path_is_folder(parent)) || path_child(names, parent, name)) {
@@ -158,7 +158,7 @@ static int apply_path(struct change *change)
     if (error)
         return error;
     if (!may_bind(change->path, inode)) {
-        path_loosen(change->names, change->path);
+        path_mark_unused(change->names, change->path);
         return fail_change(change);
     }
     path_bind(change->names, change->path, inode);
@@ -167,7 +167,7 @@ static int apply_path(struct change *change)
     return 0;
 }
 
-/* Most paths have one version or none, so the first gets no spare room. */
+/* Most paths have one version or none, so the first gets no planned room. */
 static int versions_reserve(struct path *path, size_t count)
 {
     if (count == 1 && !path->capacity && (path->versions = malloc(sizeof *path->versions)))
@@ -191,7 +191,7 @@ static int apply_version(struct change *change)
     bool current = path_has_current(path) && path->inode->state.stamp == version.state.stamp &&
                    path->number == version.number;
     version.lineage = current ? path->inode->lineage : ++*change->names->clock;
-    size_t at = path_version_place(path, version.number);
+    size_t at = path_version_index(path, version.number);
     memmove(path->versions + at + 1, path->versions + at, (path->count++ - at) * sizeof version);
     path->versions[at] = version;
     path_touch(change->names, path);
@@ -209,7 +209,7 @@ static int apply_forget(struct change *change)
     memmove(version, version + 1,
             (size_t)(path->versions + --path->count - version) * sizeof *version);
     path_touch(change->names, path);
-    path_loosen(change->names, path);
+    path_mark_unused(change->names, path);
     return 0;
 }
 
@@ -262,7 +262,7 @@ static int subtree_join(struct names *names, struct path *from, struct path *to)
 static int apply_move(struct change *change)
 {
     char name[NAME_SIZE_MAX + 1];
-    struct path *path = change->path, *parent = place_take(change, name);
+    struct path *path = change->path, *parent = location_take(change, name);
 
     if (!path_is_folder(path) || !path_is_folder(parent) || path_under(parent, path))
         return fail_change(change);

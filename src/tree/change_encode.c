@@ -74,7 +74,7 @@ void change_touch(struct buffer *out, const struct inode *inode, int64_t now)
     change_inode(out, &touched, inode, true);
 }
 
-static void place_put(struct buffer *out, const struct path *parent, const char *name)
+static void location_put(struct buffer *out, const struct path *parent, const char *name)
 {
     field_put(out, FIELD_PARENT, parent->id);
     field_put_bytes(out, FIELD_NAME, name, strlen(name));
@@ -85,7 +85,7 @@ void change_path(struct buffer *out, const struct path *path, uint64_t ino, uint
 {
     size_t start = change_begin(out, CHANGE_PATH, path->id);
 
-    place_put(out, path->parent, path->name);
+    location_put(out, path->parent, path->name);
     number_put(out, FIELD_INO, ino);
     number_put(out, FIELD_NUMBER, number);
     number_put(out, FIELD_NEXT, next);
@@ -128,7 +128,7 @@ void change_move(struct buffer *out, const struct path *path, const struct path 
 {
     size_t start = change_begin(out, CHANGE_MOVE, path->id);
 
-    place_put(out, parent, name);
+    location_put(out, parent, name);
     change_end(out, start);
 }
 

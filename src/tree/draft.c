@@ -59,7 +59,7 @@ void draft_leave(struct draft *draft, bool writer)
     pthread_mutex_unlock(&tree->lock);
     if (!last)
         return;
-    stream_free(&draft->stream);
+    chunker_free(&draft->chunker);
     content_unref(draft->content);
     pthread_mutex_destroy(&draft->lock);
     free(draft);
@@ -81,14 +81,14 @@ int draft_begin(struct draft *draft, uint64_t offset, bool empty)
 
     int error = tree_check_writable(tree);
     if (!error && empty)
-        error = content_new(&tree->shelf, tree->writer, &content);
+        error = content_new(&tree->contents, tree->writer, &content);
     else if (!error && !old)
         error = tree_content(tree, draft_state, draft, true, &content);
     if (error)
         return error;
     if (content) {
-        stream_free(&draft->stream);
-        draft->stream.content = content;
+        chunker_free(&draft->chunker);
+        draft->chunker.content = content;
         pthread_mutex_lock(&tree->lock);
         draft->content = content;
         pthread_mutex_unlock(&tree->lock);
@@ -98,7 +98,7 @@ int draft_begin(struct draft *draft, uint64_t offset, bool empty)
         draft->round++;
         draft->parked = 0;
         draft->has_writes = false;
-        draft->spoiled.code = 0;
+        draft->write_failure.code = 0;
     }
     draft->same = min_u64(draft->same, offset);
     draft->rewritten |= offset < draft->committed;
@@ -166,7 +166,7 @@ bool drafts_tick(struct tree *tree)
         pthread_mutex_lock(&draft->lock);
         /* Half a checkpoint is worth less than the old one. The next write sets the timer again. */
         bool wanted =
-            draft->has_writes && !draft->spoiled.code && !stream_unfinished(&draft->stream);
+            draft->has_writes && !draft->write_failure.code && !chunker_unfinished(&draft->chunker);
         int error = wanted ? draft_commit(draft, true) : 0;
         if (error)
             warner_say(&tree->warner, "%s", error_text());

@@ -20,8 +20,8 @@ static bool must_park(const struct draft *draft, const struct state *state)
     const struct inode *inode = draft->inode;
     bool unfinished = state->checkpoints
                           ? state->incomplete
-                          : state->size == state->holes || stream_unfinished(&draft->stream) ||
-                                stream_undecided(&draft->stream);
+                          : state->size == state->holes || chunker_unfinished(&draft->chunker) ||
+                                chunker_undecided(&draft->chunker);
 
     return draft->tree->options.atomic_saves && draft->retires && unfinished && inode->links &&
            inode->state.checkpoints && !inode->state.incomplete;
@@ -76,9 +76,9 @@ int draft_commit(struct draft *draft, bool midway)
 
     if (!draft->dirty && (midway || !draft->unflushed))
         return 0;
-    int error = failure_raise(&draft->spoiled);
+    int error = failure_raise(&draft->write_failure);
     if (!error && draft->dirty)
-        error = stream_save(&draft->stream, draft->same, !draft->is_source, &state);
+        error = chunker_commit(&draft->chunker, draft->same, !draft->is_source, &state);
     if (error)
         return error;
 

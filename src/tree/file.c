@@ -172,7 +172,7 @@ bool file_unfinished(struct file *file)
     if (!file->draft)
         return false;
     pthread_mutex_lock(&file->draft->lock);
-    bool unfinished = stream_unfinished(&file->draft->stream);
+    bool unfinished = chunker_unfinished(&file->draft->chunker);
     pthread_mutex_unlock(&file->draft->lock);
     return unfinished;
 }

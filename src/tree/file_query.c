@@ -23,7 +23,7 @@ static uint32_t crc_add_zeros(uint32_t crc, uint64_t size)
     return crc;
 }
 
-static int crc_add(uint32_t *crc, struct slice slice)
+static int crc_add(uint32_t *crc, struct chunk_slice slice)
 {
     const struct chunk *chunk = slice.chunk;
 
@@ -49,7 +49,7 @@ int file_crc(struct file *file, uint64_t offset, uint64_t size, uint32_t *crc)
 
     *crc = 0;
     for (uint64_t done = 0; done < size && !error;) {
-        struct slice slice = content_slice(file->content, offset + done, size - done);
+        struct chunk_slice slice = content_slice(file->content, offset + done, size - done);
         error = slice.length ? crc_add(crc, slice) : fail(-EINVAL, "the file is shorter than that");
         chunk_unref(slice.chunk);
         done += slice.length;
@@ -57,7 +57,7 @@ int file_crc(struct file *file, uint64_t offset, uint64_t size, uint32_t *crc)
     return error;
 }
 
-static bool slices_match(struct slice a, struct slice b)
+static bool slices_match(struct chunk_slice a, struct chunk_slice b)
 {
     if (!a.chunk || !b.chunk)
         return a.chunk == b.chunk;
@@ -72,8 +72,8 @@ uint64_t file_shared(struct file *a, uint64_t a_offset, struct file *b, uint64_t
     uint64_t done = 0;
 
     for (uint64_t length = 1; length; done += length) {
-        struct slice first = content_slice(a->content, a_offset + done, size - done);
-        struct slice second = content_slice(b->content, b_offset + done, first.length);
+        struct chunk_slice first = content_slice(a->content, a_offset + done, size - done);
+        struct chunk_slice second = content_slice(b->content, b_offset + done, first.length);
         length = slices_match(first, second) ? second.length : 0;
         chunk_unref(first.chunk);
         chunk_unref(second.chunk);

@@ -18,10 +18,10 @@ int tree_content(struct tree *tree, state_finder *find, void *context, bool edit
     if (!error)
         error = state_copy(&state, &found);
     if (!error)
-        store = store_ref(tree->members[state.origin].store);
+        store = store_ref(tree->archives[state.origin].store);
     pthread_mutex_unlock(&tree->lock);
     if (!error)
-        error = (edit ? content_edit : content_share)(&tree->shelf, store, &state, content);
+        error = (edit ? content_edit : content_share)(&tree->contents, store, &state, content);
     if (tree->writer)
         store_release(tree->writer);
     store_unref(store);
@@ -29,24 +29,24 @@ int tree_content(struct tree *tree, state_finder *find, void *context, bool edit
     return error;
 }
 
-struct wanted {
+struct inode_query {
     uint64_t ino, stamp;
 };
 
 static int inode_state(struct tree *tree, void *context, struct state *state)
 {
-    struct wanted *wanted = context;
+    struct inode_query *query = context;
     struct inode *inode;
 
-    int error = inode_find(tree, wanted->ino, &inode);
+    int error = inode_find(tree, query->ino, &inode);
     if (error)
         return error;
     *state = inode->state;
-    wanted->stamp = state->stamp;
+    query->stamp = state->stamp;
     return 0;
 }
 
-static struct content *content_at_hand(struct file *file)
+static struct content *content_loaded(struct file *file)
 {
     if (!file->ino)
         return file->content;
@@ -59,23 +59,23 @@ static struct content *content_at_hand(struct file *file)
 int file_content(struct file *file, struct content **content)
 {
     struct tree *tree = file->tree;
-    struct wanted wanted = {.ino = file->ino};
+    struct inode_query query = {.ino = file->ino};
 
     pthread_mutex_lock(&tree->lock);
-    *content = content_at_hand(file);
+    *content = content_loaded(file);
     if (*content)
         content_ref(*content);
     pthread_mutex_unlock(&tree->lock);
     if (*content)
         return 0;
 
-    int error = tree_content(tree, inode_state, &wanted, false, content);
+    int error = tree_content(tree, inode_state, &query, false, content);
     if (error)
         return error;
     pthread_mutex_lock(&tree->lock);
     struct content *old = file->content;
     file->content = content_ref(*content);
-    file->stamp = wanted.stamp;
+    file->stamp = query.stamp;
     pthread_mutex_unlock(&tree->lock);
     content_unref(old);
     return 0;
@@ -91,13 +91,13 @@ uint64_t file_size(struct file *file)
 }
 
 /* Brings the run that a read belongs to, or a new one, to the front. */
-static struct run *run_find(struct file *file, uint64_t offset)
+static struct sequential_read *run_find(struct file *file, uint64_t offset)
 {
-    struct run run = {.at = offset, .fetched = offset};
+    struct sequential_read run = {.at = offset, .fetched = offset};
     size_t i = 0;
 
     for (; i < RUNS; i++) {
-        const struct run *old = &file->runs[i];
+        const struct sequential_read *old = &file->runs[i];
         if (old->length && offset + min_u64(RUN_SLOP, old->length) >= old->at &&
             offset <= old->at + RUN_SLOP) {
             run = *old;
@@ -115,7 +115,7 @@ static void read_ahead(struct file *file, struct content *content, uint64_t offs
     uint64_t most = pool_threads(file->tree->pool) * WINDOW_PER_THREAD;
 
     pthread_mutex_lock(&file->lock);
-    struct run *run = run_find(file, offset);
+    struct sequential_read *run = run_find(file, offset);
     run->at = max_u64(run->at, offset + size);
     run->length += size;
     uint64_t window = min_u64(2 * run->length, most);
@@ -149,7 +149,7 @@ ssize_t file_read(struct file *file, void *data, size_t size, uint64_t offset, u
     ssize_t count = read_once(file, data, size, offset, horizon);
     /* To a reader that is behind, what was just pruned looks like damage. */
     if ((count == -EDAMAGED || count == -ESTALE) && file->tree->follows) {
-        members_follow(file->tree);
+        archives_follow(file->tree);
         count = read_once(file, data, size, offset, horizon);
     }
     return count;

@@ -42,7 +42,7 @@ static int change_end(struct file *file, int error)
     if (error)
         failure_keep(&file->failure, error);
     if (error && draft->retires)
-        failure_keep(&draft->spoiled, error);
+        failure_keep(&draft->write_failure, error);
     draft_show(draft);
     pthread_mutex_unlock(&draft->lock);
     return error;
@@ -54,12 +54,12 @@ int file_write(struct file *file, const void *data, size_t size, uint64_t offset
         return 0;
     offset = file->flags & O_APPEND ? APPENDING : min_u64(offset, APPENDING - 1);
     if (file->draft)
-        tree_refill(file->tree);
+        tree_load_base_index(file->tree);
     int error = change_begin(file, &offset, size, false);
     if (error)
         return error;
     file->draft->has_writes = true;
-    return change_end(file, stream_write(&file->draft->stream, data, size, offset));
+    return change_end(file, chunker_write(&file->draft->chunker, data, size, offset));
 }
 
 int file_truncate(struct file *file, uint64_t size)
@@ -69,27 +69,27 @@ int file_truncate(struct file *file, uint64_t size)
     int error = change_begin(file, &offset, 0, !size);
     if (error)
         return error;
-    return change_end(file, size ? stream_resize(&file->draft->stream, size) : 0);
+    return change_end(file, size ? chunker_resize(&file->draft->chunker, size) : 0);
 }
 
 /* Copies bytes that are in no stored chunk yet. */
-static int copy_bytes(struct slice slice, struct stream *to, uint64_t offset)
+static int copy_bytes(struct chunk_slice slice, struct chunker *to, uint64_t offset)
 {
     uint8_t *bytes = malloc(slice.length);
 
     int error = bytes ? chunk_read(slice.chunk, bytes, slice.length, slice.skip) : fail_memory();
     if (!error)
-        error = stream_patch(to, bytes, slice.length, offset);
+        error = chunker_patch(to, bytes, slice.length, offset);
     free(bytes);
     return error;
 }
 
 /* Returns how many bytes it copied: 0 at the end of the file. */
-static int64_t copy_step(struct content *from, uint64_t from_offset, struct stream *to,
+static int64_t copy_step(struct content *from, uint64_t from_offset, struct chunker *to,
                          uint64_t to_offset, uint64_t most)
 {
     store_hold(from->store);
-    struct slice slice = content_slice(from, from_offset, most);
+    struct chunk_slice slice = content_slice(from, from_offset, most);
     bool shared = !slice.chunk || slice.chunk->state == CHUNK_STORED;
     int error = shared && slice.length
                     ? content_put(to->content, to_offset, slice.length, slice.chunk, slice.skip)
@@ -124,11 +124,11 @@ ssize_t file_copy(struct file *from, uint64_t from_offset, struct file *to, uint
         max_u64(from_offset, to_offset) - min_u64(from_offset, to_offset) < size)
         error = fail(-EINVAL, "a range cannot be copied onto itself");
     if (!error && size && !(error = change_begin(to, &to_offset, size, false))) {
-        struct stream *stream = &to->draft->stream;
-        stream_restart(stream);
+        struct chunker *chunker = &to->draft->chunker;
+        chunker_restart(chunker);
         to->draft->has_writes = true;
         for (; done < size && count > 0; done += count > 0 ? (size_t)count : 0)
-            count = copy_step(content, from_offset + done, stream, to_offset + done, size - done);
+            count = copy_step(content, from_offset + done, chunker, to_offset + done, size - done);
         error = change_end(to, count < 0 ? (int)count : 0);
     }
     content_unref(content);

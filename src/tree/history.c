@@ -21,8 +21,8 @@ static struct state source_of(const struct state *state)
 }
 
 /* `inode` is given for the current version. */
-static void version_tell(const struct version *version, const struct inode *inode,
-                         struct version_info *info)
+static void version_describe(const struct version *version, const struct inode *inode,
+                             struct version_info *info)
 {
     const struct state *state = &version->state;
 
@@ -45,7 +45,7 @@ static void version_tell(const struct version *version, const struct inode *inod
         info->retired = version->attrs.ctime > 0 ? version->attrs.ctime : 1;
 }
 
-static void path_tell(const struct path *path, struct path_info *info)
+static void path_describe(const struct path *path, struct path_info *info)
 {
     const struct inode *inode = path->inode;
 
@@ -62,7 +62,7 @@ static void path_tell(const struct path *path, struct path_info *info)
     info->generation = path->generation;
     if (info->has_current) {
         struct version current = current_of(path);
-        version_tell(&current, inode, &info->current);
+        version_describe(&current, inode, &info->current);
     }
 }
 
@@ -80,7 +80,7 @@ int path_get(struct tree *tree, uint64_t id, struct path_info *info)
 
     int error = path_lock(tree, id, &path);
     if (!error)
-        path_tell(path, info);
+        path_describe(path, info);
     return tree_unlock(tree, error);
 }
 
@@ -92,7 +92,7 @@ int path_lookup(struct tree *tree, uint64_t parent, const char *name, struct pat
     if (!error && !(path = path_child(tree->names, path, name)))
         error = fail_plain(-ENOENT);
     if (!error)
-        path_tell(path, info);
+        path_describe(path, info);
     return tree_unlock(tree, error);
 }
 
@@ -106,7 +106,7 @@ int path_list(struct tree *tree, uint64_t parent, path_fn *each, void *context)
         return tree_unlock(tree, error);
     for (struct list *link = path->children.next; link != &path->children && !error;
          link = link->next) {
-        path_tell(CONTAINER_OF(link, struct path, sibling), &info);
+        path_describe(CONTAINER_OF(link, struct path, sibling), &info);
         error = each(context, &info);
     }
     return tree_unlock(tree, error);
@@ -120,22 +120,22 @@ int path_versions(struct tree *tree, uint64_t id, version_fn *each, void *contex
     int error = path_lock(tree, id, &path);
     if (error)
         return tree_unlock(tree, error);
-    size_t current_at = path_has_current(path) ? path_version_place(path, path->number) : SIZE_MAX;
+    size_t current_at = path_has_current(path) ? path_version_index(path, path->number) : SIZE_MAX;
     for (size_t i = 0; i <= path->count && !error; i++) {
         if (i == current_at) {
             struct version current = current_of(path);
-            version_tell(&current, path->inode, &info);
+            version_describe(&current, path->inode, &info);
             error = each(context, &info);
         }
         if (i < path->count && !error) {
-            version_tell(&path->versions[i], NULL, &info);
+            version_describe(&path->versions[i], NULL, &info);
             error = each(context, &info);
         }
     }
     return tree_unlock(tree, error);
 }
 
-struct wanted {
+struct version_query {
     uint64_t id, number;
     bool source;
     struct version_info *info; /* Optional. */
@@ -143,38 +143,38 @@ struct wanted {
 
 static int version_state(struct tree *tree, void *context, struct state *state)
 {
-    const struct wanted *wanted = context;
-    const struct path *path = map_get(&tree->names->paths, wanted->id);
-    bool current = path && path_has_current(path) && path->number == wanted->number;
-    const struct version *retired = path ? path_retired(path, wanted->number) : NULL;
+    const struct version_query *query = context;
+    const struct path *path = map_get(&tree->names->paths, query->id);
+    bool current = path && path_has_current(path) && path->number == query->number;
+    const struct version *retired = path ? path_retired(path, query->number) : NULL;
 
     if (!current && !retired)
         return fail_plain(-ENOENT);
     struct version version = current ? current_of(path) : *retired;
-    if (wanted->source && !version.state.source.offset)
+    if (query->source && !version.state.source.offset)
         return fail_plain(-ENOENT);
-    *state = wanted->source ? source_of(&version.state) : version.state;
-    if (wanted->info)
-        version_tell(&version, current ? path->inode : NULL, wanted->info);
+    *state = query->source ? source_of(&version.state) : version.state;
+    if (query->info)
+        version_describe(&version, current ? path->inode : NULL, query->info);
     return 0;
 }
 
 int path_version(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info)
 {
-    struct wanted wanted = {id, number, false, info};
+    struct version_query query = {id, number, false, info};
     struct state unused;
 
     pthread_mutex_lock(&tree->lock);
-    return tree_unlock(tree, version_state(tree, &wanted, &unused));
+    return tree_unlock(tree, version_state(tree, &query, &unused));
 }
 
-static int version_open(struct tree *tree, struct wanted wanted, struct file **result)
+static int version_open(struct tree *tree, struct version_query query, struct file **result)
 {
     struct file *file = file_new(tree, O_RDONLY);
 
     if (!file)
         return fail_memory();
-    int error = tree_content(tree, version_state, &wanted, false, &file->content);
+    int error = tree_content(tree, version_state, &query, false, &file->content);
     if (error)
         file_abandon(file);
     else
@@ -185,10 +185,10 @@ static int version_open(struct tree *tree, struct wanted wanted, struct file **r
 int file_open_version(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info,
                       struct file **file)
 {
-    return version_open(tree, (struct wanted){id, number, false, info}, file);
+    return version_open(tree, (struct version_query){id, number, false, info}, file);
 }
 
 int file_open_source(struct tree *tree, uint64_t id, uint64_t number, struct file **file)
 {
-    return version_open(tree, (struct wanted){id, number, true, NULL}, file);
+    return version_open(tree, (struct version_query){id, number, true, NULL}, file);
 }

@@ -4,7 +4,7 @@
 int inode_find(struct tree *tree, uint64_t ino, struct inode **inode)
 {
     *inode = map_get(&tree->names->inodes, ino);
-    return *inode ? 0 : fail(-ESTALE, "this file is no longer in %s", tree->members[0].path);
+    return *inode ? 0 : fail(-ESTALE, "this file is no longer in %s", tree->archives[0].path);
 }
 
 static int folder_find(struct tree *tree, uint64_t ino, struct path **path)
@@ -20,8 +20,8 @@ static int folder_find(struct tree *tree, uint64_t ino, struct path **path)
     return *path ? 0 : fail_plain(-ENOENT);
 }
 
-int place_find(struct tree *tree, uint64_t folder, const char *name, struct path *spare,
-               struct path **path)
+int path_find_or_plan(struct tree *tree, uint64_t folder, const char *name, struct path *planned,
+                      struct path **path)
 {
     struct path *parent;
     size_t size = strlen(name);
@@ -36,28 +36,28 @@ int place_find(struct tree *tree, uint64_t folder, const char *name, struct path
     *path = path_child(tree->names, parent, name);
     if (*path)
         return 0;
-    *spare = (struct path){.id = tree->names->next_path, .parent = parent, .name = (char *)name};
-    *path = spare;
+    *planned = (struct path){.id = tree->names->next_path, .parent = parent, .name = (char *)name};
+    *path = planned;
     return 0;
 }
 
 static int entry_find(struct tree *tree, uint64_t folder, const char *name, struct path **path)
 {
-    struct path spare, *found;
+    struct path planned, *found;
 
-    int error = place_find(tree, folder, name, &spare, &found);
+    int error = path_find_or_plan(tree, folder, name, &planned, &found);
     if (error)
         return error;
-    if (found == &spare || !found->inode)
+    if (found == &planned || !found->inode)
         return fail_plain(-ENOENT);
     *path = found;
     return 0;
 }
 
-static int vacancy_find(struct tree *tree, uint64_t folder, const char *name, struct path *spare,
-                        struct path **path)
+static int free_name_find(struct tree *tree, uint64_t folder, const char *name,
+                          struct path *planned, struct path **path)
 {
-    int error = place_find(tree, folder, name, spare, path);
+    int error = path_find_or_plan(tree, folder, name, planned, path);
     if (error)
         return error;
     if ((*path)->inode)
@@ -201,9 +201,9 @@ int inode_make(struct tree *tree, uint64_t folder, const char *name, const struc
     struct inode inode = {.ino = tree->names->next_ino};
     int64_t now = clock_ns(CLOCK_REALTIME);
     struct buffer changes = {0};
-    struct path spare, *path;
+    struct path planned, *path;
 
-    int error = vacancy_find(tree, folder, name, &spare, &path);
+    int error = free_name_find(tree, folder, name, &planned, &path);
     if (!error)
         error = inode_fill(&inode, what, now);
     if (error)
@@ -229,12 +229,12 @@ static int link_locked(struct tree *tree, uint64_t ino, uint64_t folder, const c
 {
     int64_t now = clock_ns(CLOCK_REALTIME);
     struct buffer changes = {0};
-    struct path spare, *path;
+    struct path planned, *path;
     struct inode *inode;
 
     int error = inode_find(tree, ino, &inode);
     if (!error)
-        error = vacancy_find(tree, folder, name, &spare, &path);
+        error = free_name_find(tree, folder, name, &planned, &path);
     if (error)
         return error;
     if (S_ISDIR(inode->attrs.mode))

@@ -54,14 +54,14 @@ static struct path *twin_of(struct names *merged, struct path *parent, const cha
     return twin ? twin : path_add(merged, id % NAMED_ID + NAMED_ID, parent, name);
 }
 
-int names_merge(struct names *merged, const struct names *member)
+int names_merge(struct names *merged, const struct names *archive)
 {
-    const struct path *from = member->root;
+    const struct path *from = archive->root;
     struct path *to = merged->root;
 
     for (;;) {
         int error = path_wins(from, to) ? path_copy(merged, to, from) : 0;
-        const struct path *next = path_after(from, member->root);
+        const struct path *next = path_after(from, archive->root);
         if (error || !next)
             return error ? error : names_sweep(merged);
         for (; from != next->parent; from = from->parent)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define LOOSE_INODE (UINT64_C(1) << 63)
+#define INODE_FLAG (UINT64_C(1) << 63)
 
 bool name_is_valid(const char *name, size_t size)
 {
@@ -71,7 +71,7 @@ bool path_under(const struct path *path, const struct path *top)
     return path;
 }
 
-size_t path_version_place(const struct path *path, uint64_t number)
+size_t path_version_index(const struct path *path, uint64_t number)
 {
     size_t low = 0, high = path->count;
 
@@ -87,7 +87,7 @@ size_t path_version_place(const struct path *path, uint64_t number)
 
 struct version *path_retired(const struct path *path, uint64_t number)
 {
-    size_t at = path_version_place(path, number);
+    size_t at = path_version_index(path, number);
 
     return at < path->count && path->versions[at].number == number ? &path->versions[at] : NULL;
 }
@@ -106,9 +106,9 @@ void inode_touch(struct names *names, struct inode *inode)
         path_touch(names, path);
 }
 
-void path_loosen(struct names *names, const struct path *path)
+void path_mark_unused(struct names *names, const struct path *path)
 {
-    buffer_u64(&names->loose, path->id);
+    buffer_u64(&names->maybe_unused, path->id);
 }
 
 struct inode *inode_add(struct names *names, uint64_t ino)
@@ -121,7 +121,7 @@ struct inode *inode_add(struct names *names, uint64_t ino)
     }
     inode->ino = ino;
     names->next_ino = max_u64(names->next_ino, ino + 1);
-    buffer_u64(&names->loose, ino | LOOSE_INODE);
+    buffer_u64(&names->maybe_unused, ino | INODE_FLAG);
     return inode;
 }
 
@@ -133,7 +133,7 @@ static void inode_free(struct inode *inode)
 
 void inode_release(struct names *names, struct inode *inode)
 {
-    if (inode && !inode->links && !inode->holds && !inode->stray) {
+    if (inode && !inode->links && !inode->holds && !inode->orphan) {
         map_remove(&names->inodes, inode->ino, inode);
         inode_free(inode);
     }
@@ -149,15 +149,15 @@ void path_bind(struct names *names, struct path *path, struct inode *inode)
             link = &(*link)->next_link;
         *link = path->next_link;
         old->links--;
-        buffer_u64(&names->loose, old->ino | LOOSE_INODE);
+        buffer_u64(&names->maybe_unused, old->ino | INODE_FLAG);
     }
     if (inode) {
         path->next_link = inode->paths;
         inode->paths = path;
         inode->links++;
-        inode->stray = false;
+        inode->orphan = false;
     } else {
-        path_loosen(names, path);
+        path_mark_unused(names, path);
     }
     if (path->parent)
         path->parent->living += (size_t)(inode != NULL) - (old != NULL);
@@ -231,20 +231,21 @@ void path_remove(struct names *names, struct path *path)
 
 int names_sweep(struct names *names)
 {
-    int error = buffer_status(&names->loose);
+    int error = buffer_status(&names->maybe_unused);
 
-    for (struct cursor in = cursor_over(names->loose.data, names->loose.size); in.left;) {
+    for (struct cursor in = cursor_over(names->maybe_unused.data, names->maybe_unused.size);
+         in.left;) {
         uint64_t id = cursor_u64(&in);
-        struct path *path = id & LOOSE_INODE ? NULL : map_get(&names->paths, id);
-        if (id & LOOSE_INODE)
-            inode_release(names, map_get(&names->inodes, id & ~LOOSE_INODE));
+        struct path *path = id & INODE_FLAG ? NULL : map_get(&names->paths, id);
+        if (id & INODE_FLAG)
+            inode_release(names, map_get(&names->inodes, id & ~INODE_FLAG));
         while (path && !path->inode && !path->count && list_empty(&path->children)) {
             struct path *parent = path->parent;
             path_remove(names, path);
             path = parent;
         }
     }
-    buffer_free(&names->loose);
+    buffer_free(&names->maybe_unused);
     return error;
 }
 
@@ -301,6 +302,6 @@ void names_free(struct names *names)
     map_free(&names->inodes);
     map_free(&names->paths);
     map_free(&names->children);
-    buffer_free(&names->loose);
+    buffer_free(&names->maybe_unused);
     free(names);
 }

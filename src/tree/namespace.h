@@ -29,7 +29,7 @@ struct inode {
     struct draft *draft; /* While it is open for writing. */
     uint32_t links;
     bool logged; /* A new file is not, until its first commit. */
-    bool stray;  /* First seen after a loss, and with no path so far. It stays, to be salvaged. */
+    bool orphan; /* First seen after a loss, and with no path so far. It stays, to be salvaged. */
 };
 
 struct version {
@@ -58,7 +58,7 @@ struct names {
     uint64_t next_ino, next_path;
     _Atomic uint64_t *clock; /* Gives generations and lineages. It outlasts a reload. */
     uint16_t origin;
-    struct buffer loose; /* What names_sweep() will look at. */
+    struct buffer maybe_unused; /* What names_sweep() will look at. */
 };
 
 static inline bool path_is_folder(const struct path *path)
@@ -92,7 +92,7 @@ struct inode *inode_add(struct names *names, uint64_t ino);
 struct path *path_add(struct names *names, uint64_t id, struct path *parent, const char *name);
 /* Frees an inode that has no path and no hold. */
 void inode_release(struct names *names, struct inode *inode);
-void path_loosen(struct names *names, const struct path *path);
+void path_mark_unused(struct names *names, const struct path *path);
 /* Frees a path that has no inode and no children. */
 void path_remove(struct names *names, struct path *path);
 
@@ -105,7 +105,7 @@ size_t path_depth(const struct path *path);
 char *path_text(const struct path *path);
 bool path_under(const struct path *path, const struct path *top);
 /* Where the version is in the path's array, or would be. */
-size_t path_version_place(const struct path *path, uint64_t number);
+size_t path_version_index(const struct path *path, uint64_t number);
 struct version *path_retired(const struct path *path, uint64_t number);
 
 /* Gives the path, and all above it, a new generation. */
@@ -152,6 +152,6 @@ void change_all(struct buffer *out, const struct names *names);
 /* ---- merge.c ---- */
 
 /* Adds a copy of one archive's tree to a merged one. */
-int names_merge(struct names *merged, const struct names *member);
+int names_merge(struct names *merged, const struct names *archive);
 
 #endif

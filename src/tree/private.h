@@ -11,7 +11,7 @@
 #include "tree/tree.h"
 
 /* One archive. Only a reader's `store` and `names` are ever replaced, under both of the locks. */
-struct member {
+struct archive {
     char *path;
     struct store *store;
     struct names *names;
@@ -26,8 +26,8 @@ struct tree {
     struct tree_setup setup;
     struct warner warner;
     struct pool *pool;
-    struct shelf shelf;
-    struct member *members;
+    struct content_cache contents;
+    struct archive *archives;
     size_t count;
     struct store *writer; /* NULL if read-only. */
     bool follows;
@@ -36,11 +36,11 @@ struct tree {
     pthread_mutex_t upkeep; /* One at a time follows, or prunes. */
     bool merge_due;         /* upkeep */
 
-    pthread_mutex_t refill_lock;
-    atomic_bool refilled;
+    pthread_mutex_t base_index_lock;
+    atomic_bool base_index_loaded;
 
     pthread_mutex_t lock; /* Guards this group, and all in the names. */
-    struct names *names;  /* The member's own, or a merged copy. */
+    struct names *names;  /* The archive's own, or a merged copy. */
     struct list drafts;
     struct ref source;
 };
@@ -51,8 +51,8 @@ struct draft {
     struct inode *inode;
 
     pthread_mutex_t lock; /* Guards this group. Held across a write or a commit. */
-    struct stream stream;
-    uint64_t same;      /* Bytes at the start that are as at the last stream_save(). */
+    struct chunker chunker;
+    uint64_t same;      /* Bytes at the start that are as at the last chunker_commit(). */
     uint64_t committed; /* The size in the inode. */
     uint64_t round;     /* Counts the times that earlier changes were committed or wiped out. */
     uint64_t parked;    /* The lineage of the unfinished save that was put in history, or 0. */
@@ -60,7 +60,7 @@ struct draft {
     bool retires;       /* ... so the next commit starts a new version. */
     bool has_writes;    /* Since the last commit, as opposed to mere truncation. */
     bool is_source;
-    struct failure spoiled; /* Why this overwrite must never replace the file. */
+    struct failure write_failure; /* Why this overwrite must never replace the file. */
 
     /* Changed under both locks, so read under either. */
     struct content *content; /* NULL until the first change. */
@@ -93,7 +93,7 @@ struct file {
     struct failure failure; /* Of a write. */
 
     pthread_mutex_t lock;
-    struct run {
+    struct sequential_read {
         uint64_t at, length, fetched;
     } runs[RUNS]; /* lock: sequential reads, the latest first. */
 };
@@ -119,17 +119,17 @@ int tree_check_writable(struct tree *tree);
 
 /* ---- load.c ---- */
 
-int members_load(struct tree *tree, const char *const *archives);
-void members_free(struct tree *tree);
-int members_follow(struct tree *tree);
+int archives_load(struct tree *tree, const char *const *archives);
+void archives_free(struct tree *tree);
+int archives_follow(struct tree *tree);
 
 /* ---- inodes.c, with the lock ---- */
 
 int inode_find(struct tree *tree, uint64_t ino, struct inode **inode);
-/* Finds the path for a name in a folder. If there is none, `*path` is `spare`, filled in for one
+/* Finds the path for a name in a folder. If there is none, `*path` is `planned`, filled in for one
  * that a change can make. */
-int place_find(struct tree *tree, uint64_t folder, const char *name, struct path *spare,
-               struct path **path);
+int path_find_or_plan(struct tree *tree, uint64_t folder, const char *name, struct path *planned,
+                      struct path **path);
 /* Makes a new inode at a free name, and holds it. */
 int inode_make(struct tree *tree, uint64_t folder, const char *name, const struct epochfs_new *what,
                enum apply_mode mode, struct epochfs_stat *stat);
@@ -171,6 +171,6 @@ struct file *file_new(struct tree *tree, int flags);
 /* ---- refill.c ---- */
 
 /* Once: makes the chunks of the newest files known for dedup and as bases. */
-void tree_refill(struct tree *tree);
+void tree_load_base_index(struct tree *tree);
 
 #endif

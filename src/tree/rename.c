@@ -16,11 +16,11 @@ static bool fits_under(const struct path *path, const struct path *parent)
     return depth <= NESTING_MAX;
 }
 
-static int move_check(const struct path *path, const struct path *place)
+static int move_check(const struct path *path, const struct path *to)
 {
-    if (path_under(place->parent, path))
+    if (path_under(to->parent, path))
         return fail(-EINVAL, "a folder cannot move into itself");
-    if (!fits_under(path, place->parent))
+    if (!fits_under(path, to->parent))
         return fail(-ENAMETOOLONG, "folders may nest at most %d deep", NESTING_MAX);
     return 0;
 }
@@ -111,7 +111,7 @@ static int name_commit(struct tree *tree, uint64_t folder, const char *name)
 int tree_rename(struct tree *tree, uint64_t folder, const char *name, uint64_t new_folder,
                 const char *new_name, unsigned flags)
 {
-    struct path spares[2], *from, *to;
+    struct path planned[2], *from, *to;
 
     if (flags > EPOCHFS_EXCHANGE)
         return fail_plain(-EINVAL);
@@ -121,8 +121,8 @@ int tree_rename(struct tree *tree, uint64_t folder, const char *name, uint64_t n
     if (error)
         return error;
     pthread_mutex_lock(&tree->lock);
-    error = place_find(tree, folder, name, &spares[0], &from);
+    error = path_find_or_plan(tree, folder, name, &planned[0], &from);
     if (!error)
-        error = place_find(tree, new_folder, new_name, &spares[1], &to);
+        error = path_find_or_plan(tree, new_folder, new_name, &planned[1], &to);
     return tree_unlock(tree, error ? error : rename_locked(tree, from, to, flags));
 }

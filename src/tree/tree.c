@@ -10,7 +10,7 @@ int tree_check_writable(struct tree *tree)
 {
     if (tree->writer)
         return log_check_writable(store_log(tree->writer));
-    return fail(-EROFS, "%s is %s", tree->members[0].path,
+    return fail(-EROFS, "%s is %s", tree->archives[0].path,
                 tree->options.read_only
                     ? "open read-only"
                     : "read-only, as commits are lost; run `epochfs compact --salvage`");
@@ -52,7 +52,7 @@ int tree_change(struct tree *tree, struct buffer *changes, enum apply_mode mode)
     buffer_free(changes);
     if (committed && error) {
         error_set("%s is now read-only, as a saved change could not be shown (%s); mount it again",
-                  tree->members[0].path, error_text());
+                  tree->archives[0].path, error_text());
         log_stop(store_log(tree->writer));
     } else if (committed) {
         index_write(tree, false);
@@ -62,12 +62,12 @@ int tree_change(struct tree *tree, struct buffer *changes, enum apply_mode mode)
 
 static void tree_free(struct tree *tree)
 {
-    shelf_destroy(&tree->shelf);
-    members_free(tree);
+    content_cache_destroy(&tree->contents);
+    archives_free(tree);
     if (tree->pool)
         pool_free(tree->pool);
     pthread_mutex_destroy(&tree->lock);
-    pthread_mutex_destroy(&tree->refill_lock);
+    pthread_mutex_destroy(&tree->base_index_lock);
     pthread_mutex_destroy(&tree->upkeep);
     free(tree);
 }
@@ -96,15 +96,15 @@ int tree_open(const char *const *archives, size_t count, const struct epochfs_op
     tree->setup = *setup;
     tree->warner = (struct warner){options->warn, options->context};
     tree->count = count;
-    shelf_init(&tree->shelf);
+    content_cache_init(&tree->contents);
     list_init(&tree->drafts);
     pthread_mutex_init(&tree->lock, NULL);
-    pthread_mutex_init(&tree->refill_lock, NULL);
+    pthread_mutex_init(&tree->base_index_lock, NULL);
     pthread_mutex_init(&tree->upkeep, NULL);
 
     int error = pool_new(options->threads, &tree->pool);
     if (!error)
-        error = members_load(tree, archives);
+        error = archives_load(tree, archives);
     if (!error && tree->writer && !tree->names->root->inode->logged)
         error = root_commit(tree);
     if (error) {
@@ -124,9 +124,9 @@ int tree_close(struct tree *tree)
 
     if (tree->writer) {
         index_write(tree, true);
-        shelf_clear(&tree->shelf);
+        content_cache_clear(&tree->contents);
         error = store_unref(tree->writer);
-        tree->members[0].store = NULL;
+        tree->archives[0].store = NULL;
     }
     tree_free(tree);
     return error;
@@ -140,7 +140,7 @@ int tree_sync(struct tree *tree)
 int tree_tick(struct tree *tree)
 {
     if (tree->follows)
-        return members_follow(tree);
+        return archives_follow(tree);
     if (!tree_writable(tree))
         return 0;
     int error = log_unsynced_for(store_log(tree->writer)) >= SYNC_AFTER ? tree_sync(tree) : 0;
@@ -149,7 +149,7 @@ int tree_tick(struct tree *tree)
 
 const char *tree_archive(const struct tree *tree)
 {
-    return tree->members[0].path;
+    return tree->archives[0].path;
 }
 
 int tree_statfs(struct tree *tree, struct epochfs_space *space)
@@ -157,7 +157,7 @@ int tree_statfs(struct tree *tree, struct epochfs_space *space)
     struct io_space disk;
 
     pthread_mutex_lock(&tree->lock);
-    int error = log_space(store_log(tree->members[0].store), &disk);
+    int error = log_space(store_log(tree->archives[0].store), &disk);
     if (!error)
         *space = (struct epochfs_space){disk.total, disk.free, disk.available,
                                         tree->names->inodes.count};

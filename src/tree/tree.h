@@ -19,8 +19,8 @@ struct tree_setup {
     const struct io *io;
     bool salvage;      /* As in log_options. */
     uint64_t sequence; /* As in log_options. */
-    /* As in struct rescuer. It may prune. */
-    bool (*rescue)(void *context, int error);
+    /* As in struct reclaimer. It may prune. */
+    bool (*reclaim)(void *context, int error);
     void *context;
 };
 
@@ -39,9 +39,9 @@ int tree_statfs(struct tree *tree, struct epochfs_space *space);
 /* The path of the first archive. */
 const char *tree_archive(const struct tree *tree);
 /* These two call back with no lock held. */
-int tree_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn *each,
-               void *context);
-int tree_log(struct tree *tree, epochfs_event_fn *each, void *context);
+int audit_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn *each,
+                void *context);
+int audit_events(struct tree *tree, epochfs_event_fn *each, void *context);
 
 /* ---- Inodes ---- */
 
@@ -128,7 +128,7 @@ int path_versions(struct tree *tree, uint64_t id, version_fn *each, void *contex
 int path_version(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info);
 
 /* Opens a version for reading. Its bytes never change: an append to it does not show, and prune
- * spares what it needs, so close it when done. `info`, if given, describes what was opened. */
+ * planned what it needs, so close it when done. `info`, if given, describes what was opened. */
 int file_open_version(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info,
                       struct file **file);
 /* The same for the source recorded with a version. */
@@ -149,12 +149,12 @@ int file_adopt_source(struct file *file);
 
 /* ---- Pruning ---- */
 
-struct doomed {
+struct version_id {
     uint64_t path, number, lineage; /* A version that no longer matches is left alone. */
 };
 
-struct pruning {
-    const struct doomed *versions; /* Retired ones, by rising number within each path. */
+struct prune_request {
+    const struct version_id *versions; /* Retired ones, by rising number within each path. */
     size_t count;
     uint64_t commits_kept; /* At least so many of the newest commits stay; 0 for all. */
     bool dry_run;          /* Needs no writer. */
@@ -164,6 +164,6 @@ struct pruning {
 };
 
 /* Forgets versions, and gives back all that nothing needs any more. */
-int tree_prune(struct tree *tree, struct pruning *pruning);
+int prune_tree(struct tree *tree, struct prune_request *pruning);
 
 #endif

@@ -102,10 +102,10 @@ static int file_finish(struct epochfs_file *file, int error)
     return error;
 }
 
-static int prune(struct trial *trial, struct pruning *pruning)
+static int prune(struct trial *trial, struct prune_request *request)
 {
     trial->disk.may_punch = true;
-    int error = tree_prune(trial->fs->tree, pruning);
+    int error = prune_tree(trial->fs->tree, request);
     trial->disk.may_punch = false;
     return error;
 }
@@ -133,7 +133,7 @@ static int slot_write(struct trial *trial, size_t at, int flags, struct saved pa
     if (error && file->stored->failure.code && file->stored->draft->retires)
         return epochfs_file_close(file);
     if (!error && prunes)
-        error = prune(trial, &(struct pruning){.commits_kept = 1});
+        error = prune(trial, &(struct prune_request){.commits_kept = 1});
     if (keep)
         return file_finish(file, error);
     epochfs_file_abandon(file);
@@ -286,8 +286,9 @@ static int step_index(struct trial *trial)
 
 static int step_prune(struct trial *trial, struct model *next)
 {
-    struct doomed doomed[SLOTS * VERSIONS_MAX];
-    struct pruning pruning = {.versions = doomed, .commits_kept = random_below(&trial->seed, 3)};
+    struct version_id doomed[SLOTS * VERSIONS_MAX];
+    struct prune_request request = {.versions = doomed,
+                                    .commits_kept = random_below(&trial->seed, 3)};
 
     model_read(trial->fs, &trial->shown);
     for (size_t at = 0; at < SLOTS; at++) {
@@ -298,13 +299,13 @@ static int step_prune(struct trial *trial, struct model *next)
             if (i + slot->exists == slot->count || random_one_in(&trial->seed, 4))
                 slot->versions[kept++] = slot->versions[i];
             else
-                doomed[pruning.count++] =
-                    (struct doomed){shown->path, shown->number, shown->lineage};
+                doomed[request.count++] =
+                    (struct version_id){shown->path, shown->number, shown->lineage};
         }
         slot->count = kept;
         slot_sweep(slot);
     }
-    return prune(trial, &pruning);
+    return prune(trial, &request);
 }
 
 int step_take(struct trial *trial, enum step step, struct model *next)
