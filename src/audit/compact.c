@@ -6,7 +6,7 @@
 
 struct compaction {
     struct audit_request *request;
-    struct progress progress;
+    struct audit_progress progress;
     struct replacement replacement;
     struct audit old;
     struct map copies;   /* From the offset of an old manifest to the new one's reference. */
@@ -40,6 +40,8 @@ static int old_check(struct compaction *compaction)
     bool salvage = compaction->request->setup->salvage;
 
     int error = audit_open(old, compaction->request, &compaction->progress);
+    if (!error)
+        error = log_check_features(old->log); /* The copy would lack what they stand for. */
     if (error)
         return error;
     compaction->progress.work = 2 * old->record_bytes + (salvage ? 3 : 2) * old->content_bytes;
@@ -92,7 +94,9 @@ static int versions_carry(struct compaction *compaction, struct tree *to)
 static int new_write(struct compaction *compaction)
 {
     const struct audit_request *request = compaction->request;
-    struct tree_setup setup = {.io = request->setup->io, .sequence = request->verdict.commit};
+    struct tree_setup setup = {.io = request->setup->io,
+                               .features = request->setup->features,
+                               .sequence = request->verdict.commit};
     struct epochfs_options options = *request->options;
     const char *path = compaction->replacement.working;
     struct failure failure = {0};
@@ -171,7 +175,8 @@ static int index_compare(const struct compaction *compaction, const struct audit
 /* Reads the new archive as its next user will. */
 static int new_check(struct compaction *compaction)
 {
-    struct tree_setup setup = {.io = compaction->request->setup->io};
+    struct tree_setup setup = {.io = compaction->request->setup->io,
+                               .features = compaction->request->setup->features};
     struct audit_request request = {.path = compaction->replacement.working,
                                     .options = compaction->request->options,
                                     .setup = &setup};
@@ -216,7 +221,7 @@ int audit_compact(struct audit_request *request, const char *new_path)
     if (!error)
         error = replacement_install(&compaction.replacement);
     if (!error)
-        progress_add(&compaction.progress, compaction.progress.work);
+        audit_progress_add(&compaction.progress, compaction.progress.work);
     replacement_end(&compaction.replacement);
     audit_close(&compaction.old);
     map_free(&compaction.copies);

@@ -49,7 +49,7 @@ static int block_read(struct content_reader *reading, size_t size, uint64_t offs
 }
 
 static int bytes_copy(struct content_reader *from, struct chunker *chunker,
-                      struct progress *progress)
+                      struct audit_progress *progress)
 {
     const struct span *spans = from->content->spans;
     size_t next = 0, count = from->content->span_count;
@@ -68,7 +68,7 @@ static int bytes_copy(struct content_reader *from, struct chunker *chunker,
             error = block_read(from, end - at, at, range.end);
             if (!error)
                 error = chunker_write(chunker, from->block, end - at, at);
-            progress_add(progress, end - at);
+            audit_progress_add(progress, end - at);
         }
     }
     return error ? error : chunker_resize(chunker, from->content->size);
@@ -119,7 +119,7 @@ int manifest_copy(struct audit *from, struct ref manifest, struct tree *to, stru
 
 /* Returns 1 if they differ. */
 static int readings_differ(struct content_reader *a, struct content_reader *b,
-                           struct progress *progress)
+                           struct audit_progress *progress)
 {
     int result = a->content->size != b->content->size || !ranges_equal(&a->readable, &b->readable);
 
@@ -132,7 +132,7 @@ static int readings_differ(struct content_reader *a, struct content_reader *b,
                 result = block_read(b, size, at, range.end);
             if (!result)
                 result = memcmp(a->block, b->block, size) != 0;
-            progress_add(progress, size);
+            audit_progress_add(progress, size);
         }
     }
     return result;

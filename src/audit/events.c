@@ -109,10 +109,9 @@ static int changes_note(struct event_walk *walk, struct cursor in)
 
     while (in.left && !error) {
         struct fields fields;
-        uint8_t type = cursor_u8(&in);
-        size_t size = cursor_u16(&in);
-        const uint8_t *bytes = cursor_take(&in, size);
-        if (in.failed || !fields_parse(cursor_over(bytes, size), &fields))
+        struct cursor bytes;
+        unsigned type = change_take(&in, &bytes);
+        if (!type || !fields_parse(bytes, &fields))
             break; /* Applying it will say so. */
         error = change_note(walk, type, &fields);
     }
@@ -199,7 +198,10 @@ static int changed_paths_report(struct event_walk *walk)
 
 static int changes_apply(struct event_walk *walk, struct cursor changes)
 {
-    int error = names_apply(walk->names, changes, APPLY_LOGGED);
+    int error = log_read_features(walk->log, changes);
+    if (error)
+        return error;
+    error = names_apply(walk->names, changes, APPLY_LOGGED);
 
     return error ? fail(error, "%s: %s", log_path(walk->log), error_text()) : 0;
 }

@@ -7,7 +7,7 @@
 #include "tree/private.h"
 
 /* Progress over several passes, shown as a share of the size of the files. */
-struct progress {
+struct audit_progress {
     const struct epochfs_options *options;
     uint64_t done, work, bytes;
 };
@@ -25,7 +25,7 @@ struct audited_version {
 
 struct audit {
     struct audit_request *request;
-    struct progress *progress;
+    struct audit_progress *progress;
     struct tree *tree;
     struct store *store;
     struct log *log;
@@ -48,10 +48,10 @@ static inline bool is_damage(int error)
 
 /* ---- verify.c ---- */
 
-void progress_add(struct progress *progress, uint64_t work);
+void audit_progress_add(struct audit_progress *progress, uint64_t work);
 
 /* audit_close() must follow, also after a failure. */
-int audit_open(struct audit *audit, struct audit_request *request, struct progress *progress);
+int audit_open(struct audit *audit, struct audit_request *request, struct audit_progress *progress);
 void audit_close(struct audit *audit);
 int audit_report(struct audit *audit, struct audit_finding *finding);
 /* Learns what a writer has pruned since the audit began, which is no damage. */

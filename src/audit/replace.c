@@ -1,7 +1,5 @@
 #include "audit/replace.h"
 
-#include "log/private.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -43,7 +41,9 @@ int replacement_begin(struct replacement *replacement, const char *path, const c
     if (!new_path && options->salvage)
         snprintf(replacement->kept, sizeof replacement->kept, "%s.damaged", replacement->target);
 
-    int error = file_lock_check(io, path, options->local_lock || new_path);
+    if (!io->names)
+        return fail(-EROFS, "%s cannot be compacted where it is; copy it to a disk first", path);
+    int error = io_check_writable(io, path, options->local_lock || new_path);
     if (error)
         return error;
     error = io->open(io, path, IO_WRITE, &replacement->old);
@@ -56,7 +56,7 @@ int replacement_begin(struct replacement *replacement, const char *path, const c
         return fail(error, "cannot replace %s: %s; check its permissions, or name a new archive",
                     path, error_name(-error));
     if (error)
-        return file_open_failed(path, IO_READ, error);
+        return io_open_failed(path, IO_READ, error);
     if (new_path)
         return name_check_free(io, new_path);
     return options->salvage ? name_check_free(io, replacement->kept) : 0;
@@ -82,7 +82,7 @@ static void working_close(struct replacement *replacement)
 
 static int working_inherit(struct replacement *replacement, mode_t also)
 {
-    int error = replacement->io->inherit(replacement->new, replacement->old, also);
+    int error = replacement->io->names->inherit(replacement->new, replacement->old, also);
 
     if (!error || (error == -EPERM && !replacement->replaces))
         return 0;
@@ -98,7 +98,7 @@ int replacement_make(struct replacement *replacement)
 
     int error = working_open(replacement, IO_WRITE);
     if (!error) { /* An interrupted run left it. */
-        error = io->remove(io, replacement->working);
+        error = io->names->remove(io, replacement->working);
         working_close(replacement);
         if (error)
             return name_failed(replacement->working, error);
@@ -125,16 +125,16 @@ int replacement_install(struct replacement *replacement)
     int error = working_inherit(replacement, 0);
     if (error)
         return error;
-    error = io->sync(replacement->new);
+    error = io->writer->sync(replacement->new);
     if (error)
         return name_failed(replacement->working, error);
     if (replacement->replaces && io->replaced(replacement->old))
         return fail(-ESTALE, "another file has taken the name %s; compact again",
                     replacement->target);
-    error = *replacement->kept ? io->link(io, replacement->target, replacement->kept) : 0;
+    error = *replacement->kept ? io->names->link(io, replacement->target, replacement->kept) : 0;
     if (error)
         return name_failed(replacement->kept, error);
-    error = io->rename(io, replacement->working, replacement->target, replacement->replaces);
+    error = io->names->rename(io, replacement->working, replacement->target, replacement->replaces);
     if (error == -EPERM && replacement->replaces)
         return fail(error, "cannot replace %s, which may be append-only; name a new archive",
                     replacement->target);
@@ -150,7 +150,7 @@ void replacement_end(struct replacement *replacement)
 
     if (replacement->made && (replacement->new || io->open(io, replacement->working, IO_WRITE,
                                                            &replacement->new) != -EBUSY))
-        io->remove(io, replacement->working);
+        io->names->remove(io, replacement->working);
     working_close(replacement);
     if (replacement->old)
         io->close(replacement->old);

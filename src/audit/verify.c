@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-void progress_add(struct progress *progress, uint64_t work)
+void audit_progress_add(struct audit_progress *progress, uint64_t work)
 {
     progress->done += work;
     if (!progress->options->progress || !progress->work)
@@ -85,9 +85,10 @@ static int versions_list(struct audit *audit)
 static int archive_open(struct audit *audit)
 {
     const struct audit_request *request = audit->request;
-    struct tree_setup setup = {.io = request->setup->io};
+    struct tree_setup setup = *request->setup;
     struct epochfs_options options = *request->options;
 
+    setup.salvage = false;
     options.read_only = true;
     options.create = false;
     options.warn = NULL; /* The findings say it all. */
@@ -104,7 +105,7 @@ static int archive_open(struct audit *audit)
     return error == -EINVAL && curable ? failure_raise(&audit->refusal) : error;
 }
 
-int audit_open(struct audit *audit, struct audit_request *request, struct progress *progress)
+int audit_open(struct audit *audit, struct audit_request *request, struct audit_progress *progress)
 {
     *audit = (struct audit){.request = request, .progress = progress};
     if (request->options->at_commit || request->options->at_time)
@@ -165,7 +166,7 @@ bool audit_pruned_since(const struct audit *audit, uint64_t offset)
 
 int audit_verify(struct audit_request *request)
 {
-    struct progress progress = {.options = request->options};
+    struct audit_progress progress = {.options = request->options};
     struct audit audit;
 
     int error = audit_open(&audit, request, &progress);
@@ -176,7 +177,7 @@ int audit_verify(struct audit_request *request)
     if (!error)
         error = audit_files(&audit);
     if (!error)
-        progress_add(&progress, progress.work);
+        audit_progress_add(&progress, progress.work);
     audit_close(&audit);
     if (error || !request->verdict.damage)
         return error;

@@ -46,7 +46,7 @@ static int batch_flush(struct chunk_batch *batch)
     int error = pool_each(audit->tree->pool, batch->count, chunk_check, batch);
 
     for (size_t i = 0; i < batch->count && !error; i++) {
-        progress_add(audit->progress, batch->chunks[i].size);
+        audit_progress_add(audit->progress, batch->chunks[i].size);
         if (batch->bad[i])
             error = map_add(&audit->bad_chunks, chunk_key(&batch->chunks[i]), audit);
     }

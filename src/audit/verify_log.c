@@ -179,7 +179,7 @@ static int check_flush(struct record_check *check)
                 ranges_add(&check->accounted, part->sound.items[i].start, part->sound.items[i].end);
         ranges_free(&part->sound);
         audit->request->verdict.records += part->records;
-        progress_add(audit->progress, part->range.end - part->range.start);
+        audit_progress_add(audit->progress, part->range.end - part->range.start);
     }
     return error;
 }

@@ -7,6 +7,8 @@
 
 #include "base/util.h"
 
+#include <errno.h>
+
 struct buffer {
     uint8_t *data;
     size_t size, capacity;
@@ -30,6 +32,12 @@ void buffer_free(struct buffer *buffer);
 
 /* Makes room for `needed` items in the malloc()ed array whose pointer is at `array`. */
 int array_reserve(void *array, size_t *capacity, size_t needed, size_t item_size);
+/* Adds a copy of `item` to such an array. Returns 0 or -ENOMEM. The first three are lvalues, which
+ * are evaluated more than once. */
+#define ARRAY_APPEND(array, count, capacity, item)                                                 \
+    (array_reserve(&(array), &(capacity), (count) + 1, sizeof *(array))                            \
+         ? -ENOMEM                                                                                 \
+         : ((array)[(count)++] = (item), 0))
 
 struct cursor {
     const uint8_t *data;

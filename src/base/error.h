@@ -32,7 +32,8 @@ void failure_keep(struct failure *failure, int code);
 /* Returns the kept code, 0 if none, and makes its text this thread's. */
 int failure_raise(const struct failure *failure);
 
-/* Where messages go that no call can return. `say` may be NULL. */
+/* Receives warnings, such as those of background threads, which no call can return. `say` may be
+ * NULL. */
 struct warner {
     void (*say)(void *context, const char *message);
     void *context;

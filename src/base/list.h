@@ -1,4 +1,4 @@
-/* A circular list whose links live inside its items. A head is a link that is in no item. */
+/* A circular, doubly linked list. Each item embeds a link, and the head is a link on its own. */
 #ifndef BASE_LIST_H
 #define BASE_LIST_H
 
@@ -16,7 +16,7 @@ static inline void list_init(struct list *list)
     list->next = list->previous = list;
 }
 
-/* For a link in an item: whether the item is in no list. */
+/* Given the link of an item in place of a head, this tells whether the item is in no list. */
 static inline bool list_empty(const struct list *list)
 {
     return list->next == list;
@@ -41,6 +41,7 @@ static inline struct list *list_pop(struct list *head)
 {
     struct list *link = head->next;
 
+    assert(link != head);
     head->next = link->next;
     link->next->previous = head;
     list_init(link);

@@ -22,6 +22,7 @@ static void map_place(struct map *map, struct map_slot slot)
 
 int map_add(struct map *map, uint64_t key, void *value)
 {
+    assert(value); /* NULL marks an empty slot. */
     if (map->count >= map->capacity / 4 * 3) {
         struct map grown = {.capacity = max_u64(16, 2 * map->capacity)};
         grown.slots = calloc(grown.capacity, sizeof *grown.slots);
@@ -64,7 +65,7 @@ void map_remove(struct map *map, uint64_t key, const void *value)
         continue;
     if (!found)
         return;
-    /* Move back whatever the gap would cut off from its home. */
+    /* A probe stops at an empty slot, so move back the entries that the gap would hide. */
     size_t gap = (map_home(map, key) + step - 1) & mask;
     for (size_t at = (gap + 1) & mask; map->slots[at].value; at = (at + 1) & mask) {
         if (((at - map_home(map, map->slots[at].key)) & mask) >= ((at - gap) & mask)) {

@@ -1,5 +1,4 @@
-/* Worker threads that run jobs in the order given. A job must never wait for another job to start.
- */
+/* Worker threads that start jobs in the order given. A job must never wait for another to start. */
 #ifndef BASE_POOL_H
 #define BASE_POOL_H
 
@@ -9,7 +8,8 @@
 
 struct pool;
 
-/* Lives inside whatever the job is about, so that submitting cannot fail. `run` may free it. */
+/* Embedded in the object that the job works on, so that submitting allocates nothing and cannot
+ * fail. `run` may free that object. */
 struct job {
     struct list link;
     void (*run)(struct job *job);

@@ -1,4 +1,4 @@
-/* A set of byte ranges of the archive. A zeroed one is empty. */
+/* A set of byte ranges. A zeroed one is empty. */
 #ifndef BASE_RANGES_H
 #define BASE_RANGES_H
 
@@ -11,8 +11,9 @@ struct ranges {
     size_t count, capacity;
 };
 
-/* In any order; ranges_sort() must follow before any of the other functions. */
+/* These two add in any order. ranges_sort() must follow before any of the other functions. */
 int ranges_add(struct ranges *ranges, uint64_t start, uint64_t end);
+int ranges_add_all(struct ranges *ranges, const struct ranges *more);
 /* Sorts, and joins the ranges that touch. */
 void ranges_sort(struct ranges *ranges);
 /* The range that holds `offset`, or NULL. */
@@ -22,9 +23,6 @@ bool ranges_overlap(const struct ranges *ranges, uint64_t start, uint64_t end);
 int ranges_gaps(const struct ranges *ranges, uint64_t start, uint64_t end, struct ranges *gaps);
 bool ranges_equal(const struct ranges *a, const struct ranges *b);
 uint64_t ranges_size(const struct ranges *ranges);
-void ranges_put(struct buffer *out, const struct ranges *ranges);
-/* Reads ranges that must end by `limit`. */
-int ranges_take(struct cursor in, uint64_t limit, struct ranges *ranges);
 void ranges_free(struct ranges *ranges);
 
 #endif

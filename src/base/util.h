@@ -2,6 +2,7 @@
 #ifndef BASE_UTIL_H
 #define BASE_UTIL_H
 
+#include <assert.h>
 #include <endian.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -79,6 +80,13 @@ static inline struct timespec time_now(void)
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return now;
+}
+
+static inline struct timespec time_from(int64_t nanoseconds)
+{
+    int64_t rest = (nanoseconds % NANOSECONDS + NANOSECONDS) % NANOSECONDS;
+
+    return (struct timespec){nanoseconds / NANOSECONDS - (nanoseconds % NANOSECONDS < 0), rest};
 }
 
 /* Nanoseconds on the given clock. */

@@ -1,3 +1,4 @@
+/* The back end for files of this machine. */
 #include "io/io.h"
 
 #include <errno.h>
@@ -82,7 +83,7 @@ static int system_prepare(struct system_file *file, const char *path, enum io_mo
     if (flock(file->fd, LOCK_EX | LOCK_NB)) {
         if (errno == EWOULDBLOCK)
             return -EBUSY;
-        if (!io_local_lock(path)) /* If it is known to be missing, the user chose so. */
+        if (!io_local_lock(path)) /* Else the user has chosen to do without a lock. */
             return -ENOLCK;
     }
     if (system_replaced(file)) /* Compacted between the open and the lock. */
@@ -134,7 +135,7 @@ static int system_open(const struct io *io, const char *path, enum io_mode mode,
     return 0;
 }
 
-/* Whether the page cache has the middle of a range, or will not say. */
+/* Whether the page cache has the middle of a range. Also true if the kernel does not tell. */
 static bool is_cached(int fd, uint64_t offset, size_t size)
 {
     size_t page = (size_t)getpagesize();
@@ -204,10 +205,13 @@ static void system_advise(void *context, enum io_advice advice, uint64_t offset,
 {
     const struct system_file *file = context;
 
-    if (advice == IO_START_WRITING)
-        sync_file_range(file->fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
-    else if (advice == IO_WILL_READ || file->direct < 0)
+    if (advice == IO_WILL_READ || file->direct < 0)
         posix_fadvise(file->fd, (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
+}
+
+static void system_write_back(void *file, uint64_t offset, uint64_t size)
+{
+    sync_file_range(fd_of(file), (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
 }
 
 static int system_space(void *file, struct io_space *space)
@@ -271,22 +275,31 @@ static int system_inherit(void *file, void *model, mode_t also)
     return error ? error : grouped && owned ? 0 : -EPERM;
 }
 
-const struct io io_system = {
-    .open = system_open,
-    .close = system_close,
-    .read = system_read,
+static const struct io_writer system_writer = {
     .append = system_append,
-    .size = system_size,
+    .write_back = system_write_back,
     .sync = system_sync,
     .reserve = system_reserve,
     .unreserve = system_unreserve,
     .punch = system_punch,
-    .advise = system_advise,
     .space = system_space,
-    .replaced = system_replaced,
     .local_lock = io_local_lock,
+};
+
+static const struct io_names system_names = {
     .rename = system_rename,
     .link = system_link,
     .remove = system_remove,
     .inherit = system_inherit,
+};
+
+const struct io io_system = {
+    .open = system_open,
+    .close = system_close,
+    .read = system_read,
+    .size = system_size,
+    .advise = system_advise,
+    .replaced = system_replaced,
+    .writer = &system_writer,
+    .names = &system_names,
 };

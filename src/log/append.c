@@ -32,7 +32,7 @@ int append_bytes(struct log *log, struct iovec *parts, int count)
     if (!error)
         error = size_check(log);
     while (count && !error) {
-        ssize_t done = log->io->append(log->file, parts, count);
+        ssize_t done = log->io->writer->append(log->file, parts, count);
         if (done <= 0) {
             int64_t size = log->io->size(log->file); /* A failed call may have written some. */
             log->size = size < 0 ? log->size : max_u64(log->size, (uint64_t)size);
@@ -53,7 +53,7 @@ int append_sync(struct log *log, uint64_t size)
     pthread_mutex_lock(&log->sync_lock);
     int error = log_check_writable(log);
     if (!error && log->synced < size) {
-        error = log->io->sync(log->file);
+        error = log->io->writer->sync(log->file);
         if (error) {
             /* The kernel may have dropped the data, and would let the next sync succeed. */
             error_set("syncing %s failed: %s. Recent changes may be lost, so it is now read-only; "
@@ -72,6 +72,7 @@ int append_sync(struct log *log, uint64_t size)
 static int append_record(struct log *log, enum record_type type, const void *payload, size_t size,
                          uint64_t sum, struct ref *ref)
 {
+    assert(size <= PAYLOAD_MAX);
     uint64_t offset = round_up(log->size, RECORD_ALIGN);
     struct disk_record header = {
         .magic = htole32(RECORD_MAGIC),
@@ -124,7 +125,7 @@ static int append_blob(struct log *log, enum record_type type, const struct buff
     return error;
 }
 
-/* Fills in what every commit has, and makes it the head. */
+/* Fills in the fields that every commit has, appends the commit, and makes it the head. */
 static int commit_write(struct log *log, struct commit commit)
 {
     struct buffer bytes = {0};
@@ -162,7 +163,7 @@ static int tail_abandon(struct log *log)
     return error ? error : append_sync(log, log->size);
 }
 
-/* Notes an append that a sync and a seal must come to cover. */
+/* After a successful append, notes that a sync and a seal are due. Returns `error`. */
 static int data_added(struct log *log, int error)
 {
     if (!error) {
@@ -196,7 +197,7 @@ int log_append(struct log *log, enum record_type type, const void *payload, size
         log->written_back = to;
     pthread_mutex_unlock(&log->lock);
     if (due)
-        log->io->advise(log->file, IO_START_WRITING, from, to - from);
+        log->io->writer->write_back(log->file, from, to - from);
     return error;
 }
 
@@ -232,22 +233,29 @@ bool log_wants_index(struct log *log, bool closing)
     return wanted;
 }
 
-int log_commit_index(struct log *log, const struct buffer *index)
+int log_commit_index(struct log *log, struct buffer *index)
 {
     struct commit commit = {0};
+    size_t size = index->size;
 
-    int error = log_claim(log, index->size);
-    if (!error) {
-        error = log_append_blob(log, RECORD_INDEX, index, &commit.index);
-        log_unclaim(log, index->size);
-    }
+    int error = log_claim(log, size);
+    bool claimed = !error;
+    /* One hold of the lock, so that no feature is committed between the index and its commit. */
     pthread_mutex_lock(&log->lock);
+    features_put(log, index);
+    if (!error)
+        error = tail_abandon(log);
+    if (!error)
+        error = data_added(log, append_blob(log, RECORD_INDEX, index, &commit.index));
     if (!error)
         error = append_commit(log, commit);
+    index->size = size;
     /* After a failure too: on a full disk, trying again at every commit would only be slow. */
     log->index_size = index->size;
     log->replay_cost = 0;
     pthread_mutex_unlock(&log->lock);
+    if (claimed)
+        log_unclaim(log, size);
     return error;
 }
 
@@ -274,7 +282,7 @@ static int sync_and_seal(struct log *log, bool must_seal)
     return must_seal ? error : 0;
 }
 
-/* The data is safe whether or not the seal fits. The next sync tries again. */
+/* The data is safe even if the disk has no room for the seal. The next sync tries again. */
 int log_sync(struct log *log)
 {
     return sync_and_seal(log, false);

@@ -4,8 +4,8 @@
 
 #include "base/buffer.h"
 
-/* A crash can make an offset be used twice, so a reference also has the low bits of the target's
- * payload checksum. Offset 0 refers to nothing. */
+/* After a power loss an offset can be used again, so a reference also has the low bits of the
+ * target's payload checksum. Offset 0 refers to nothing. */
 struct ref {
     uint64_t offset;
     uint32_t tag;

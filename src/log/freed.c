@@ -6,7 +6,45 @@ enum {
     INDEXES_KEPT = 2, /* So that the loss of one index loses nothing. */
 };
 
-/* Takes over `ranges`, and leaves the old set there. */
+static void freed_put(struct buffer *out, const struct ranges *ranges)
+{
+    uint64_t at = 0;
+
+    for (size_t i = 0; i < ranges->count; i++) {
+        buffer_varint(out, ranges->items[i].start - at);
+        at = ranges->items[i].end;
+        buffer_varint(out, at - ranges->items[i].start);
+    }
+}
+
+/* Reads ranges, which must end by `limit`. */
+static int freed_take(struct cursor in, uint64_t limit, struct ranges *ranges)
+{
+    int error = 0;
+
+    for (uint64_t at = 0; in.left && !error;) {
+        uint64_t gap = cursor_varint(&in), size = cursor_varint(&in);
+        if (in.failed || gap > limit - at || size > limit - at - gap)
+            return fail(-EDAMAGED, "the list of freed ranges is malformed");
+        error = ranges_add(ranges, at + gap, at + gap + size);
+        at += gap + size;
+    }
+    return error;
+}
+
+/* Reads the list at `ref` into `ranges`. */
+static int freed_read(struct log *log, struct ref ref, struct ranges *ranges)
+{
+    struct buffer blob = {0};
+
+    int error = log_read_blob(log, ref, RECORD_FREED, &blob, NULL);
+    if (!error)
+        error = freed_take(cursor_over(blob.data, blob.size), ref.offset, ranges);
+    buffer_free(&blob);
+    return error;
+}
+
+/* Swaps the log's list with `ranges`. */
 static void freed_replace(struct log *log, struct ranges *ranges, struct ref ref)
 {
     pthread_mutex_lock(&log->freed_lock);
@@ -19,14 +57,11 @@ static void freed_replace(struct log *log, struct ranges *ranges, struct ref ref
 
 int freed_load(struct log *log, struct ref ref)
 {
-    struct buffer blob = {0};
     struct ranges ranges = {0};
 
     if (!ref.offset || ref_equal(ref, log->freed_ref))
         return 0;
-    int error = log_read_blob(log, ref, RECORD_FREED, &blob, NULL);
-    if (!error)
-        error = ranges_take(cursor_over(blob.data, blob.size), ref.offset, &ranges);
+    int error = freed_read(log, ref, &ranges);
     if (error == -EDAMAGED) {
         warner_say(&log->options.warner,
                    "%s: the list of pruned ranges is damaged, so they look like damage too; "
@@ -37,7 +72,6 @@ int freed_load(struct log *log, struct ref ref)
     }
     if (!error)
         freed_replace(log, &ranges, ref);
-    buffer_free(&blob);
     ranges_free(&ranges);
     return error;
 }
@@ -61,11 +95,9 @@ bool freed_lately(struct log *log, uint64_t offset)
         return false;
     failure_keep(&damage, -EDAMAGED);
     int64_t size = log->io->size(log->file);
-    bool freed =
-        size > (int64_t)log_size(log) && !log_commit_before(log, (uint64_t)size, &scratch, &last) &&
-        last.freed.offset && !log_read_blob(log, last.freed, RECORD_FREED, &scratch, NULL) &&
-        !ranges_take(cursor_over(scratch.data, scratch.size), last.freed.offset, &ranges) &&
-        ranges_find(&ranges, offset);
+    bool freed = size > (int64_t)log_size(log) &&
+                 !log_commit_before(log, (uint64_t)size, &scratch, &last) && last.freed.offset &&
+                 !freed_read(log, last.freed, &ranges) && ranges_find(&ranges, offset);
     buffer_free(&scratch);
     ranges_free(&ranges);
     failure_raise(&damage);
@@ -74,11 +106,8 @@ bool freed_lately(struct log *log, uint64_t offset)
 
 int log_freed(struct log *log, struct ranges *ranges)
 {
-    int error = 0;
-
     pthread_mutex_lock(&log->freed_lock);
-    for (size_t i = 0; i < log->freed.count && !error; i++)
-        error = ranges_add(ranges, log->freed.items[i].start, log->freed.items[i].end);
+    int error = ranges_add_all(ranges, &log->freed);
     pthread_mutex_unlock(&log->freed_lock);
     return error;
 }
@@ -88,9 +117,10 @@ int log_check_punch(struct log *log)
     int error = log_check_writable(log);
     if (error)
         return error;
-    /* Far past the end there is nothing to lose. The lock keeps it that far. */
+    /* Try it far past the end, where no data is. The lock keeps the file from growing meanwhile. */
     pthread_mutex_lock(&log->lock);
-    error = log->io->punch(log->file, round_up(log->size, BLOCK_SIZE) + 1024 * MIB, BLOCK_SIZE);
+    error =
+        log->io->writer->punch(log->file, round_up(log->size, BLOCK_SIZE) + 1024 * MIB, BLOCK_SIZE);
     pthread_mutex_unlock(&log->lock);
     if (error == -EOPNOTSUPP || error == -EPERM)
         return fail(error,
@@ -101,7 +131,7 @@ int log_check_punch(struct log *log)
     return 0;
 }
 
-/* Returns 1 if the blob is whole. What is damaged or gone need not be kept. */
+/* Adds a blob's records to `live`. Returns 1 if it is whole, and 0 if it is damaged or freed. */
 static int blob_mark(struct log *log, struct ref ref, enum record_type type, struct buffer *scratch,
                      struct ranges *live)
 {
@@ -143,7 +173,7 @@ int log_commit_freed(struct log *log, struct ranges *live, uint64_t horizon)
     int error = ranges_gaps(live, FIRST_RECORD_AT, min_u64(horizon, log->synced), &freed);
     if (error || ranges_equal(&freed, &log->freed))
         goto out;
-    ranges_put(&blob, &freed);
+    freed_put(&blob, &freed);
     error = log_append_blob(log, RECORD_FREED, &blob, &commit.freed);
     if (error)
         goto out;
@@ -170,7 +200,7 @@ int log_punch(struct log *log)
         uint64_t start = round_up(range.start, BLOCK_SIZE);
         uint64_t end = range.end / BLOCK_SIZE * BLOCK_SIZE;
         if (start < end && (!done || done->end < range.end))
-            error = log->io->punch(log->file, start, end - start);
+            error = log->io->writer->punch(log->file, start, end - start);
         if (error)
             error_set("cannot free space in %s: %s; run `epochfs prune` again", log->path,
                       error_name(-error));

@@ -37,7 +37,7 @@ enum record_type {
     RECORD_INDEX = 4,
     RECORD_PART = 5, /* The front of a manifest, commit, index or freed list that is too long. */
     RECORD_FREED = 6,
-    RECORD_MAY_SKIP = 0x80,
+    RECORD_MAY_SKIP = 0x80, /* A reader passes over an unknown type that has this bit. */
 };
 
 struct disk_record {
@@ -74,13 +74,15 @@ enum manifest_field {
 };
 
 enum change_type {
-    CHANGE_INODE = 1,    /* ID, attributes and state. */
-    CHANGE_PATH = 2,     /* ID, PARENT, NAME, INO, NUMBER, NEXT. */
-    CHANGE_VERSION = 3,  /* ID, NUMBER, attributes and state. CTIME is when it was retired. */
-    CHANGE_FORGET = 4,   /* ID, NUMBER. */
-    CHANGE_MOVE = 5,     /* ID, PARENT, NAME. */
-    CHANGE_SWAP = 6,     /* ID, and the other path as NEXT. */
-    CHANGE_COUNTERS = 7, /* The first unused path as ID, and inode as INO. */
+    CHANGE_INODE = 1,       /* ID, attributes and state. */
+    CHANGE_PATH = 2,        /* ID, PARENT, NAME, INO, NUMBER, NEXT. */
+    CHANGE_VERSION = 3,     /* ID, NUMBER, attributes and state. CTIME is when it was retired. */
+    CHANGE_FORGET = 4,      /* ID, NUMBER. */
+    CHANGE_MOVE = 5,        /* ID, PARENT, NAME. */
+    CHANGE_SWAP = 6,        /* ID, and the other path as NEXT. */
+    CHANGE_COUNTERS = 7,    /* The first unused path as ID, and inode as INO. */
+    CHANGE_FEATURE = 8,     /* NAME, READABLE. */
+    CHANGE_MAY_SKIP = 0x80, /* A reader passes over an unknown type that has this bit. */
 };
 
 enum change_field {
@@ -108,6 +110,7 @@ enum change_field {
     FIELD_TAIL_KEPT = 20,
     FIELD_TAIL_SUM = 21,
     FIELD_CONTINUES = 22, /* The inode's old bytes are all still there. */
+    FIELD_READABLE = 23,  /* A program that does not know this feature may still read. */
 };
 
 #endif

@@ -18,19 +18,26 @@
 #include "base/error.h"
 #include "base/ranges.h"
 #include "io/io.h"
-#include "log/fields.h"
-#include "log/layout.h"
+#include "log/changes.h"
 
 #include <inttypes.h>
 
 struct log;
 
+/* An addition to format version 1 that an archive can use. */
+struct feature {
+    const char *name;
+    bool readable; /* A program that does not know it may still read, though not write or prune. */
+};
+
 struct log_options {
     const struct io *io; /* NULL for real files. */
     enum io_mode mode;
+    /* The features to know, up to one with a NULL name. NULL means those of this release. */
+    const struct feature *features;
     bool local_lock;
-    /* For IO_READ: do without the header, take the last commit even after a bad record, and treat
-     * what the disk cannot read as damage. */
+    /* For IO_READ: open even without a header, take the last commit even after a bad record, and
+     * treat what the disk cannot read as damage. */
     bool salvage;
     uint64_t sequence; /* In a new archive, the first commit's number comes after this one. */
     struct warner warner;
@@ -67,7 +74,8 @@ int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *s
 /* The same for the target of a reference. A freed one gives -ESTALE. */
 int log_read(struct log *log, struct ref ref, enum record_type type, size_t guess,
              struct buffer *scratch, struct cursor *payload);
-/* Checks only the header of a reference's target, and copies up to `size` unchecked bytes. */
+/* Checks only the record header of a reference's target, and copies the first `size` bytes of its
+ * payload, unchecked. */
 int log_peek(struct log *log, struct ref ref, enum record_type type, struct record *record,
              void *data, size_t size);
 /* Finds the first valid record header in [from, to), or the last; -ENOENT if there is none. */
@@ -129,6 +137,16 @@ struct replay {
 
 int log_replay(struct log *log, struct replay *replay);
 
+/* ---- Features ---- */
+
+/* Notes the features that `changes` state. An unknown one gives -EPROTONOSUPPORT, unless it is
+ * readable and the log is open for reading. log_replay() does this for all that it applies. */
+int log_read_features(struct log *log, struct cursor changes);
+/* -EPROTONOSUPPORT if any unknown feature was met, so that it is unknown what the archive needs. */
+int log_check_features(struct log *log);
+/* Commits that the archive uses this known feature, unless it says so already. */
+int log_use_feature(struct log *log, const char *name);
+
 /* ---- Writing ---- */
 
 /* 0, or the reason why nothing can be appended. */
@@ -139,8 +157,8 @@ void log_stop(struct log *log);
 /* Turns a writer that has appended nothing into a reader. */
 void log_demote(struct log *log);
 
-/* Makes sure that the disk has room for `size` more bytes until they are unclaimed, and that a
- * spare is left. Appends made without a claim, such as those that free space, live on the spare. */
+/* Reserves disk space for `size` more bytes until they are unclaimed, and a spare beyond that.
+ * Appends made without a claim, such as those that free space, use the spare. */
 int log_claim(struct log *log, uint64_t size);
 void log_unclaim(struct log *log, uint64_t size);
 
@@ -150,13 +168,15 @@ int log_append_blob(struct log *log, enum record_type type, const struct buffer 
                     struct ref *ref);
 int log_commit(struct log *log, const struct buffer *changes);
 
-/* Whether replaying has come to cost more than an index would. `closing` asks for less. */
+/* Whether replaying the commits since the last index costs enough to write a new one. The threshold
+ * is lower when `closing`. */
 bool log_wants_index(struct log *log, bool closing);
-/* Appends the whole tree, as of the last commit, and a commit that names it. */
-int log_commit_index(struct log *log, const struct buffer *index);
+/* Appends `index`, the whole tree as of the last commit, with the features in use; and then a
+ * commit that names it. */
+int log_commit_index(struct log *log, struct buffer *index);
 
 int log_sync(struct log *log);
-/* The same, but a seal that cannot be written is a failure too. */
+/* As log_sync(), but a seal that cannot be written is a failure too. */
 int log_seal(struct log *log);
 /* For how many nanoseconds something has waited for a sync. */
 int64_t log_unsynced_for(struct log *log);

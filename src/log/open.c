@@ -1,54 +1,22 @@
-/* The life of a log. */
+/* Opening and closing a log, and reading its state. */
 #include "log/private.h"
 
 #include <stdlib.h>
-
-int file_open_failed(const char *path, enum io_mode mode, int error)
-{
-    switch (error) {
-    case -EBUSY:
-        return fail(error, "%s is in use by another writer; unmount it there, or use -o ro", path);
-    case -ENOLCK:
-        return fail(error, "%s is on a filesystem without locks; keep it on another one", path);
-    case -EISDIR:
-    case -ESPIPE:
-        return fail(error, "%s is not a regular file; name an archive, such as run.epochs", path);
-    case -EACCES:
-    case -EPERM:
-    case -EROFS:
-        return fail(error, "cannot open %s: %s; check its permissions%s", path, error_name(-error),
-                    mode == IO_READ ? "" : ", or use -o ro");
-    default:
-        return fail(error, "cannot open %s: %s; check the path", path, error_name(-error));
-    }
-}
-
-int file_lock_check(const struct io *io, const char *path, bool local_will_do)
-{
-    const char *local = local_will_do ? NULL : io->local_lock(path);
-
-    if (!local)
-        return 0;
-    return fail(-ENOLCK,
-                "%s is on a filesystem mounted with %s, so its lock would not stop a writer "
-                "on another machine; if there is none, use -o local_lock",
-                path, local);
-}
 
 static int log_start(struct log *log)
 {
     const struct log_options *options = &log->options;
 
     int error =
-        file_lock_check(log->io, log->path, options->mode == IO_READ || options->local_lock);
+        options->mode == IO_READ ? 0 : io_check_writable(log->io, log->path, options->local_lock);
     if (error)
         return error;
     error = log->io->open(log->io, log->path, options->mode, &log->file);
     if (error)
-        return file_open_failed(log->path, options->mode, error);
+        return io_open_failed(log->path, options->mode, error);
     int64_t size = log->io->size(log->file);
     if (size < 0)
-        return file_open_failed(log->path, options->mode, (int)size);
+        return io_open_failed(log->path, options->mode, (int)size);
     log->size = (uint64_t)size;
     log->head.sequence = options->sequence;
     log->end = FIRST_RECORD_AT;
@@ -77,6 +45,7 @@ int log_open(const char *path, const struct log_options *options, struct log **r
         return fail_memory();
     log->options = *options;
     log->io = options->io ? options->io : &io_system;
+    log->options.features = options->features ? options->features : features_known;
     pthread_mutex_init(&log->lock, NULL);
     pthread_mutex_init(&log->sync_lock, NULL);
     pthread_mutex_init(&log->freed_lock, NULL);

@@ -25,6 +25,8 @@ struct log {
     uint64_t written_back;  /* How far the kernel was told to start writing. */
     uint64_t claimed, reserved_end;
     uint64_t index_size, replay_cost;
+    _Atomic uint64_t features; /* In use, as a bit for each row of options.features. Read freely. */
+    struct failure unknown_feature; /* Names the first feature met that is not among those. */
 
     pthread_mutex_t sync_lock; /* Held across a sync, so that its failure is seen by all. */
     _Atomic uint64_t synced;   /* Written under sync_lock. */
@@ -38,12 +40,15 @@ struct log {
     struct ranges punched; /* Belongs to the one caller of log_punch(). */
 };
 
-/* open.c: explains why io->open() failed, and refuses a lock that other machines would not see. */
-int file_open_failed(const char *path, enum io_mode mode, int error);
-int file_lock_check(const struct io *io, const char *path, bool local_will_do);
-
-/* header.c: checks the header, or writes what is missing of it. */
+/* superblock.c: checks the header, or writes what is missing of it. */
 int header_load(struct log *log);
+
+/* features.c */
+extern const struct feature features_known[];
+/* With `lock` held: adds the changes that state the features in use. */
+void features_put(struct log *log, struct buffer *index);
+/* Notes an unknown feature, and fails unless it is `readable` and this log only reads. */
+int feature_unknown(struct log *log, const char *name, bool readable);
 
 /* record.c */
 uint64_t record_checksum(const struct disk_record *header, uint64_t offset);
@@ -56,15 +61,17 @@ int append_sync(struct log *log, uint64_t size);
 
 /* commit.c */
 void commit_put(struct buffer *out, const struct commit *commit);
-/* What reading this commit adds to a replay, in bytes of an index read in the same time. */
+/* The time that this commit adds to a replay, as the bytes of an index that take as long to read.
+ */
 uint64_t commit_cost(const struct commit *commit);
 
-/* space.c: gives back what is reserved beyond the spare. */
+/* reserve.c: gives back what is reserved beyond the spare. */
 void space_trim(struct log *log);
 
-/* free.c */
+/* freed.c */
 int freed_load(struct log *log, struct ref ref);
-/* Whether a commit that this reader has not yet seen frees `offset`. It keeps the error's text. */
+/* Whether `offset` was freed by a commit that this reader has not yet seen. This thread's error
+ * text stays as it was. */
 bool freed_lately(struct log *log, uint64_t offset);
 
 #endif

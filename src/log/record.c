@@ -83,7 +83,7 @@ static int scratch_reserve(struct buffer *scratch, size_t size)
 }
 
 /* Reads a large record whose length was guessed right, in whole blocks. Returns where in `scratch`
- * it starts, or NULL if the plain way is needed to read it or to say what is wrong. */
+ * it starts, or NULL to leave the reading, or the error message, to read_plain(). */
 static const uint8_t *read_large(struct log *log, uint64_t offset, size_t length,
                                  struct buffer *scratch, struct record *record)
 {
@@ -137,8 +137,8 @@ int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *s
     return 0;
 }
 
-/* Freed ranges are looked up after the read, so that one freed meanwhile is not taken for damage.
- */
+/* Checks that `record`, whose reading gave `error`, is the target of `ref`. Freed ranges are looked
+ * up after the read, so that one freed meanwhile is not taken for damage. */
 static int target_check(struct log *log, struct ref ref, enum record_type type,
                         const struct record *record, int error)
 {
@@ -221,7 +221,7 @@ void log_will_read(struct log *log, uint64_t offset, uint64_t size)
 
 void log_will_read_after(struct log *log, uint64_t offset, size_t size, uint64_t ahead)
 {
-    /* Records are much like their neighbours, so go by this one's size. */
+    /* The records that follow are probably about as large as this one. */
     if (record_length(size) >= IO_LARGE)
         log->io->advise(log->file, IO_WILL_STREAM, offset, size + ahead);
     else

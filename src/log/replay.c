@@ -27,12 +27,10 @@ static bool walk_wants(const struct replay_walk *walk, const struct commit *comm
 
 static int walk_keep(struct replay_walk *walk, struct cursor changes, bool follows_loss)
 {
-    int error = array_reserve(&walk->steps, &walk->capacity, walk->count + 1, sizeof *walk->steps);
-    if (error)
-        return error;
     buffer_put(&walk->changes, changes.data, changes.left);
-    walk->steps[walk->count++] = (struct replay_step){walk->changes.size, follows_loss};
-    return buffer_status(&walk->changes);
+    struct replay_step step = {walk->changes.size, follows_loss};
+    int error = ARRAY_APPEND(walk->steps, walk->count, walk->capacity, step);
+    return error ? error : buffer_status(&walk->changes);
 }
 
 /* Goes on from the last readable commit before the lost one at `lost`. */
@@ -57,7 +55,7 @@ static int walk_past_loss(struct replay_walk *walk, struct ref lost, struct comm
     return walk_keep(walk, cursor_over("", 0), true);
 }
 
-/* Returns 1 if the index was read. Without it, the commits before it do as well. */
+/* Returns 1 if the commit's index was read. If it is damaged, the walk goes on to an older one. */
 static int walk_try_index(struct replay_walk *walk, const struct commit *commit)
 {
     if (!commit->index.offset || walk->replay->since.offset)
@@ -108,19 +106,23 @@ static int walk_back(struct replay_walk *walk)
     return 0;
 }
 
+static int walk_apply(struct replay_walk *walk, struct cursor changes, bool after_loss)
+{
+    int error = log_read_features(walk->log, changes);
+
+    return error ? error : walk->replay->apply(walk->replay->context, changes, after_loss);
+}
+
 static int walk_forward(struct replay_walk *walk)
 {
-    const struct replay *replay = walk->replay;
     bool after_loss = false;
 
-    int error =
-        replay->apply(replay->context, cursor_over(walk->index.data, walk->index.size), false);
+    int error = walk_apply(walk, cursor_over(walk->index.data, walk->index.size), false);
     for (size_t i = walk->count; i-- > 0 && !error;) {
         size_t start = i ? walk->steps[i - 1].end : 0, size = walk->steps[i].end - start;
         after_loss |= walk->steps[i].follows_loss;
         if (size)
-            error = replay->apply(replay->context, cursor_over(walk->changes.data + start, size),
-                                  after_loss);
+            error = walk_apply(walk, cursor_over(walk->changes.data + start, size), after_loss);
     }
     return error;
 }

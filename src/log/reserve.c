@@ -1,5 +1,5 @@
-/* Room on the disk. Chunks are coded and appended after write() has returned, so their room is set
- * aside before, while a full disk can still be reported to the caller. */
+/* Reserving disk space. Chunks are coded and appended after write() has returned, so their space is
+ * claimed earlier, while a full disk can still be reported to the caller. */
 #include "log/private.h"
 
 static uint64_t clamp(uint64_t value, uint64_t low, uint64_t high)
@@ -7,7 +7,8 @@ static uint64_t clamp(uint64_t value, uint64_t low, uint64_t high)
     return min_u64(max_u64(value, low), high);
 }
 
-/* Kept past the end for manifests, removals and prune, also while nobody has the archive open. */
+/* The spare is reserved past the end, also while the archive is closed, so that manifests, removals
+ * and prune can still commit on a full disk. */
 static uint64_t spare_size(const struct log *log)
 {
     return clamp(log->size / 64, 256 * KIB, 16 * MIB);
@@ -18,13 +19,14 @@ static int space_reserve(struct log *log, uint64_t end)
     uint64_t from = max_u64(log->size, log->reserved_end);
     struct io_space space;
 
-    int error = log->io->reserve(log->file, from, end - from);
+    int error = log->io->writer->reserve(log->file, from, end - from);
     if (!error)
         log->reserved_end = end;
     if (!error || error == -ENOSPC || error == -EDQUOT || error == -EFBIG)
         return error;
-    /* This filesystem sets nothing aside, so the best is to look at what is free. */
-    if (!log->io->space(log->file, &space) && space.total && space.available < end - log->size)
+    /* This filesystem cannot reserve blocks, so only check that enough are free. */
+    if (!log->io->writer->space(log->file, &space) && space.total &&
+        space.available < end - log->size)
         return -ENOSPC;
     return 0;
 }
@@ -53,6 +55,7 @@ int log_claim(struct log *log, uint64_t size)
 void log_unclaim(struct log *log, uint64_t size)
 {
     pthread_mutex_lock(&log->lock);
+    assert(log->claimed >= size);
     log->claimed -= size;
     pthread_mutex_unlock(&log->lock);
 }
@@ -63,7 +66,7 @@ void space_trim(struct log *log)
     uint64_t keep = log->size + spare_size(log);
     if (log->written_back && !log->claimed && !log->is_stopped) {
         if (log->reserved_end > keep && log->io->size(log->file) == (int64_t)log->size &&
-            !log->io->unreserve(log->file, log->size))
+            !log->io->writer->unreserve(log->file, log->size))
             log->reserved_end = 0;
         if (log->reserved_end < keep)
             space_reserve(log, keep);
@@ -73,7 +76,8 @@ void space_trim(struct log *log)
 
 int log_space(struct log *log, struct io_space *space)
 {
-    int error = log->io->space(log->file, space);
+    *space = (struct io_space){0};
+    int error = log->io->writer ? log->io->writer->space(log->file, space) : 0;
     if (error)
         return fail(error, "cannot see the disk of %s: %s", log->path, error_name(-error));
     pthread_mutex_lock(&log->lock);

@@ -1,7 +1,8 @@
-/* The header and its copy. */
+/* The superblock: the header at the start of an archive, and its copy. */
 #include "base/hash.h"
 #include "log/private.h"
 
+#include <stdio.h>
 #include <sys/random.h>
 
 static uint64_t header_checksum(const struct disk_header *header)
@@ -17,27 +18,21 @@ static bool header_valid(const struct disk_header *header)
 
 static int header_accept(struct log *log, const struct disk_header *header)
 {
-    uint64_t unknown = le64toh(header->incompatible);
+    uint64_t incompatible = le64toh(header->incompatible), compatible = le64toh(header->compatible);
+    char name[32];
 
     if (le32toh(header->version) != ARCHIVE_VERSION)
         return fail(-EPROTONOSUPPORT,
                     "%s has format version %u, and this epochfs reads version %d; "
                     "install a newer epochfs",
                     log->path, le32toh(header->version), ARCHIVE_VERSION);
-    if (unknown)
-        return fail(-EPROTONOSUPPORT,
-                    "%s uses feature bit %d, which this epochfs does not know; "
-                    "install a newer epochfs",
-                    log->path, __builtin_ctzll(unknown));
-    unknown = le64toh(header->compatible);
-    if (unknown && log->options.mode != IO_READ)
-        return fail(-EPROTONOSUPPORT,
-                    "%s uses feature bit %d, which this epochfs can only read; "
-                    "install a newer epochfs, or use -o ro",
-                    log->path, __builtin_ctzll(unknown));
     log->salt = le64toh(header->salt);
     log->whole_header = true;
-    return 0;
+    if (!incompatible && !compatible)
+        return 0;
+    snprintf(name, sizeof name, "feature bit %d",
+             __builtin_ctzll(incompatible ? incompatible : compatible));
+    return feature_unknown(log, name, !incompatible);
 }
 
 static int not_an_archive(const struct log *log)
@@ -98,9 +93,9 @@ static int creation_repeat(struct log *log, const uint8_t *start)
 {
     if (log->options.mode == IO_READ)
         return 0;
-    int error = log->io->unreserve(log->file, 0);
+    int error = log->io->writer->unreserve(log->file, 0);
     if (!error)
-        error = log->io->sync(log->file);
+        error = log->io->writer->sync(log->file);
     if (error)
         return fail(error, "cannot write %s: %s; it holds nothing, so remove it", log->path,
                     error_name(-error));

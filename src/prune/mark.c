@@ -184,7 +184,7 @@ static int prune_locked(struct marker *marker)
     uint64_t horizon = log_end(log);
     pthread_mutex_unlock(&tree->lock);
 
-    int error = dry_run ? 0 : tree_check_writable(tree);
+    int error = dry_run ? log_check_features(log) : tree_check_writable(tree);
     if (!error && !dry_run)
         error = log_check_punch(log);
     if (!error && !dry_run)

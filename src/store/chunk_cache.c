@@ -12,23 +12,16 @@ struct cache_entry {
     unsigned users;
     bool unread;
     size_t ahead, capacity;
-    struct list link; /* In `idle` while it has no users. */
+    struct lru_entry cached;
     struct job job;
     uint8_t data[];
 };
 
-static void entry_read(struct chunk_cache *cache, struct cache_entry *entry)
+static void entry_mark_read(struct chunk_cache *cache, struct cache_entry *entry)
 {
     if (entry->unread)
         cache->unread -= entry->capacity;
     entry->unread = false;
-}
-
-static void entry_remove(struct chunk_cache *cache, struct cache_entry *entry)
-{
-    entry_read(cache, entry);
-    map_remove(&cache->entries, entry->info.ref.offset, entry);
-    cache->bytes -= entry->capacity + ENTRY_OVERHEAD;
 }
 
 /* Evicts until `size` more fits, and returns an evicted entry that can hold it, if any. */
@@ -36,9 +29,10 @@ static struct cache_entry *cache_make_room(struct chunk_cache *cache, uint64_t l
 {
     struct cache_entry *kept = NULL;
 
-    while (cache->bytes + size > limit && !list_empty(&cache->idle)) {
-        struct cache_entry *entry = CONTAINER_OF(list_pop(&cache->idle), struct cache_entry, link);
-        entry_remove(cache, entry);
+    for (struct lru_entry *old;
+         cache->lru.bytes + size > limit && (old = lru_evict(&cache->lru));) {
+        struct cache_entry *entry = CONTAINER_OF(old, struct cache_entry, cached);
+        entry_mark_read(cache, entry);
         if (!kept && entry->capacity >= size && entry->capacity / 2 <= size)
             kept = entry;
         else
@@ -49,12 +43,14 @@ static struct cache_entry *cache_make_room(struct chunk_cache *cache, uint64_t l
 
 static struct cache_entry *entry_find(struct chunk_cache *cache, const struct chunk_info *info)
 {
-    struct cache_entry *entry;
+    struct lru_entry *found;
 
-    for (size_t step = 0; (entry = map_find(&cache->entries, info->ref.offset, &step));)
+    for (size_t step = 0; (found = map_find(&cache->lru.entries, info->ref.offset, &step));) {
+        struct cache_entry *entry = CONTAINER_OF(found, struct cache_entry, cached);
         if (entry->info.hash == info->hash && entry->info.size == info->size)
-            break;
-    return entry;
+            return entry;
+    }
+    return NULL;
 }
 
 /* Adds an empty entry with one user. */
@@ -66,24 +62,25 @@ static struct cache_entry *entry_new(struct store *store, const struct chunk_inf
 
     if (!entry)
         entry = malloc(sizeof *entry + capacity + CODEC_SLACK);
-    if (!entry || map_add(&cache->entries, info->ref.offset, entry)) {
-        free(entry);
+    if (!entry)
         return NULL;
-    }
     *entry = (struct cache_entry){.store = store, .info = *info, .users = 1, .capacity = capacity};
-    list_init(&entry->link);
-    cache->bytes += capacity + ENTRY_OVERHEAD;
-    return entry;
+    if (!lru_add(&cache->lru, &entry->cached, info->ref.offset, capacity + ENTRY_OVERHEAD))
+        return entry;
+    free(entry);
+    return NULL;
 }
 
 static void entry_leave(struct chunk_cache *cache, struct cache_entry *entry)
 {
+    assert(entry->users);
     if (--entry->users)
         return;
     if (entry->state == ENTRY_READY) {
-        list_append(&cache->idle, &entry->link);
+        lru_touch(&cache->lru, &entry->cached);
     } else {
-        entry_remove(cache, entry);
+        entry_mark_read(cache, entry);
+        lru_remove(&cache->lru, &entry->cached);
         free(entry);
     }
 }
@@ -91,6 +88,7 @@ static void entry_leave(struct chunk_cache *cache, struct cache_entry *entry)
 /* Decodes an empty entry, letting go of the lock meanwhile. */
 static int entry_decode(struct chunk_cache *cache, struct cache_entry *entry)
 {
+    assert(entry->state == ENTRY_EMPTY);
     entry->state = ENTRY_DECODING;
     pthread_mutex_unlock(&cache->lock);
     int error = chunk_decode(entry->store, &entry->info, entry->ahead, entry->data);
@@ -110,8 +108,8 @@ int cache_read(struct store *store, const struct chunk_info *info, void *data, s
     struct cache_entry *entry = entry_find(cache, info);
     if (entry) {
         entry->users++;
-        list_remove(&entry->link);
-        entry_read(cache, entry);
+        lru_pin(&cache->lru, &entry->cached);
+        entry_mark_read(cache, entry);
     } else if (!(entry = entry_new(store, info))) {
         pthread_mutex_unlock(&cache->lock);
         return fail_memory();
@@ -173,6 +171,6 @@ void cache_drain(struct chunk_cache *cache)
     while (cache->jobs)
         pthread_cond_wait(&cache->changed, &cache->lock);
     free(cache_make_room(cache, 0, 0));
-    map_free(&cache->entries);
+    lru_free(&cache->lru);
     pthread_mutex_unlock(&cache->lock);
 }

@@ -2,6 +2,7 @@
 #ifndef STORE_PRIVATE_H
 #define STORE_PRIVATE_H
 
+#include "base/lru.h"
 #include "store/store.h"
 
 enum {
@@ -23,9 +24,7 @@ struct base_index {
 struct chunk_cache {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct map entries; /* By offset. */
-    struct list idle;   /* Entries that nobody uses, oldest first. */
-    uint64_t bytes;
+    struct lru lru;  /* By offset. An entry is pinned while it has users. */
     uint64_t unread; /* Prefetched, and not yet asked for. */
     unsigned jobs;
 };

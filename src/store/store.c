@@ -1,4 +1,4 @@
-/* The life of a store, and its working memory. */
+/* Making and freeing a store, and the workspaces in which chunks are coded. */
 #include "store/private.h"
 
 #include <stdlib.h>
@@ -28,7 +28,7 @@ int store_new(struct log *log, const struct store_options *options, struct store
     pthread_mutex_init(&store->bases.lock, NULL);
     pthread_mutex_init(&store->cache.lock, NULL);
     pthread_cond_init(&store->cache.changed, NULL);
-    list_init(&store->cache.idle);
+    lru_init(&store->cache.lru);
     *result = store;
     return 0;
 }

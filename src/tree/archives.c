@@ -51,6 +51,7 @@ static int archive_open(struct tree *tree, struct archive *archive, const char *
                                     {tree->setup.reclaim, tree->setup.context}};
     struct log_options logging = {
         .io = tree->setup.io,
+        .features = tree->setup.features,
         .mode = options->create ? IO_CREATE : IO_WRITE,
         .local_lock = options->local_lock,
         .salvage = tree->setup.salvage,

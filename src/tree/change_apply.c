@@ -309,11 +309,12 @@ static int apply_next(struct change *change, struct cursor *in)
         [CHANGE_MOVE] = apply_move,         [CHANGE_SWAP] = apply_swap,
         [CHANGE_COUNTERS] = apply_counters,
     };
-    uint8_t type = cursor_u8(in);
-    size_t size = cursor_u16(in);
-    const uint8_t *bytes = cursor_take(in, size);
+    struct cursor fields;
+    unsigned type = change_take(in, &fields);
 
-    if (in->failed || !type || !fields_parse(cursor_over(bytes, size), &change->fields))
+    if (type == CHANGE_FEATURE || type & CHANGE_MAY_SKIP)
+        return 0;
+    if (!type || !fields_parse(fields, &change->fields))
         return fail(-EDAMAGED, "a change is malformed");
     if (type >= COUNT_OF(appliers))
         return fail(-EPROTONOSUPPORT, "changes of type %u need a newer epochfs", type);

@@ -1,19 +1,11 @@
-/* Changes as bytes: a type, a 16-bit size, and fields. A field that is 0 is left out. */
+/* Encoding the changes to a tree. A field that is 0 is left out. */
 #include "tree/namespace.h"
 
-static size_t change_begin(struct buffer *out, enum change_type type, uint64_t id)
+static size_t change_start(struct buffer *out, enum change_type type, uint64_t id)
 {
-    buffer_u8(out, (uint8_t)type);
-    buffer_u16(out, 0);
-    size_t start = out->size;
+    size_t start = change_begin(out, type);
     field_put(out, FIELD_ID, id);
     return start;
-}
-
-static void change_end(struct buffer *out, size_t start)
-{
-    if (!out->failed)
-        store_le16(out->data + start - 2, (uint16_t)(out->size - start));
 }
 
 static void number_put(struct buffer *out, enum change_field tag, uint64_t value)
@@ -56,7 +48,7 @@ static void state_put(struct buffer *out, const struct state *state, const struc
 void change_inode(struct buffer *out, const struct inode *inode, const struct inode *before,
                   bool continues)
 {
-    size_t start = change_begin(out, CHANGE_INODE, inode->ino);
+    size_t start = change_start(out, CHANGE_INODE, inode->ino);
 
     attrs_put(out, &inode->attrs);
     state_put(out, &inode->state, before ? &before->state : NULL);
@@ -83,7 +75,7 @@ static void location_put(struct buffer *out, const struct path *parent, const ch
 void change_path(struct buffer *out, const struct path *path, uint64_t ino, uint64_t number,
                  uint64_t next)
 {
-    size_t start = change_begin(out, CHANGE_PATH, path->id);
+    size_t start = change_start(out, CHANGE_PATH, path->id);
 
     location_put(out, path->parent, path->name);
     number_put(out, FIELD_INO, ino);
@@ -94,7 +86,7 @@ void change_path(struct buffer *out, const struct path *path, uint64_t ino, uint
 
 void change_version(struct buffer *out, const struct path *path, const struct version *version)
 {
-    size_t start = change_begin(out, CHANGE_VERSION, path->id);
+    size_t start = change_start(out, CHANGE_VERSION, path->id);
 
     number_put(out, FIELD_NUMBER, version->number);
     attrs_put(out, &version->attrs);
@@ -117,7 +109,7 @@ void change_bind(struct buffer *out, const struct path *path, const struct inode
 
 void change_forget(struct buffer *out, const struct path *path, uint64_t number)
 {
-    size_t start = change_begin(out, CHANGE_FORGET, path->id);
+    size_t start = change_start(out, CHANGE_FORGET, path->id);
 
     number_put(out, FIELD_NUMBER, number);
     change_end(out, start);
@@ -126,7 +118,7 @@ void change_forget(struct buffer *out, const struct path *path, uint64_t number)
 void change_move(struct buffer *out, const struct path *path, const struct path *parent,
                  const char *name)
 {
-    size_t start = change_begin(out, CHANGE_MOVE, path->id);
+    size_t start = change_start(out, CHANGE_MOVE, path->id);
 
     location_put(out, parent, name);
     change_end(out, start);
@@ -134,7 +126,7 @@ void change_move(struct buffer *out, const struct path *path, const struct path 
 
 void change_swap(struct buffer *out, const struct path *first, const struct path *second)
 {
-    size_t start = change_begin(out, CHANGE_SWAP, first->id);
+    size_t start = change_start(out, CHANGE_SWAP, first->id);
 
     field_put(out, FIELD_NEXT, second->id);
     change_end(out, start);
@@ -142,7 +134,7 @@ void change_swap(struct buffer *out, const struct path *first, const struct path
 
 void change_all(struct buffer *out, const struct names *names)
 {
-    size_t start = change_begin(out, CHANGE_COUNTERS, names->next_path);
+    size_t start = change_start(out, CHANGE_COUNTERS, names->next_path);
 
     field_put(out, FIELD_INO, names->next_ino);
     change_end(out, start);

@@ -9,7 +9,7 @@ enum { COPY_STEP = 64 << 10 };
 #define APPENDING UINT64_MAX
 
 /* Takes the draft's lock, unless it fails. `*offset` is where the change starts, or APPENDING. */
-static int change_begin(struct file *file, uint64_t *offset, uint64_t size, bool empty)
+static int edit_begin(struct file *file, uint64_t *offset, uint64_t size, bool empty)
 {
     struct draft *draft = file->draft;
 
@@ -35,7 +35,7 @@ static int change_begin(struct file *file, uint64_t *offset, uint64_t size, bool
     return 0;
 }
 
-static int change_end(struct file *file, int error)
+static int edit_end(struct file *file, int error)
 {
     struct draft *draft = file->draft;
 
@@ -55,21 +55,21 @@ int file_write(struct file *file, const void *data, size_t size, uint64_t offset
     offset = file->flags & O_APPEND ? APPENDING : min_u64(offset, APPENDING - 1);
     if (file->draft)
         tree_load_base_index(file->tree);
-    int error = change_begin(file, &offset, size, false);
+    int error = edit_begin(file, &offset, size, false);
     if (error)
         return error;
     file->draft->has_writes = true;
-    return change_end(file, chunker_write(&file->draft->chunker, data, size, offset));
+    return edit_end(file, chunker_write(&file->draft->chunker, data, size, offset));
 }
 
 int file_truncate(struct file *file, uint64_t size)
 {
     uint64_t offset = min_u64(size, APPENDING - 1);
 
-    int error = change_begin(file, &offset, 0, !size);
+    int error = edit_begin(file, &offset, 0, !size);
     if (error)
         return error;
-    return change_end(file, size ? chunker_resize(&file->draft->chunker, size) : 0);
+    return edit_end(file, size ? chunker_resize(&file->draft->chunker, size) : 0);
 }
 
 /* Copies bytes that are in no stored chunk yet. */
@@ -123,13 +123,13 @@ ssize_t file_copy(struct file *from, uint64_t from_offset, struct file *to, uint
     if (from->ino == to->ino &&
         max_u64(from_offset, to_offset) - min_u64(from_offset, to_offset) < size)
         error = fail(-EINVAL, "a range cannot be copied onto itself");
-    if (!error && size && !(error = change_begin(to, &to_offset, size, false))) {
+    if (!error && size && !(error = edit_begin(to, &to_offset, size, false))) {
         struct chunker *chunker = &to->draft->chunker;
         chunker_restart(chunker);
         to->draft->has_writes = true;
         for (; done < size && count > 0; done += count > 0 ? (size_t)count : 0)
             count = copy_step(content, from_offset + done, chunker, to_offset + done, size - done);
-        error = change_end(to, count < 0 ? (int)count : 0);
+        error = edit_end(to, count < 0 ? (int)count : 0);
     }
     content_unref(content);
     return error ? error : (ssize_t)done;

@@ -98,13 +98,6 @@ struct file {
     } runs[RUNS]; /* lock: sequential reads, the latest first. */
 };
 
-static inline struct timespec time_from(int64_t nanoseconds)
-{
-    int64_t rest = (nanoseconds % NANOSECONDS + NANOSECONDS) % NANOSECONDS;
-
-    return (struct timespec){nanoseconds / NANOSECONDS - (nanoseconds % NANOSECONDS < 0), rest};
-}
-
 static inline int tree_unlock(struct tree *tree, int result)
 {
     pthread_mutex_unlock(&tree->lock);

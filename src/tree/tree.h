@@ -13,12 +13,14 @@
 struct tree;
 struct file;
 struct io;
+struct feature;
 
 /* What only the library and its tests choose. Zeroed, it means an ordinary archive. */
 struct tree_setup {
     const struct io *io;
-    bool salvage;      /* As in log_options. */
-    uint64_t sequence; /* As in log_options. */
+    const struct feature *features; /* As in log_options. */
+    bool salvage;                   /* As in log_options. */
+    uint64_t sequence;              /* As in log_options. */
     /* As in struct reclaimer. It may prune. */
     bool (*reclaim)(void *context, int error);
     void *context;

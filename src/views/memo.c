@@ -2,32 +2,31 @@
 
 void memo_cache_init(struct memo_cache *cache, size_t budget)
 {
-    *cache = (struct memo_cache){.budget = budget};
+    cache->budget = budget;
     pthread_mutex_init(&cache->lock, NULL);
-    list_init(&cache->order);
+    lru_init(&cache->lru);
 }
 
-static void memo_release_all(struct list *memos)
+static struct memo *memo_of(struct lru_entry *entry)
 {
-    while (!list_empty(memos))
-        memo_release(CONTAINER_OF(list_pop(memos), struct memo, link));
+    return entry ? CONTAINER_OF(entry, struct memo, entry) : NULL;
 }
 
 void memo_cache_destroy(struct memo_cache *cache)
 {
-    memo_release_all(&cache->order);
-    map_free(&cache->entries);
+    for (struct lru_entry *entry; (entry = lru_evict(&cache->lru));)
+        memo_release(memo_of(entry));
+    lru_free(&cache->lru);
     pthread_mutex_destroy(&cache->lock);
 }
 
 void *memo_find(struct memo_cache *cache, struct digest key, uint64_t generation)
 {
     pthread_mutex_lock(&cache->lock);
-    struct memo *memo = map_get(&cache->entries, key.low);
+    struct memo *memo = memo_of(map_get(&cache->lru.entries, key.low));
     if (memo && memo->key.high == key.high && memo->generation == generation) {
         memo->holds++;
-        list_remove(&memo->link);
-        list_append(&cache->order, &memo->link);
+        lru_touch(&cache->lru, &memo->entry);
     } else {
         memo = NULL;
     }
@@ -35,17 +34,9 @@ void *memo_find(struct memo_cache *cache, struct digest key, uint64_t generation
     return memo;
 }
 
-static void memo_evict(struct memo_cache *cache, struct memo *memo, struct list *evicted)
-{
-    map_remove(&cache->entries, memo->key.low, memo);
-    cache->bytes -= memo->bytes;
-    list_remove(&memo->link);
-    list_append(evicted, &memo->link);
-}
-
 void memo_keep(struct memo_cache *cache, struct digest key, uint64_t generation, struct memo *memo)
 {
-    struct list evicted;
+    struct list evicted; /* They are released once the lock is let go. */
 
     list_init(&evicted);
     memo->key = key;
@@ -53,18 +44,20 @@ void memo_keep(struct memo_cache *cache, struct digest key, uint64_t generation,
     atomic_init(&memo->holds, 1);
 
     pthread_mutex_lock(&cache->lock);
-    struct memo *earlier = map_get(&cache->entries, key.low);
-    if (earlier)
-        memo_evict(cache, earlier, &evicted);
-    while (cache->bytes + memo->bytes > cache->budget && !list_empty(&cache->order))
-        memo_evict(cache, CONTAINER_OF(cache->order.next, struct memo, link), &evicted);
-    if (!map_add(&cache->entries, key.low, memo)) {
+    struct lru_entry *old = map_get(&cache->lru.entries, key.low);
+    if (old) {
+        lru_remove(&cache->lru, old);
+        list_append(&evicted, &old->link);
+    }
+    while (cache->lru.bytes + memo->bytes > cache->budget && (old = lru_evict(&cache->lru)))
+        list_append(&evicted, &old->link);
+    if (!lru_add(&cache->lru, &memo->entry, key.low, memo->bytes)) {
         memo->holds++;
-        cache->bytes += memo->bytes;
-        list_append(&cache->order, &memo->link);
+        lru_touch(&cache->lru, &memo->entry);
     }
     pthread_mutex_unlock(&cache->lock);
-    memo_release_all(&evicted);
+    while (!list_empty(&evicted))
+        memo_release(CONTAINER_OF(list_pop(&evicted), struct memo, entry.link));
 }
 
 void memo_release(void *entry)

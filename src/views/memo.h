@@ -7,8 +7,7 @@
 #define VIEWS_MEMO_H
 
 #include "base/hash.h"
-#include "base/list.h"
-#include "base/map.h"
+#include "base/lru.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -21,15 +20,13 @@ struct memo {
     struct digest key;
     uint64_t generation;
     atomic_size_t holds;
-    struct list link; /* The cache's lock. */
+    struct lru_entry entry; /* The cache's lock. It is always idle, since a hold outlasts it. */
 };
 
 struct memo_cache {
     pthread_mutex_t lock;
-    size_t budget;      /* The newest entry stays even if it is larger. */
-    size_t bytes;       /* lock */
-    struct map entries; /* lock */
-    struct list order;  /* lock */
+    size_t budget;  /* The newest entry stays even if it is larger. */
+    struct lru lru; /* lock */
 };
 
 enum memo_type { MEMO_CHECKPOINT, MEMO_META, MEMO_PACK, MEMO_RUN, MEMO_MEMBERS, MEMO_RECORDS };

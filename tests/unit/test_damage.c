@@ -174,7 +174,8 @@ static bool loss_holds(void)
     if (trial_close(&trial) || archive()->size != sample.size)
         return trial_fail(&trial, "it was written to");
     if (trial_compact(&trial, true) || trial_verify(&trial, NULL) || trial_open(&trial) ||
-        !epochfs_writable(trial.fs) || trial.disk.io.remove(&trial.disk.io, TRIAL_PATH ".damaged"))
+        !epochfs_writable(trial.fs) ||
+        trial.disk.io.names->remove(&trial.disk.io, TRIAL_PATH ".damaged"))
         return trial_fail(&trial, "it cannot be salvaged: %s", epochfs_error());
     model_read(trial.fs, &trial.shown);
     if (model_error(&trial.shown))

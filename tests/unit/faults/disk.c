@@ -203,6 +203,11 @@ static void memory_advise(void *context, enum io_advice advice, uint64_t offset,
     (void)context, (void)advice, (void)offset, (void)size;
 }
 
+static void memory_write_back(void *context, uint64_t offset, uint64_t size)
+{
+    (void)context, (void)offset, (void)size;
+}
+
 static int memory_space(void *context, struct io_space *space)
 {
     struct disk_open *open = context;
@@ -272,6 +277,24 @@ static int memory_inherit(void *context, void *model, mode_t also)
     return 0;
 }
 
+static const struct io_writer memory_writer = {
+    .append = memory_append,
+    .write_back = memory_write_back,
+    .sync = memory_sync,
+    .reserve = memory_reserve,
+    .unreserve = memory_unreserve,
+    .punch = memory_punch,
+    .space = memory_space,
+    .local_lock = memory_local_lock,
+};
+
+static const struct io_names memory_names = {
+    .rename = memory_rename,
+    .link = memory_link,
+    .remove = memory_remove,
+    .inherit = memory_inherit,
+};
+
 void disk_reset(struct disk *disk, uint64_t seed)
 {
     memset(disk, 0, offsetof(struct disk, files));
@@ -283,20 +306,11 @@ void disk_reset(struct disk *disk, uint64_t seed)
         .open = memory_open,
         .close = memory_close,
         .read = memory_read,
-        .append = memory_append,
         .size = memory_size,
-        .sync = memory_sync,
-        .reserve = memory_reserve,
-        .unreserve = memory_unreserve,
-        .punch = memory_punch,
         .advise = memory_advise,
-        .space = memory_space,
         .replaced = memory_replaced,
-        .local_lock = memory_local_lock,
-        .rename = memory_rename,
-        .link = memory_link,
-        .remove = memory_remove,
-        .inherit = memory_inherit,
+        .writer = &memory_writer,
+        .names = &memory_names,
     };
 }
 
