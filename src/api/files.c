@@ -43,8 +43,7 @@ int epochfs_file_create(struct epochfs *fs, epochfs_node folder, const char *nam
 
     if (!file)
         return fail_memory();
-    pruner_make_room(fs);
-    int error = handle_check_name(folder, name);
+    int error = handle_prepare_new(fs, folder, name, what);
     if (!error)
         error = file_create(fs->tree, folder, name, what, flags, stat, &file->stored);
     return file_list(fs, file, error, result);
@@ -66,7 +65,7 @@ int epochfs_file_truncate(struct epochfs_file *file, uint64_t size)
     return file->view ? fail_view() : file_truncate(file->stored, size);
 }
 
-/* What a view makes up is in no chunk, though dedup will find the tensors in it. */
+/* Copies bytes that a view generates. They are in no chunk, but dedup will find the tensors. */
 static ssize_t copy_made(struct view_file *from, uint64_t from_offset, struct file *to,
                          uint64_t to_offset, size_t size)
 {
@@ -90,7 +89,7 @@ ssize_t epochfs_file_copy(struct epochfs_file *from, uint64_t from_offset, struc
 
     if (to->view)
         return fail_view();
-    pruner_make_room(to->fs);
+    pruner_make_room(&to->fs->pruner);
     if (!from->view)
         return file_copy(from->stored, from_offset, to->stored, to_offset, size);
     uint64_t end = view_file_size(from->view);

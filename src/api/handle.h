@@ -1,4 +1,5 @@
-/* What stands behind the public handles. The API joins the tree and the views, and keeps time. */
+/* What stands behind the public handles. This layer checks arguments, routes each call to the tree
+ * or the views, and runs the background sync thread. */
 #ifndef API_HANDLE_H
 #define API_HANDLE_H
 
@@ -15,12 +16,12 @@ struct epochfs {
     struct tree *tree;
     struct views *views;
 
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    struct list files; /* lock */
-    bool closing;      /* lock */
-    pthread_t keeper;  /* Commits, syncs and follows. */
     struct pruner pruner;
+    struct ticker syncer; /* Commits idle files and syncs, or follows the writer. */
+    int sync_failure;     /* The syncer's last result. */
+
+    pthread_mutex_t lock;
+    struct list files; /* lock */
 };
 
 /* Exactly one of `stored` and `view` is set. */
@@ -35,9 +36,6 @@ struct epochfs_file {
 int handle_open(const char *const *paths, size_t count, const struct epochfs_options *options,
                 const struct tree_setup *setup, struct epochfs **fs);
 
-/* Waits for the next tick. Returns false when the archive is closing. */
-bool handle_wait(struct epochfs *fs);
-
 /* epochfs_verify() and epochfs_compact() with such a set-up, which also says whether to salvage. */
 int handle_verify(const char *path, const struct epochfs_options *options,
                   const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
@@ -50,5 +48,8 @@ int handle_compact(const char *path, const char *new_path, const struct epochfs_
 int handle_check_options(const struct epochfs_options *options, size_t count);
 /* Refuses a name that nothing may be written to: one in a view, or that of a view. */
 int handle_check_name(epochfs_node folder, const char *name);
+/* Checks the name and the description of something new, and prunes first if the disk is full. */
+int handle_prepare_new(struct epochfs *fs, epochfs_node folder, const char *name,
+                       const struct epochfs_new *what);
 
 #endif

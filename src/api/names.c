@@ -13,6 +13,16 @@ int handle_check_name(epochfs_node folder, const char *name)
     return in_views(folder, name) ? fail(-EPERM, "the name %s is reserved for a view", name) : 0;
 }
 
+int handle_prepare_new(struct epochfs *fs, epochfs_node folder, const char *name,
+                       const struct epochfs_new *what)
+{
+    for (size_t i = 0; i < COUNT_OF(what->reserved); i++)
+        if (what->reserved[i])
+            return fail(-EINVAL, "this epochfs_new needs a newer libepochfs");
+    pruner_make_room(&fs->pruner);
+    return handle_check_name(folder, name);
+}
+
 int epochfs_lookup(struct epochfs *fs, epochfs_node folder, const char *name,
                    struct epochfs_stat *stat)
 {
@@ -53,15 +63,15 @@ int epochfs_readlink(struct epochfs *fs, epochfs_node node, char *target, size_t
 int epochfs_make(struct epochfs *fs, epochfs_node folder, const char *name,
                  const struct epochfs_new *what, struct epochfs_stat *stat)
 {
-    pruner_make_room(fs);
-    int error = handle_check_name(folder, name);
+    int error = handle_prepare_new(fs, folder, name, what);
+
     return error ? error : tree_make(fs->tree, folder, name, what, stat);
 }
 
 int epochfs_link(struct epochfs *fs, epochfs_node node, epochfs_node folder, const char *name,
                  struct epochfs_stat *stat)
 {
-    pruner_make_room(fs);
+    pruner_make_room(&fs->pruner);
     int error = handle_check_name(folder, name);
     if (!error && views_own(node))
         error = fail(-EXDEV, "a file in a view cannot be linked; copy it, which takes no space");
@@ -95,7 +105,7 @@ int epochfs_rename(struct epochfs *fs, epochfs_node folder, const char *name,
 int epochfs_setattr(struct epochfs *fs, epochfs_node node, const struct epochfs_stat *values,
                     unsigned which)
 {
-    pruner_make_room(fs);
+    pruner_make_room(&fs->pruner);
     int error = handle_check_name(node, "");
     return error ? error : tree_setattr(fs->tree, node, values, which);
 }

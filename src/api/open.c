@@ -1,10 +1,9 @@
-/* Opening and closing archives, and the thread that keeps time for them. */
+/* Opening and closing archives, and their background sync thread. */
 #include "api/handle.h"
-#include "base/pool.h"
 
 #include <stdlib.h>
 
-enum { THREADS_MAX = 256, MERGED_MAX = 8192, TICK_NANOSECONDS = 250 * 1000 * 1000 };
+enum { THREADS_MAX = 256, MERGED_MAX = 8192 };
 
 const char *epochfs_version(void)
 {
@@ -26,32 +25,15 @@ void epochfs_options_init(struct epochfs_options *options)
     };
 }
 
-bool handle_wait(struct epochfs *fs)
-{
-    int64_t due = clock_ns(CLOCK_MONOTONIC) + TICK_NANOSECONDS;
-    struct timespec until = {due / NANOSECONDS, due % NANOSECONDS};
-
-    pthread_mutex_lock(&fs->lock);
-    while (!fs->closing && !pthread_cond_timedwait(&fs->wake, &fs->lock, &until))
-        continue;
-    bool open = !fs->closing;
-    pthread_mutex_unlock(&fs->lock);
-    return open;
-}
-
-static void *keeper_run(void *context)
+static void syncer_tick(void *context)
 {
     struct epochfs *fs = context;
-    int last = 0;
+    int error = tree_tick(fs->tree);
 
-    while (handle_wait(fs)) {
-        int error = tree_tick(fs->tree);
-        /* A writer's log has told of its own failure. */
-        if (error && error != last && fs->options.read_only)
-            warner_say(&fs->warner, "%s", error_text());
-        last = error;
-    }
-    return NULL;
+    /* A writer's log warns of its own failures. */
+    if (error && error != fs->sync_failure && fs->options.read_only)
+        warner_say(&fs->warner, "%s", error_text());
+    fs->sync_failure = error;
 }
 
 int handle_check_options(const struct epochfs_options *options, size_t count)
@@ -74,12 +56,11 @@ int handle_check_options(const struct epochfs_options *options, size_t count)
 
 static int handle_free(struct epochfs *fs)
 {
+    pruner_finish(&fs->pruner);
     if (fs->views)
         views_free(fs->views);
     int error = fs->tree ? tree_close(fs->tree) : 0;
-    pthread_cond_destroy(&fs->wake);
     pthread_mutex_destroy(&fs->lock);
-    pthread_mutex_destroy(&fs->pruner.lock);
     free(fs);
     return error;
 }
@@ -89,7 +70,6 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
 {
     struct epochfs *fs = calloc(1, sizeof *fs);
     struct tree_setup reclaiming = *setup;
-    pthread_condattr_t monotonic;
 
     if (!fs)
         return fail_memory();
@@ -99,14 +79,9 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
     fs->options.read_only |= count > 1 || fs->options.at_commit || fs->options.at_time;
     fs->warner = (struct warner){fs->options.warn, fs->options.context};
     reclaiming.reclaim = pruner_reclaim;
-    reclaiming.context = fs;
+    reclaiming.context = &fs->pruner;
     list_init(&fs->files);
     pthread_mutex_init(&fs->lock, NULL);
-    pthread_mutex_init(&fs->pruner.lock, NULL);
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&fs->wake, &monotonic);
-    pthread_condattr_destroy(&monotonic);
 
     int error = handle_check_options(&fs->options, count);
     if (!error)
@@ -114,10 +89,10 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
     if (!error)
         error = views_new(fs->tree, &fs->views);
     if (!error)
-        error = thread_start(&fs->keeper, keeper_run, fs);
+        error = ticker_start(&fs->syncer, syncer_tick, fs);
     if (error)
         handle_free(fs);
-    else if (tree_writable(fs->tree) && (error = pruner_start(fs)))
+    else if ((error = pruner_start(&fs->pruner, fs->tree, &fs->options)))
         epochfs_close(fs);
     else
         *result = fs;
@@ -145,15 +120,10 @@ int epochfs_close(struct epochfs *fs)
 {
     struct failure failure = {0};
 
-    pthread_mutex_lock(&fs->lock);
-    fs->closing = true;
-    pthread_cond_broadcast(&fs->wake);
-    pthread_mutex_unlock(&fs->lock);
-    pthread_join(fs->keeper, NULL);
+    ticker_stop(&fs->syncer);
     while (!list_empty(&fs->files))
         failure_keep(&failure, epochfs_file_close(
                                    CONTAINER_OF(list_pop(&fs->files), struct epochfs_file, link)));
-    pruner_finish(fs);
     failure_keep(&failure, handle_free(fs));
     return failure_raise(&failure);
 }

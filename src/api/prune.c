@@ -1,8 +1,7 @@
 /* Calls about an archive's space and its past. */
+#include "prune/prune.h"
 #include "api/handle.h"
-#include "prune/retention.h"
-
-#include <stdlib.h>
+#include "audit/audit.h"
 
 int epochfs_usage(struct epochfs *fs, struct epochfs_usage *usage, epochfs_save_fn *each,
                   void *context)
@@ -18,20 +17,10 @@ int epochfs_log(struct epochfs *fs, epochfs_event_fn *each, void *context)
 int epochfs_prune(struct epochfs *fs, const struct epochfs_retention *retention, unsigned flags,
                   struct epochfs_pruned *pruned, epochfs_save_fn *each, void *context)
 {
-    struct retention_choice choice;
-
     *pruned = (struct epochfs_pruned){0};
     if (flags & ~(unsigned)EPOCHFS_DRY_RUN)
         return fail(-EINVAL, "these flags need a newer libepochfs");
     if (retention->keep < -1 || retention->seconds < -1)
         return fail(-EINVAL, "a limit on history is at least 0, or -1 for none");
-    int error = retention_choose(fs->tree, retention, &choice, each, context);
-    struct prune_request request = {choice.versions, choice.count,
-                                    .dry_run = flags & EPOCHFS_DRY_RUN};
-    if (!error)
-        error = prune_tree(fs->tree, &request);
-    if (!error)
-        *pruned = (struct epochfs_pruned){request.forgotten, choice.kept, .freed = request.freed};
-    free(choice.versions);
-    return error;
+    return prune_by_retention(fs->tree, retention, flags & EPOCHFS_DRY_RUN, pruned, each, context);
 }

@@ -1,4 +1,4 @@
-/* Checking a whole archive, and copying it. Both open the archive themselves. */
+/* Going through a whole archive: to verify, compact or measure it, or to list its commits. */
 #ifndef AUDIT_AUDIT_H
 #define AUDIT_AUDIT_H
 
@@ -27,8 +27,14 @@ struct audit_request {
     struct epochfs_verdict verdict; /* Result. */
 };
 
+/* These two open the archive themselves. */
 int audit_verify(struct audit_request *request);
 /* It salvages if the set-up says so. */
 int audit_compact(struct audit_request *request, const char *new_path);
+
+/* These two work on an open tree, and call back with no lock held. */
+int audit_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn *each,
+                void *context);
+int audit_events(struct tree *tree, epochfs_event_fn *each, void *context);
 
 #endif

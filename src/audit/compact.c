@@ -145,13 +145,13 @@ static int versions_compare(struct compaction *compaction, struct audit *new)
 
     for (size_t i = 0; i < compaction->old.count && !error; i++) {
         const struct audited_version *audited = &compaction->old.versions[i];
-        struct state copy, source = state_from_manifest(audited->state.source);
+        struct state copy, source = state_from_manifest(audited->state.source, 0);
         if (!version_is_copied(audited))
             continue;
         error = version_copied(&compaction->old, audited, &copy);
         if (!error)
             error = state_check(compaction, new, &seen, &audited->state, &copy);
-        copy = state_from_manifest(audited->new_source);
+        copy = state_from_manifest(audited->new_source, 0);
         if (!error && !audited->source_lost)
             error = state_check(compaction, new, &seen, &source, &copy);
     }

@@ -1,14 +1,13 @@
 /* Copying one content to another archive, and comparing the two. Only the coding changes: holes
  * and the places of checkpoints stay as they were. */
 #include "audit/private.h"
-
-#include <fcntl.h>
+#include "content/chunker.h"
 #include <stdlib.h>
 
 #define BLOCK MIB
 
 struct content_reader {
-    struct file *file; /* For its reading ahead. */
+    struct file *file; /* It reads ahead, and holds `content`. */
     struct content *content;
     struct ranges readable, unreadable;
     uint8_t *block;
@@ -18,13 +17,12 @@ struct content_reader {
 static int reading_begin(struct content_reader *reading, struct audit *audit,
                          const struct state *state)
 {
-    *reading = (struct content_reader){.file = file_new(audit->tree, O_RDONLY)};
-    if (!reading->file)
-        return fail_memory();
-    int error = content_share(&audit->tree->contents, audit->store, state, &reading->file->content);
+    *reading = (struct content_reader){0};
+    int error = content_share(&audit->tree->contents, audit->store, state, &reading->content);
+    if (!error)
+        error = file_open_content(audit->tree, reading->content, &reading->file);
     if (error)
         return error;
-    reading->content = reading->file->content;
     reading->block = malloc(min_u64(BLOCK, reading->content->size + 1));
     if (!reading->block)
         return fail_memory();
@@ -94,7 +92,7 @@ static int layout_copy(const struct content_reader *from, struct content *to)
 
 int manifest_copy(struct audit *from, struct ref manifest, struct tree *to, struct ref *copy)
 {
-    struct state state = state_from_manifest(manifest);
+    struct state state = state_from_manifest(manifest, 0);
     struct chunker chunker = {0};
     struct content_reader reading;
 

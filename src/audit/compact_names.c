@@ -42,13 +42,13 @@ static int changes_apply(struct names *names, struct buffer *changes)
 /* Gives a new inode a name that has none. */
 static int inode_name(struct names *names, struct path *parent, char *name, struct inode *inode)
 {
-    struct path spare = {.id = names->next_path, .parent = parent, .name = name};
+    struct path planned = {.id = names->next_path, .parent = parent, .name = name};
     struct path *path = path_child(names, parent, name);
     struct buffer changes = {0};
 
     inode->ino = names->next_ino;
     change_inode(&changes, inode, NULL, false);
-    change_bind(&changes, path ? path : &spare, inode, clock_ns(CLOCK_REALTIME));
+    change_bind(&changes, path ? path : &planned, inode, clock_ns(CLOCK_REALTIME));
     return changes_apply(names, &changes);
 }
 

@@ -1,6 +1,6 @@
 /* What each commit did, by path. The commits are replayed on names of their own, and the paths that
  * one mentions are compared before and after. */
-#include "tree/private.h"
+#include "audit/private.h"
 
 #include <stdlib.h>
 
@@ -69,7 +69,7 @@ static int before_add(struct event_walk *walk, uint64_t id, bool moves)
     return 0;
 }
 
-/* Notes the paths that a change may alter, and tells at once of what only alters history. */
+/* Notes the paths that a change may alter, and reports at once what only alters history. */
 static int change_note(struct event_walk *walk, unsigned type, const struct fields *fields)
 {
     uint64_t id = field_number(fields, FIELD_ID);
@@ -118,7 +118,7 @@ static int changes_note(struct event_walk *walk, struct cursor in)
     return error;
 }
 
-/* Where the path is now. A moved folder may have been poured into the history at its new place. */
+/* Where the path is now. A moved folder may have been joined with the history at its new name. */
 static const struct path *before_path(const struct event_walk *walk,
                                       const struct path_before *before)
 {
@@ -142,7 +142,7 @@ static bool attrs_differ(const struct attrs *a, const struct attrs *b)
            (!S_ISDIR(a->mode) && a->mtime != b->mtime);
 }
 
-/* Tells of what stands at a path now. */
+/* Reports how the inode at a path came to be there, or what changed about it. */
 static int arrival_report(struct event_walk *walk, const struct path_before *before,
                           const struct path *path)
 {
@@ -199,10 +199,10 @@ static int changed_paths_report(struct event_walk *walk)
 static int changes_apply(struct event_walk *walk, struct cursor changes)
 {
     int error = log_read_features(walk->log, changes);
+
     if (error)
         return error;
     error = names_apply(walk->names, changes, APPLY_LOGGED);
-
     return error ? fail(error, "%s: %s", log_path(walk->log), error_text()) : 0;
 }
 

@@ -4,7 +4,7 @@
 #define AUDIT_PRIVATE_H
 
 #include "audit/audit.h"
-#include "tree/private.h"
+#include "tree/internal.h"
 
 /* Progress over several passes, shown as a share of the size of the files. */
 struct audit_progress {
@@ -65,14 +65,12 @@ int audit_log(struct audit *audit);
 
 /* ---- verify_files.c ---- */
 
-/* The state of all that a manifest covers, whatever its size. */
-struct state state_from_manifest(struct ref manifest);
-/* Decodes every chunk that a audited needs, and marks and reports the versions that are damaged. */
+/* Decodes every chunk that a version needs, and marks and reports the versions that are damaged. */
 int audit_files(struct audit *audit);
 /* Sorts a content's bytes, holes aside, into two empty sets. */
 int audit_sort_bytes(const struct audit *audit, const struct content *content,
                      struct ranges *readable, struct ranges *unreadable);
-/* The name in the lost_found for what is readable of a audited. */
+/* The name in lost+found for what is readable of a version. */
 void lost_found_name(const struct audited_version *audited, char name[NAME_SIZE_MAX + 1]);
 
 /* ---- compact_content.c ---- */
@@ -85,10 +83,10 @@ int state_compare(struct audit *from, const struct state *state, struct audit *t
 
 /* ---- compact_names.c ---- */
 
-/* The state of a audited's copy. */
+/* The state of a version's copy. */
 int version_copied(struct audit *audit, const struct audited_version *audited, struct state *state);
-/* Turns the names of the old archive into those of the new, once every audited is copied. The
- * versions' paths are no use afterwards. */
+/* Turns the names of the old archive into those of the new, once every version is copied. The
+ * `path` of each version is invalid afterwards. */
 int names_carry_over(struct audit *audit);
 
 #endif

@@ -1,5 +1,5 @@
 /* Where the space went. Only manifests and the headers of chunks are read. */
-#include "tree/private.h"
+#include "audit/private.h"
 
 #include <stdlib.h>
 
@@ -38,12 +38,12 @@ static int save_add(struct usage_count *tally, const struct path *path, struct c
     return error;
 }
 
-static int version_note(struct usage_count *tally, const struct path *path,
-                        const struct version *version, bool retired)
+static int version_note(struct usage_count *tally, const struct path *path, struct version version,
+                        bool retired)
 {
-    const struct state *state = &version->state;
+    const struct state *state = &version.state;
     struct counted_save save = {
-        .info = {.number = version->number,
+        .info = {.number = version.number,
                  .size = state->size,
                  .checkpoints = state->checkpoints,
                  .retired = retired,
@@ -70,12 +70,11 @@ static int saves_note(struct usage_count *tally)
     int error = 0;
 
     for (const struct path *path = root; path && !error; path = path_after(path, root)) {
-        const struct inode *inode = path->inode;
+
         for (size_t i = 0; i < path->count && !error; i++)
-            error = version_note(tally, path, &path->versions[i], true);
-        if (!error && path_has_current(path) && inode->paths == path)
-            error = version_note(
-                tally, path, &(struct version){path->number, 0, inode->attrs, inode->state}, false);
+            error = version_note(tally, path, path->versions[i], true);
+        if (!error && path_has_current(path) && path->inode->paths == path)
+            error = version_note(tally, path, path_current(path), false);
     }
     return error;
 }
@@ -90,36 +89,39 @@ static int saves_compare(const void *first, const void *second)
                               : compare_u64(a->info.number, b->info.number);
 }
 
-static int chunk_find(struct usage_count *tally, struct ref ref, struct counted_chunk **result)
+/* Takes a step, and gives the entry of the chunk that it reaches. Each chunk is read only once. */
+static int chunk_next(struct usage_count *tally, struct chain_walk *walk,
+                      struct counted_chunk **result)
 {
-    struct chunk_header header;
-    size_t stored;
+    const struct chunk_header *header = &walk->header;
 
-    if ((*result = map_get(&tally->chunks, ref.offset)))
+    if ((*result = map_get(&tally->chunks, walk->next.offset))) {
+        walk->next = (*result)->base;
         return 0;
-    int error = store_peek(tally->store, ref, &header, &stored);
-    if (!error)
-        error = ranges_add(&tally->live, ref.offset, ref.offset + record_length(stored));
+    }
+    int error = chain_step(walk, NULL);
     if (error)
         return error;
+    uint64_t offset = walk->ref.offset;
     struct counted_chunk *chunk = malloc(sizeof *chunk);
-    if (!chunk || map_add(&tally->chunks, ref.offset, chunk)) {
+    if (!chunk || map_add(&tally->chunks, offset, chunk)) {
         free(chunk);
         return fail_memory();
     }
-    *chunk = (struct counted_chunk){header.base, (uint32_t)header.size_coded,
-                                    (uint32_t)header.size_alone, .size = (uint32_t)header.size};
+    *chunk = (struct counted_chunk){header->base, (uint32_t)header->size_coded,
+                                    (uint32_t)header->size_alone, .size = (uint32_t)header->size};
     *result = chunk;
-    return 0;
+    return ranges_add(&tally->live, offset, offset + record_length(walk->stored));
 }
 
 static int extent_count(struct usage_count *tally, struct counted_save *save,
                         const struct extent *extent)
 {
+    struct chain_walk walk = {.store = tally->store, .next = extent->chunk->info.ref};
     struct epochfs_usage *usage = tally->usage;
     struct counted_chunk *chunk;
 
-    int error = chunk_find(tally, extent->chunk->info.ref, &chunk);
+    int error = chunk_next(tally, &walk, &chunk);
     if (error)
         return error;
     usage->original += extent->length;
@@ -131,24 +133,20 @@ static int extent_count(struct usage_count *tally, struct counted_save *save,
         save->info.stored += chunk->coded;
     }
     chunk->used = true;
-    for (; !error; error = chunk_find(tally, chunk->base, &chunk)) {
+    do
         chunk->current |= !save->info.retired;
-        if (!chunk->base.offset)
-            break;
-    }
+    while (walk.next.offset && !(error = chunk_next(tally, &walk, &chunk)));
     return error;
 }
 
 static int save_count(struct usage_count *tally, struct counted_save *save)
 {
     struct epochfs_usage *usage = tally->usage;
-    struct content *content;
+    struct content *content = NULL;
 
-    int error = content_new(&tally->tree->contents, tally->store, &content);
-    if (error)
-        return error;
-    error = manifest_load(content, save->manifest, &tally->live);
-    for (size_t i = 0; i < content->count && !error; i++)
+    int error = content_from_manifest(&tally->tree->contents, tally->store, save->manifest,
+                                      &tally->live, &content);
+    for (size_t i = 0; !error && i < content->count; i++)
         error = extent_count(tally, save, &content->extents[i]);
     content_unref(content);
     save->info.stored += save->tail_size;
@@ -156,7 +154,7 @@ static int save_count(struct usage_count *tally, struct counted_save *save)
     usage->data += save->info.stored;
     usage->history += save->info.retired ? save->tail_size : 0;
     usage->unreadable += error == -EDAMAGED;
-    /* What is stale, the archive's writer has pruned just now. */
+    /* -ESTALE means that the archive's writer has pruned this save just now. */
     return error == -EDAMAGED || error == -ESTALE ? 0 : error;
 }
 
@@ -173,7 +171,7 @@ static int totals_count(struct usage_count *tally)
     }
     int error = log_mark(log, 0, &tally->live);
     if (error == -EDAMAGED || error == -ESTALE)
-        error = 0; /* Opening has info of lost commits. */
+        error = 0; /* Opening the archive has warned of lost commits. */
     if (!error)
         error = log_freed(log, &freed);
     ranges_sort(&tally->live);

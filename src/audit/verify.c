@@ -81,7 +81,7 @@ static int versions_list(struct audit *audit)
     return error;
 }
 
-/* An ordinary open comes first, also for salvaging: it refuses what the other passes over. */
+/* An ordinary open comes first, even to salvage, since its refusal is a finding to report. */
 static int archive_open(struct audit *audit)
 {
     const struct audit_request *request = audit->request;
@@ -91,7 +91,7 @@ static int archive_open(struct audit *audit)
     setup.salvage = false;
     options.read_only = true;
     options.create = false;
-    options.warn = NULL; /* The findings say it all. */
+    options.warn = NULL; /* Each warning would repeat a finding. */
     int error = tree_open(&request->path, 1, &options, &setup, &audit->tree);
     bool curable = is_damage(error) || error == -EINVAL;
     if (!curable && (error || !request->setup->salvage))

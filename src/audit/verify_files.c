@@ -1,8 +1,8 @@
-/* Decoding every chunk that a version needs, each once, and then naming the versions that suffer.
- */
+/* Decoding every chunk that a version needs, each once, and reporting the damaged versions. */
 #include "audit/private.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { BATCH_CHUNKS = 256 };
 
@@ -14,14 +14,6 @@ struct chunk_batch {
     bool bad[BATCH_CHUNKS];
     size_t count;
 };
-
-struct state state_from_manifest(struct ref manifest)
-{
-    struct state state = {.size = UINT64_MAX, .manifest = manifest};
-
-    state_stamp(&state);
-    return state;
-}
 
 /* Covers all that reading checks, since two manifests could differ on one record. */
 static uint64_t chunk_key(const struct chunk_info *info)
@@ -104,50 +96,34 @@ void lost_found_name(const struct audited_version *audited, char name[NAME_SIZE_
                  audited->lost ? ".partial" : "");
 }
 
-static void path_spell(const struct path *path, struct buffer *text)
-{
-    size_t size = 0;
-
-    for (const struct path *step = path; step->parent; step = step->parent)
-        size += strlen(step->name) + 1;
-    if (!buffer_extend(text, size))
-        return;
-    for (char after = 0; path->parent; path = path->parent, after = '/') {
-        text->data[--size] = (uint8_t)after;
-        size -= strlen(path->name);
-        memcpy(text->data + size, path->name, strlen(path->name));
-    }
-}
-
 static int version_report(struct audit *audit, const struct audited_version *audited,
                           struct audit_finding *finding)
 {
-    struct buffer path = {0}, saved = {0};
-    char name[NAME_SIZE_MAX + 1];
+    char *path = audited->path ? path_text(audited->path) : NULL;
+    char name[NAME_SIZE_MAX + 1], nameless[32];
+    struct buffer saved = {0};
 
     lost_found_name(audited, name);
-    if (audited->path)
-        path_spell(audited->path, &path);
-    else
-        buffer_printf(&path, "inode-%" PRIu64, audited->number);
+    snprintf(nameless, sizeof nameless, "inode-%" PRIu64, audited->number);
     if (finding->damage.kind == EPOCHFS_DAMAGED_FILE && audited->partly_readable &&
         *audit->lost_found)
         buffer_printf(&saved, "%s/%s", audit->lost_found, name);
     finding->path = audited->path && S_ISREG(audited->attrs.mode) ? audited->path->id : 0;
-    finding->damage.path = (const char *)path.data;
+    finding->damage.path = audited->path ? path : nameless;
     finding->damage.saved_as = (const char *)saved.data;
     finding->damage.version = audited->path ? audited->number : 0;
     finding->damage.current = audited->current;
-    int error = path.failed || saved.failed ? fail_memory() : audit_report(audit, finding);
-    buffer_free(&path);
+    int error =
+        !finding->damage.path || saved.failed ? fail_memory() : audit_report(audit, finding);
+    free(path);
     buffer_free(&saved);
     return error;
 }
 
-/* Reports the audited's content or its source, if that is damaged. */
+/* Reports the version's content or its source, if that is damaged. */
 static int version_judge(struct audit *audit, struct audited_version *audited, bool source)
 {
-    struct state state = source ? state_from_manifest(audited->state.source) : audited->state;
+    struct state state = source ? state_from_manifest(audited->state.source, 0) : audited->state;
     struct audit_finding finding = {.damage.kind =
                                         source ? EPOCHFS_DAMAGED_SOURCE : EPOCHFS_DAMAGED_FILE};
     struct ranges readable = {0}, unreadable = {0};
@@ -190,7 +166,7 @@ int audit_files(struct audit *audit)
 
     for (size_t i = 0; i < audit->count && !error; i++) {
         const struct audited_version *audited = &audit->versions[i];
-        struct state source = state_from_manifest(audited->state.source);
+        struct state source = state_from_manifest(audited->state.source, 0);
         batch.troubled |= !audited->path;
         error = batch_add(&batch, &audited->state);
         if (!error && source.manifest.offset)

@@ -174,9 +174,8 @@ static int check_flush(struct record_check *check)
 
     for (; check->count; check->count--) {
         struct record_range *part = &check->ranges[check->count - 1];
-        for (size_t i = 0; i < part->sound.count && !error; i++)
-            error =
-                ranges_add(&check->accounted, part->sound.items[i].start, part->sound.items[i].end);
+        if (!error)
+            error = ranges_add_all(&check->accounted, &part->sound);
         ranges_free(&part->sound);
         audit->request->verdict.records += part->records;
         audit_progress_add(audit->progress, part->range.end - part->range.start);

@@ -10,7 +10,7 @@ enum {
     ELEMENT_SIZE_MAX = 8,
 };
 
-/* Past this a gap is no sparse copy of a checkpoint. */
+/* A longer seek is not taken for a sparse copy that skips zeros inside a checkpoint. */
 #define GAP_MAX (UINT64_C(64) << 30)
 
 static void piece_seal(struct chunk **piece)
@@ -96,7 +96,7 @@ static uint64_t piece_end(uint64_t done, uint64_t total)
     return done < foot ? min_u64(foot, (done / CHUNK_MAX + 1) * CHUNK_MAX) : total;
 }
 
-/* Takes a run of a tensor. Whole pieces of a hole stay one. */
+/* Takes a run of a tensor. A chunk that would lie wholly in a hole is left as a hole. */
 static int tensor_add(struct chunker *chunker, const struct scan_run *run, const uint8_t *data)
 {
     for (size_t taken = 0; taken < run->size;) {
@@ -207,7 +207,7 @@ int chunker_resize(struct chunker *chunker, uint64_t size)
     if (size < chunker->at)
         chunker_restart(chunker);
     else if (chunker->started && chunker->at == chunker->content->size)
-        error = chunker_skip(chunker, size); /* A sparse copy ends so, if its file ends in zeros. */
+        error = chunker_skip(chunker, size); /* As a sparse copy does for final zeros. */
     if (!error)
         content_resize(chunker->content, size);
     return chunker_pause(chunker, error);

@@ -34,8 +34,9 @@ void chunker_restart(struct chunker *chunker);
 /* Drops the chunks being filled. The content is the caller's. */
 void chunker_free(struct chunker *chunker);
 
-/* save.c: finds the checkpoints, writes what is needed, and fills in `state`. The first `same`
- * bytes are as they were at the last save. Only with `may_inline` does the state get a tail. */
+/* chunker_commit.c: finds the checkpoints, writes what is needed, and fills in `state`. The first
+ * `same` bytes are as they were at the last save. Only with `may_inline` does the state get a tail.
+ */
 int chunker_commit(struct chunker *chunker, uint64_t same, bool may_inline, struct state *state);
 
 #endif

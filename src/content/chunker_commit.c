@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 enum {
-    /* Tails stay in memory for as long as the archive is open, so only these ride inline. */
+    /* Tails stay in memory for as long as the archive is open, so only these go into commits. */
     INLINE_FILE_MAX = 128,
     INLINE_APPEND_MAX = 1024,
 };
@@ -43,7 +43,7 @@ static int spans_update(struct chunker *chunker, uint64_t same)
     return error == -EDAMAGED ? 0 : error; /* Old damage must not keep new bytes out. */
 }
 
-/* Makes all from `start` on an inline chunk, in place of the chunks being filled. */
+/* Turns the bytes from `start` to the end into a tail, which replaces the chunks being filled. */
 static int tail_make(struct chunker *chunker, uint64_t start, struct state *state)
 {
     struct content *content = chunker->content;

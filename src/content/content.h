@@ -1,14 +1,16 @@
 /* The bytes of one version of a file: extents over chunks, and where its checkpoints lie.
  *
  * A content is changed by at most one thread, which may read it freely. Other threads take its
- * lock. Once it is on the cache under a stamp it does not change. */
+ * lock. Once it is published, so that the cache finds it by stamp, it does not change. */
 #ifndef CONTENT_CONTENT_H
 #define CONTENT_CONTENT_H
 
+#include "base/lru.h"
 #include "formats/formats.h"
 #include "store/store.h"
 
 #define FILE_SIZE_MAX (UINT64_C(1) << 56)
+#define SIZE_UNKNOWN UINT64_MAX
 
 enum {
     TAIL_MAX = 4096,
@@ -22,14 +24,19 @@ struct state {
     uint64_t stamp;      /* A hash of `manifest`, `tail`, `size` and `origin`. */
     struct ref manifest; /* Covers all but the tail. */
     struct ref source;
-    uint8_t *tail; /* The last bytes, which ride in commits. Also a symbolic link's target. */
+    uint8_t *tail; /* The last bytes, which commits carry. Also a symbolic link's target. */
     uint16_t tail_size;
     uint16_t origin; /* Which of the merged archives holds it. */
     bool incomplete;
     uint8_t unreadable; /* 0, or the errno value that opening it gives. */
 };
 
+/* ---- state.c ---- */
+
+/* Computes `stamp` from the other members. */
 void state_stamp(struct state *state);
+/* The state of all that a manifest covers, such as recorded source. Its size is SIZE_UNKNOWN. */
+struct state state_from_manifest(struct ref manifest, uint16_t origin);
 int state_copy(struct state *to, const struct state *from);
 void state_free(struct state *state);
 
@@ -38,11 +45,11 @@ struct extent {
     uint64_t offset;
     uint32_t length, skip;
     struct chunk *chunk;
-    size_t level; /* The manifests below this place in the chain may lack it. */
+    size_t level; /* The manifests below this level of the chain may lack it. */
 };
 
-/* One manifest in a chain. It keeps so many bytes and spans of the one below, and lays its extents
- * over them. */
+/* One manifest in a chain. It keeps the first `kept` bytes and `spans_kept` spans of the one below,
+ * and lays its own extents over them. */
 struct manifest_level {
     struct ref ref;
     uint64_t kept, spans_kept;
@@ -53,9 +60,9 @@ struct manifest_level {
 struct content {
     struct content_cache *cache;
     struct store *store;
-    unsigned refs;         /* cache->lock */
-    uint64_t stamp;        /* cache->lock; 0 unless it can be found on the cache. */
-    struct list all, idle; /* cache->lock */
+    unsigned refs;           /* cache->lock, as are the next two. */
+    struct list link;        /* In cache->all. */
+    struct lru_entry cached; /* Its key is the stamp, or 0 unless it is published. */
 
     pthread_mutex_t lock;
     uint64_t size, filled; /* `filled` is the size without holes. */
@@ -70,13 +77,12 @@ struct content {
     uint64_t kept;                          /* The same, but for extents that were laid over it. */
 };
 
-/* ---- cache.c: every content in memory, and the idle ones kept for the next open ---- */
+/* ---- content_cache.c ---- */
 
 struct content_cache {
     pthread_mutex_t lock;
-    struct list all, idle;
-    struct map by_stamp;
-    uint64_t idle_bytes;
+    struct list all; /* Every content in memory, so that prune can see what they need. */
+    struct lru lru;  /* The published ones. Each is pinned while it has references. */
 };
 
 void content_cache_init(struct content_cache *cache);
@@ -85,6 +91,9 @@ void content_cache_clear(struct content_cache *cache);
 void content_cache_destroy(struct content_cache *cache);
 
 int content_new(struct content_cache *cache, struct store *store, struct content **content);
+/* A new content with all that a manifest covers. `used` is as for manifest_load(). */
+int content_from_manifest(struct content_cache *cache, struct store *store, struct ref manifest,
+                          struct ranges *used, struct content **content);
 /* The content of a state, shared with other readers. */
 int content_share(struct content_cache *cache, struct store *store, const struct state *state,
                   struct content **content);

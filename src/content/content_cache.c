@@ -1,37 +1,16 @@
-/* The life of contents. Idle ones stay for a while, so that opening a file again reads nothing. */
+/* Making, sharing and freeing contents. Unused ones stay for a while, so that opening a file again
+ * reads nothing. */
 #include "content/content.h"
 
 #include <stdlib.h>
 
 enum { IDLE_BYTES_MAX = 12 << 20 };
 
-void state_stamp(struct state *state)
-{
-    uint64_t facts[] = {state->manifest.offset, state->manifest.tag, state->size, state->origin};
-
-    state->stamp = hash_64(state->tail, state->tail_size, hash_64(facts, sizeof facts, 0)) | 1;
-}
-
-int state_copy(struct state *to, const struct state *from)
-{
-    *to = *from;
-    to->tail = from->tail_size ? malloc(from->tail_size) : NULL;
-    if (to->tail)
-        memcpy(to->tail, from->tail, from->tail_size);
-    return to->tail || !from->tail_size ? 0 : fail_memory();
-}
-
-void state_free(struct state *state)
-{
-    free(state->tail);
-    state->tail = NULL;
-}
-
 void content_cache_init(struct content_cache *cache)
 {
     pthread_mutex_init(&cache->lock, NULL);
     list_init(&cache->all);
-    list_init(&cache->idle);
+    lru_init(&cache->lru);
 }
 
 static uint64_t content_weight(const struct content *content)
@@ -51,29 +30,21 @@ static void content_free(struct content *content)
     free(content);
 }
 
-static void content_withdraw(struct content_cache *cache, struct content *content)
-{
-    if (content->stamp)
-        map_remove(&cache->by_stamp, content->stamp, content);
-    content->stamp = 0;
-}
-
-/* Frees idle contents down to `limit`, sparing the one used last if asked. Unlocks the cache. */
+/* Frees idle contents down to `limit`, but stops at `spared`, if given. Unlocks the cache. */
 static void cache_shrink(struct content_cache *cache, uint64_t limit, const struct content *spared)
 {
-    struct list doomed;
+    struct list evicted;
 
-    list_init(&doomed);
-    while (cache->idle_bytes > limit && !(spared && cache->idle.next == &spared->idle)) {
-        struct content *content = CONTAINER_OF(list_pop(&cache->idle), struct content, idle);
-        cache->idle_bytes -= content_weight(content);
-        content_withdraw(cache, content);
-        list_remove(&content->all);
-        list_append(&doomed, &content->idle);
+    list_init(&evicted);
+    while (cache->lru.idle_bytes > limit &&
+           !(spared && cache->lru.idle.next == &spared->cached.link)) {
+        struct content *content = CONTAINER_OF(lru_evict(&cache->lru), struct content, cached);
+        list_remove(&content->link);
+        list_append(&evicted, &content->link);
     }
     pthread_mutex_unlock(&cache->lock);
-    while (!list_empty(&doomed))
-        content_free(CONTAINER_OF(list_pop(&doomed), struct content, idle));
+    while (!list_empty(&evicted))
+        content_free(CONTAINER_OF(list_pop(&evicted), struct content, link));
 }
 
 void content_cache_clear(struct content_cache *cache)
@@ -85,7 +56,7 @@ void content_cache_clear(struct content_cache *cache)
 void content_cache_destroy(struct content_cache *cache)
 {
     content_cache_clear(cache);
-    map_free(&cache->by_stamp);
+    lru_free(&cache->lru);
     pthread_mutex_destroy(&cache->lock);
 }
 
@@ -98,10 +69,10 @@ int content_new(struct content_cache *cache, struct store *store, struct content
     content->cache = cache;
     content->store = store_ref(store);
     content->refs = 1;
-    list_init(&content->idle);
+
     pthread_mutex_init(&content->lock, NULL);
     pthread_mutex_lock(&cache->lock);
-    list_append(&cache->all, &content->all);
+    list_append(&cache->all, &content->link);
     pthread_mutex_unlock(&cache->lock);
     *result = content;
     return 0;
@@ -121,18 +92,29 @@ void content_unref(struct content *content)
         return;
     struct content_cache *cache = content->cache;
     pthread_mutex_lock(&cache->lock);
+    assert(content->refs);
     bool unused = !--content->refs;
-    if (unused && content->stamp) {
-        list_append(&cache->idle, &content->idle);
-        cache->idle_bytes += content_weight(content);
+    if (unused && content->cached.key) {
+        lru_touch(&cache->lru, &content->cached);
         cache_shrink(cache, IDLE_BYTES_MAX, content);
         return;
     }
     if (unused)
-        list_remove(&content->all);
+        list_remove(&content->link);
     pthread_mutex_unlock(&cache->lock);
     if (unused)
         content_free(content);
+}
+
+/* With the lock. After a reload, the old store and the new may each have one under a stamp. */
+static struct content *cache_find(struct content_cache *cache, struct store *store, uint64_t stamp)
+{
+    struct lru_entry *found;
+
+    for (size_t step = 0; (found = map_find(&cache->lru.entries, stamp, &step));)
+        if (CONTAINER_OF(found, struct content, cached)->store == store)
+            return CONTAINER_OF(found, struct content, cached);
+    return NULL;
 }
 
 void content_publish(struct content *content, uint64_t stamp)
@@ -140,23 +122,19 @@ void content_publish(struct content *content, uint64_t stamp)
     struct content_cache *cache = content->cache;
 
     pthread_mutex_lock(&cache->lock);
-    if (!map_get(&cache->by_stamp, stamp) && !map_add(&cache->by_stamp, stamp, content))
-        content->stamp = stamp;
+    assert(stamp && !content->cached.key);
+    if (!cache_find(cache, content->store, stamp) &&
+        lru_add(&cache->lru, &content->cached, stamp, content_weight(content)))
+        content->cached.key = 0; /* Without memory it is merely not shared. */
     pthread_mutex_unlock(&cache->lock);
 }
 
 static struct content *cache_take(struct content_cache *cache, struct store *store, uint64_t stamp)
 {
     pthread_mutex_lock(&cache->lock);
-    struct content *content = map_get(&cache->by_stamp, stamp);
-    if (content && content->store != store) {
-        content_withdraw(cache, content);
-        content = NULL;
-    }
-    if (content && !content->refs++) {
-        list_remove(&content->idle);
-        cache->idle_bytes -= content_weight(content);
-    }
+    struct content *content = cache_find(cache, store, stamp);
+    if (content && !content->refs++)
+        lru_pin(&cache->lru, &content->cached);
     pthread_mutex_unlock(&cache->lock);
     return content;
 }
@@ -165,7 +143,7 @@ static int content_load(struct content *content, const struct state *state)
 {
     int error = state->manifest.offset ? manifest_load(content, state->manifest, NULL) : 0;
 
-    if (error || state->size == UINT64_MAX) /* A source is as long as its manifest says. */
+    if (error || state->size == SIZE_UNKNOWN)
         return error;
     if (content->size + state->tail_size != state->size ||
         content->span_count != state->checkpoints)
@@ -187,6 +165,15 @@ static int content_deliver(struct content *content, int error, struct content **
     else
         *result = content;
     return error;
+}
+
+int content_from_manifest(struct content_cache *cache, struct store *store, struct ref manifest,
+                          struct ranges *used, struct content **result)
+{
+    struct content *content;
+
+    int error = content_new(cache, store, &content);
+    return error ? error : content_deliver(content, manifest_load(content, manifest, used), result);
 }
 
 int content_share(struct content_cache *cache, struct store *store, const struct state *state,
@@ -244,8 +231,10 @@ int content_edit(struct content_cache *cache, struct store *store, const struct 
         return error;
     pthread_mutex_lock(&cache->lock);
     bool alone = shared->refs == 1;
-    if (alone)
-        content_withdraw(cache, shared);
+    if (alone && shared->cached.key) {
+        lru_remove(&cache->lru, &shared->cached);
+        shared->cached.key = 0;
+    }
     pthread_mutex_unlock(&cache->lock);
     if (alone)
         return content_deliver(shared, 0, result);

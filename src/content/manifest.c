@@ -1,4 +1,4 @@
-/* Contents as records.
+/* Manifests: the records that list a content's extents and checkpoints.
  *
  * A manifest keeps the front of its parent and lists what is new, so a change costs what it adds.
  * When the chain is full, its lighter levels are written again as one, like the carry of a counter.
@@ -117,6 +117,7 @@ int manifest_load(struct content *content, struct ref ref, struct ranges *used)
     size_t count = 0;
     int error = 0;
 
+    assert(!content->size && !content->depth);
     for (; ref.offset && !error && count < LEVELS_MAX; count++) {
         struct fields fields;
         refs[count] = ref;
@@ -225,6 +226,7 @@ int manifest_save(struct content *content)
     if (error)
         return error;
     size_t depth = chain_plan(content, &level);
+    assert(depth < LEVELS_MAX);
     field_put(&blob, MANIFEST_SIZE, content->size);
     if (depth) {
         field_put_ref(&blob, MANIFEST_PARENT, content->levels[depth - 1].ref);

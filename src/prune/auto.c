@@ -1,6 +1,6 @@
-#include "api/handle.h"
-#include "base/pool.h"
-#include "prune/retention.h"
+#include "prune/auto.h"
+
+#include "prune/prune.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,11 +14,11 @@ enum {
 
 #define REST_MIN NANOSECONDS
 
-static uint64_t generation_now(struct epochfs *fs)
+static uint64_t generation_now(struct pruner *pruner)
 {
     struct path_info root;
 
-    return path_get(fs->tree, PATH_ROOT, &root) ? 0 : root.generation;
+    return path_get(pruner->tree, PATH_ROOT, &root) ? 0 : root.generation;
 }
 
 /* After a look that began at `start`, with the tree at `generation`. */
@@ -29,123 +29,112 @@ static void pace_rest(struct pace *pace, uint64_t generation, int64_t start)
     *pace = (struct pace){generation, now + (rest > REST_MIN ? rest : REST_MIN)};
 }
 
-/* With the lock. Unless `always`, it stops short if no version is due. Returns the bytes freed. */
-static uint64_t history_prune(struct epochfs *fs, bool always)
+/* With the lock, or as the only thread. Unless `always`, it does nothing if no version is due.
+ * Returns the bytes freed. */
+static uint64_t history_prune(struct pruner *pruner, bool always)
 {
-    struct pruner *pruner = &fs->pruner;
     int64_t start = clock_ns(CLOCK_MONOTONIC);
-    uint64_t generation = generation_now(fs);
+    uint64_t generation = generation_now(pruner);
     struct retention_choice choice;
 
-    int error = retention_choose(fs->tree, &fs->options.history, &choice, NULL, NULL);
+    int error = retention_choose(pruner->tree, &pruner->history, &choice, NULL, NULL);
     struct prune_request request = {choice.versions, choice.count, .commits_kept = COMMITS_KEPT};
-    if (!error && (always || choice.count) && tree_writable(fs->tree)) {
-        error = prune_tree(fs->tree, &request);
+    if (!error && (always || choice.count) && tree_writable(pruner->tree)) {
+        error = prune_tree(pruner->tree, &request);
         pruner->forgot |= !error && request.forgotten;
     }
     free(choice.versions);
     if (error && error != pruner->failure) {
         pruner->failure = error;
-        warner_say(&fs->warner, "history is not being pruned: %s", error_text());
+        warner_say(&pruner->warner, "history is not being pruned: %s", error_text());
     }
     pruner->expiry = choice.expiry;
     pace_rest(&pruner->pruning, generation, start);
     return error ? 0 : request.freed;
 }
 
-static void history_tick(struct epochfs *fs)
+static void history_tick(struct pruner *pruner)
 {
-    struct pruner *pruner = &fs->pruner;
-
     pthread_mutex_lock(&pruner->lock);
     if (clock_ns(CLOCK_MONOTONIC) >= pruner->pruning.rested &&
-        (generation_now(fs) != pruner->pruning.generation ||
+        (generation_now(pruner) != pruner->pruning.generation ||
          clock_ns(CLOCK_REALTIME) >= pruner->expiry))
-        history_prune(fs, false);
+        history_prune(pruner, false);
     pthread_mutex_unlock(&pruner->lock);
 }
 
-static void disk_watch(struct epochfs *fs)
+static void disk_watch(struct pruner *pruner)
 {
     static const struct epochfs_retention nothing = {.keep = 0, .seconds = -1};
-    struct pruner *pruner = &fs->pruner;
     int64_t start = clock_ns(CLOCK_MONOTONIC);
     struct epochfs_pruned pruned = {0};
     struct epochfs_space disk;
 
-    uint64_t generation = start < pruner->watching.rested ? 0 : generation_now(fs);
+    uint64_t generation = start < pruner->watching.rested ? 0 : generation_now(pruner);
     if (!generation || generation == pruner->watching.generation)
         return;
-    if (!tree_statfs(fs->tree, &disk) && disk.available < disk.total / LOW_SHARE &&
-        !epochfs_prune(fs, &nothing, EPOCHFS_DRY_RUN, &pruned, NULL, NULL) &&
+    if (!tree_statfs(pruner->tree, &disk) && disk.available < disk.total / LOW_SHARE &&
+        !prune_by_retention(pruner->tree, &nothing, true, &pruned, NULL, NULL) &&
         pruned.freed >= max_u64(MIB, disk.available / HELP_SHARE)) {
         pruner->warned = true;
-        warner_say(&fs->warner,
+        warner_say(&pruner->warner,
                    "the disk of %s is running low, with %" PRIu64 " MiB left; `epochfs prune "
                    "--keep N` would free up to %" PRIu64 " MiB of old versions, also while it is "
                    "mounted, and `-o history=N` does so unasked",
-                   tree_archive(fs->tree), disk.available / MIB, pruned.freed / MIB);
+                   tree_archive(pruner->tree), disk.available / MIB, pruned.freed / MIB);
     }
     pace_rest(&pruner->watching, generation, start);
 }
 
-static void *pruner_run(void *context)
+static void pruner_tick(void *context)
 {
-    struct epochfs *fs = context;
-    const struct epochfs_retention *history = &fs->options.history;
+    struct pruner *pruner = context;
+    const struct epochfs_retention *history = &pruner->history;
     bool keeps_some = !retention_limits(history) || history->keep > 0 || history->seconds > 0;
 
-    while (handle_wait(fs)) {
-        if (retention_limits(history))
-            history_tick(fs);
-        if (keeps_some && !fs->pruner.warned)
-            disk_watch(fs);
-    }
-    return NULL;
+    if (retention_limits(history))
+        history_tick(pruner);
+    if (keeps_some && !pruner->warned)
+        disk_watch(pruner);
 }
 
-int pruner_start(struct epochfs *fs)
+int pruner_start(struct pruner *pruner, struct tree *tree, const struct epochfs_options *options)
 {
-    int error = thread_start(&fs->pruner.thread, pruner_run, fs);
-
-    fs->pruner.started = !error;
-    return error;
+    *pruner = (struct pruner){tree,
+                              options->history,
+                              {options->warn, options->context},
+                              .lock = PTHREAD_MUTEX_INITIALIZER};
+    return tree_writable(tree) ? ticker_start(&pruner->ticker, pruner_tick, pruner) : 0;
 }
 
-void pruner_finish(struct epochfs *fs)
+void pruner_finish(struct pruner *pruner)
 {
-    if (!fs->pruner.started)
-        return;
-    pthread_join(fs->pruner.thread, NULL);
-    pthread_mutex_lock(&fs->pruner.lock);
-    if (retention_limits(&fs->options.history))
-        history_prune(fs, fs->pruner.forgot);
-    pthread_mutex_unlock(&fs->pruner.lock);
+    if (ticker_stop(&pruner->ticker) && retention_limits(&pruner->history))
+        history_prune(pruner, pruner->forgot);
 }
 
 bool pruner_reclaim(void *context, int error)
 {
-    struct epochfs *fs = context;
-    struct pruner *pruner = &fs->pruner;
+    struct pruner *pruner = context;
     struct failure failure = {0};
 
-    if ((error != -ENOSPC && error != -EDQUOT) || !retention_limits(&fs->options.history))
+    if ((error != -ENOSPC && error != -EDQUOT) || !retention_limits(&pruner->history))
         return false;
     failure_keep(&failure, error);
     pthread_mutex_lock(&pruner->lock);
     int64_t start = clock_ns(CLOCK_MONOTONIC);
-    uint64_t generation = generation_now(fs);
-    /* After a try in vain, only a change or some time can make another one worth while. */
+    uint64_t generation = generation_now(pruner);
+    /* After a try that freed nothing, wait for a change to the tree or for some time to pass. */
     if ((generation != pruner->reclaiming.generation || start >= pruner->reclaiming.rested) &&
-        !history_prune(fs, true))
+        !history_prune(pruner, true))
         pace_rest(&pruner->reclaiming, generation, start);
     pthread_mutex_unlock(&pruner->lock);
     failure_raise(&failure);
     return true; /* Another thread may have made room while this one waited. */
 }
 
-void pruner_make_room(struct epochfs *fs)
+void pruner_make_room(struct pruner *pruner)
 {
-    if (retention_limits(&fs->options.history))
-        pruner_reclaim(fs, tree_check_room(fs->tree));
+    if (retention_limits(&pruner->history))
+        pruner_reclaim(pruner, tree_check_room(pruner->tree));
 }

@@ -2,7 +2,8 @@
  *
  * Only what lies before the horizon, the end of the log at the start, can be freed. The first pass
  * marks while writers go on. The second stops them, and marks what they have come to need since. */
-#include "tree/private.h"
+#include "prune/prune.h"
+#include "tree/internal.h"
 
 #include <stdlib.h>
 
@@ -25,12 +26,9 @@ static int manifest_note(struct marker *marker, struct ref ref)
 {
     if (!ref.offset || map_get(&marker->seen, ref.offset))
         return 0;
-    int error = array_reserve(&marker->manifests, &marker->manifest_capacity,
-                              marker->manifest_count + 1, sizeof ref);
-    if (error)
-        return error;
-    marker->manifests[marker->manifest_count++] = ref;
-    return map_add(&marker->seen, ref.offset, marker);
+    int error =
+        ARRAY_APPEND(marker->manifests, marker->manifest_count, marker->manifest_capacity, ref);
+    return error ? error : map_add(&marker->seen, ref.offset, marker);
 }
 
 static int state_note(void *context, const struct state *state, const struct version *version)
@@ -68,7 +66,7 @@ static int open_contents_note(struct marker *marker)
     content_cache_clear(cache);
     pthread_mutex_lock(&cache->lock);
     for (struct list *link = cache->all.next; link != &cache->all && !error; link = link->next)
-        error = content_note(marker, CONTAINER_OF(link, struct content, all));
+        error = content_note(marker, CONTAINER_OF(link, struct content, link));
     pthread_mutex_unlock(&cache->lock);
     return error;
 }
@@ -101,13 +99,11 @@ static int tree_note(struct marker *marker, struct buffer *out)
 
 static int manifest_mark(struct marker *marker, struct ref ref)
 {
-    struct content *content;
+    struct content *content = NULL;
 
-    int error = content_new(&marker->tree->contents, marker->store, &content);
-    if (error)
-        return error;
-    error = manifest_load(content, ref, &marker->live);
-    for (size_t i = 0; i < content->count && !error; i++)
+    int error =
+        content_from_manifest(&marker->tree->contents, marker->store, ref, &marker->live, &content);
+    for (size_t i = 0; !error && i < content->count; i++)
         error = store_mark(marker->store, &content->extents[i].chunk->info, &marker->seen,
                            &marker->live);
     content_unref(content);
@@ -137,12 +133,12 @@ static int gain_count(struct marker *marker, uint64_t horizon)
     struct ranges taken = {0}, gain = {0};
 
     int error = log_freed(store_log(marker->store), &taken);
-    for (size_t i = 0; i < marker->live.count && !error; i++)
-        error = ranges_add(&taken, marker->live.items[i].start, marker->live.items[i].end);
+    if (!error)
+        error = ranges_add_all(&taken, &marker->live);
     ranges_sort(&taken);
     if (!error)
         error = ranges_gaps(&taken, FIRST_RECORD_AT, horizon, &gain);
-    /* Each list of freed ranges makes the one before unused, which must not count for ever. */
+    /* Each prune leaves the previous list of freed ranges unused. That alone is no gain. */
     marker->request->freed = ranges_size(&gain) < GAIN_MIN ? 0 : ranges_size(&gain);
     ranges_free(&taken);
     ranges_free(&gain);

@@ -1,9 +1,10 @@
-/* The tree may change during the walk. That is safe: a version that is chosen had a complete
+/* Choosing the retired versions that a retention lets go.
+ *
+ * The tree may change during the walk. That is safe: a version that is chosen had a complete
  * successor when it was seen, and whatever is retired later is not chosen. */
-#include "prune/retention.h"
-
 #include "base/buffer.h"
 #include "base/error.h"
+#include "prune/prune.h"
 #include "saves/names.h"
 
 #include <stdio.h>
@@ -222,5 +223,20 @@ int retention_choose(struct tree *tree, const struct epochfs_retention *retentio
         free(walk.paths[i].path);
     free(walk.candidates);
     free(walk.paths);
+    return error;
+}
+
+int prune_by_retention(struct tree *tree, const struct epochfs_retention *retention, bool dry_run,
+                       struct epochfs_pruned *pruned, epochfs_save_fn *each, void *context)
+{
+    struct retention_choice choice;
+
+    int error = retention_choose(tree, retention, &choice, each, context);
+    struct prune_request request = {choice.versions, choice.count, .dry_run = dry_run};
+    if (!error)
+        error = prune_tree(tree, &request);
+    if (!error)
+        *pruned = (struct epochfs_pruned){request.forgotten, choice.kept, .freed = request.freed};
+    free(choice.versions);
     return error;
 }

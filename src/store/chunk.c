@@ -22,7 +22,7 @@ static struct chunk *chunk_alloc(struct store *store, enum chunk_state state)
     return chunk;
 }
 
-/* Full-sized blocks go round, since fresh ones would cost a page fault for every 4 KiB. */
+/* Full-sized blocks are reused, since fresh ones would cost a page fault for every 4 KiB. */
 static uint8_t *block_take(struct store *store, size_t size)
 {
     if (size == CHUNK_MAX && store->spare_count)
@@ -49,7 +49,7 @@ static bool workers_await(struct store *store)
     return busy;
 }
 
-/* Chunks claim more than they come to take, so the disk is not full until the workers are done. */
+/* A chunk claims its uncoded size, so the workers may still make room by finishing theirs. */
 static int room_claim(struct store *store, size_t size)
 {
     struct reclaimer reclaimer = store->options.reclaimer;
@@ -112,6 +112,8 @@ int chunk_fill(struct chunk *chunk, const void *data, size_t size)
 {
     size_t needed = chunk->info.size + size;
 
+    assert(chunk->state == CHUNK_FILLING && needed <= CHUNK_MAX);
+
     if (needed > chunk->capacity) {
         int error = chunk_grow(chunk, min_u64(CHUNK_MAX, 4 * needed));
         if (error)
@@ -166,6 +168,7 @@ void chunk_submit(struct chunk *chunk)
     /* Enough to keep every worker busy, and few enough to stay in the processor's cache. */
     uint64_t limit = min_u64(2 * pool_threads(store->options.pool) + 4, 64) * CHUNK_MAX;
 
+    assert(chunk->state == CHUNK_FILLING && chunk->info.size);
     pthread_mutex_lock(&store->lock);
     while (store->submitted >= limit)
         pthread_cond_wait(&store->chunk_done, &store->lock);
@@ -181,6 +184,7 @@ int chunk_wait(struct chunk *chunk)
 {
     struct store *store = chunk->store;
 
+    assert(chunk->state != CHUNK_FILLING && chunk->state != CHUNK_INLINE);
     if (chunk->state == CHUNK_STORED)
         return 0;
     pthread_mutex_lock(&store->lock);

@@ -1,11 +1,9 @@
 /* What is stored about a chunk: the header in its record, and its entry in a manifest. */
 #include "store/private.h"
 
-enum { HEADER_SIZE = 24, BASE_SIZE = 20 };
-
 uint8_t *chunk_header_put(const struct chunk_header *header, uint8_t *end)
 {
-    uint8_t *start = end - HEADER_SIZE - (header->depth ? BASE_SIZE : 0);
+    uint8_t *start = end - CHUNK_HEADER_SIZE - (header->depth ? CHUNK_BASE_SIZE : 0);
 
     start[0] = (uint8_t)header->method;
     start[1] = (uint8_t)header->element;
@@ -23,8 +21,7 @@ uint8_t *chunk_header_put(const struct chunk_header *header, uint8_t *end)
     return start;
 }
 
-int chunk_header_take(struct store *store, struct ref ref, struct cursor *in,
-                      struct chunk_header *header)
+bool chunk_header_take(struct cursor *in, uint64_t offset, struct chunk_header *header)
 {
     *header = (struct chunk_header){0};
     header->method = cursor_u8(in);
@@ -42,25 +39,8 @@ int chunk_header_take(struct store *store, struct ref ref, struct cursor *in,
         header->size_alone = cursor_u32(in);
     }
     header->size_coded = in->left;
-    if (in->failed || header->method >= METHOD_COUNT || header->element >= ELEMENT_COUNT ||
-        header->depth > DEPTH_MAX || !header->size || header->size > CHUNK_MAX ||
-        header->base.offset >= ref.offset || header->base_stored > PAYLOAD_MAX)
-        return fail(-EDAMAGED, "%s: the chunk at offset %" PRIu64 " is malformed",
-                    log_path(store->log), ref.offset);
-    return 0;
-}
-
-int store_peek(struct store *store, struct ref ref, struct chunk_header *header, size_t *stored)
-{
-    uint8_t front[HEADER_SIZE + BASE_SIZE];
-    struct record record;
-
-    int error = log_peek(store->log, ref, RECORD_CHUNK, &record, front, sizeof front);
-    if (error)
-        return error;
-    struct cursor in = cursor_over(front, record.size); /* Only the front is looked at. */
-    *stored = record.size;
-    return chunk_header_take(store, ref, &in, header);
+    return !in->failed && header->depth <= DEPTH_MAX && header->size && header->size <= CHUNK_MAX &&
+           header->base.offset < offset && header->base_stored <= PAYLOAD_MAX;
 }
 
 void chunk_info_put(struct buffer *out, const struct chunk_info *info)

@@ -1,37 +1,8 @@
-/* From a reference to checked bytes, through the chain of bases. */
+/* Decoding a chain of bases, from its root up, and checking the result against its digest. */
 #include "store/private.h"
 
 /* NOLINTNEXTLINE(misc-redundant-expression): the two are equal, but need not be. */
 static_assert(RECORD_SLACK >= CODEC_SLACK, "the codec reads past the payload");
-
-static int chunk_damaged(struct store *store, uint64_t offset, const char *what)
-{
-    return fail(-EDAMAGED, "%s: the chunk at offset %" PRIu64 " %s; run `epochfs verify`",
-                log_path(store->log), offset, what);
-}
-
-int chain_read(struct store *store, struct workspace *workspace, struct ref ref, size_t stored,
-               size_t ahead, struct chain *chain)
-{
-    for (size_t i = 0;; i++) {
-        struct chunk_header *header = &chain->headers[i];
-        if (ahead)
-            log_will_read_after(store->log, ref.offset, stored, ahead);
-        int error = log_read(store->log, ref, RECORD_CHUNK, stored, &workspace->records[i],
-                             &chain->coded[i]);
-        if (!error)
-            error = chunk_header_take(store, ref, &chain->coded[i], header);
-        if (error)
-            return error;
-        if (header->depth + i != chain->headers[0].depth)
-            return chunk_damaged(store, ref.offset, "is not the base that was meant");
-        chain->count = i + 1;
-        if (!header->depth)
-            return 0;
-        ref = header->base;
-        stored = header->base_stored;
-    }
-}
 
 int chain_decode(struct store *store, struct workspace *workspace, const struct chain *chain,
                  uint8_t *out)
@@ -79,28 +50,4 @@ int chunk_decode(struct store *store, const struct chunk_info *info, size_t ahea
 int store_verify(struct store *store, const struct chunk_info *info)
 {
     return chunk_decode(store, info, 0, NULL);
-}
-
-int store_mark(struct store *store, const struct chunk_info *info, struct map *seen,
-               struct ranges *live)
-{
-    struct chunk_header header = {.base = info->ref};
-    size_t stored = info->stored;
-
-    for (unsigned depth = info->depth; !map_get(seen, header.base.offset); depth--) {
-        struct ref ref = header.base;
-        /* What a chunk says of its base is unchecked, so the base's own record gives its length. */
-        int unread = info->depth ? store_peek(store, ref, &header, &stored) : 0;
-        if (unread && unread != -EDAMAGED && unread != -ESTALE)
-            return unread;
-        /* A chunk that cannot be read has no use for its bases. */
-        if (unread && depth < info->depth)
-            return 0;
-        int error = map_add(seen, ref.offset, seen);
-        if (!error)
-            error = ranges_add(live, ref.offset, ref.offset + record_length(stored));
-        if (error || unread || !depth)
-            return error;
-    }
-    return 0;
 }

@@ -1,9 +1,9 @@
 /* From bytes to a record: reuse an equal chunk, or code against the right base.
  *
- * Saves of one tensor form a series. The chunk at position n is based on the one at n & (n - 1),
- * which is an ancestor of its predecessor. That keeps most bases near and every chain within four
- * hops. After SERIES_PERIOD positions the count starts again, on the old root while that still
- * pays. */
+ * The saves of one tensor form a series. The chunk at position n is based on the one at n & (n -
+ * 1): 7 is coded against 6, 6 against 4, and 4 against 0. That base is always in the chain of chunk
+ * n - 1, so a walk from the previous save finds it. Most bases are near, and no chain has more than
+ * four hops. After SERIES_PERIOD positions the count starts again, on the old root if that pays. */
 #include "store/private.h"
 
 enum {
@@ -50,22 +50,22 @@ static size_t base_load(struct store *store, struct workspace *workspace,
                         const struct chunk_info *info, struct chunk_header *header)
 {
     struct chunk_info previous;
-    struct chunk_header base;
     struct chain chain;
 
-    if (!store->options.delta || !base_index_find_similar(&store->bases, info, &previous) ||
-        store_peek(store, previous.ref, &base, &header->base_stored))
+    if (!store->options.delta || !base_index_find_similar(&store->bases, info, &previous))
         return 0;
-    header->base = previous.ref;
-    header->position = (base.position + 1) % SERIES_PERIOD;
+    struct chain_walk walk = {.store = store, .next = previous.ref};
+    if (chain_step(&walk, NULL))
+        return 0;
+    header->position = (walk.header.position + 1) % SERIES_PERIOD;
     unsigned hops = store->options.delta;
     if (previous.stored > previous.size / 2 && hops > HEAVY_HOPS_MAX)
         hops = HEAVY_HOPS_MAX;
-    while (!base_suits(&base, header->position, hops)) {
-        header->base = base.base;
-        if (store_peek(store, header->base, &base, &header->base_stored))
+    while (!base_suits(&walk.header, header->position, hops))
+        if (chain_step(&walk, NULL))
             return 0;
-    }
+    header->base = walk.ref;
+    header->base_stored = walk.stored;
     size_t ahead = info->element == ELEMENT_BYTES ? 0 : 2 * CHUNK_MAX;
     if (chain_read(store, workspace, header->base, header->base_stored, ahead, &chain) ||
         chain.count > store->options.delta ||

@@ -7,11 +7,13 @@
 
 enum {
     SERIES_PERIOD = 16,
-    CHUNK_HEADROOM = 64, /* Before the bytes of a chunk, so that its header needs no copy. */
+    CHUNK_HEADER_SIZE = 24,
+    CHUNK_BASE_SIZE = 20, /* What the header of a delta adds. */
+    CHUNK_HEADROOM = 64,  /* Before the bytes of a chunk, so that its header needs no copy. */
     SPARE_BLOCKS_MAX = 24,
 };
 
-/* The newest chunks, by content and by likeness. The oldest drop out. */
+/* The newest chunks, by hash for dedup and by sketch as bases. The oldest drop out. */
 struct base_index {
     pthread_mutex_t lock;
     struct base_entry *ring;
@@ -34,8 +36,7 @@ struct workspace {
     struct workspace *next;
     struct codec *codec;
     struct buffer records[DEPTH_MAX + 1];
-    uint8_t
-        *planes[2]; /* Each has CHUNK_HEADROOM before, and CODEC_SLACK after, CHUNK_MAX bytes. */
+    uint8_t *planes[2]; /* Each is a block of CHUNK_MAX bytes. */
 };
 
 struct store {
@@ -63,12 +64,13 @@ void workspace_give(struct store *store, struct workspace *workspace);
 uint8_t *block_new(size_t size);
 void block_free(uint8_t *block);
 
-/* header.c. Writes the header so that it ends at `end`, and returns its start. */
+/* chunk_format.c. Writes the header so that it ends at `end`, and returns its start. */
 uint8_t *chunk_header_put(const struct chunk_header *header, uint8_t *end);
-int chunk_header_take(struct store *store, struct ref ref, struct cursor *in,
-                      struct chunk_header *header);
+/* Reads the header of the record at `offset`. Returns false if it is malformed. An unknown method
+ * or element is left for decoding to refuse, so that prune still keeps the chunk's bases. */
+bool chunk_header_take(struct cursor *in, uint64_t offset, struct chunk_header *header);
 
-/* decode.c: a chunk's record and those of its bases, read and checked. */
+/* chain.c: a chunk's record and those of its bases, read and checked. */
 struct chain {
     size_t count;
     struct chunk_header headers[DEPTH_MAX + 1];
@@ -77,21 +79,24 @@ struct chain {
 
 int chain_read(struct store *store, struct workspace *workspace, struct ref ref, size_t stored,
                size_t ahead, struct chain *chain);
-/* `out` may be planes[0]. */
+/* Sets the error text for the chunk at `offset`, and returns -EDAMAGED. */
+int chunk_damaged(struct store *store, uint64_t offset, const char *what);
+
+/* decode.c. `out` may be planes[0]. */
 int chain_decode(struct store *store, struct workspace *workspace, const struct chain *chain,
                  uint8_t *out);
-/* Both of them, in a workspace of its own. With no `out` the bytes are dropped. */
+/* Reads and decodes, in a workspace of its own. With no `out` the bytes are dropped. */
 int chunk_decode(struct store *store, const struct chunk_info *info, size_t ahead, uint8_t *out);
 
 /* encode.c: puts `data` into the log or finds it there, and completes `info`. */
 int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info);
 
-/* recent.c */
+/* base_index.c */
 bool base_index_find_equal(struct base_index *index, uint64_t hash, struct chunk_info *found);
 bool base_index_find_similar(struct base_index *index, const struct chunk_info *info,
                              struct chunk_info *found);
 
-/* cache.c */
+/* chunk_cache.c */
 int cache_read(struct store *store, const struct chunk_info *info, void *data, size_t size,
                size_t offset);
 /* Waits for the prefetches, and frees the entries. */

@@ -19,7 +19,8 @@
 
 struct store;
 
-/* Called, with no hold, when there is no room for a chunk. True asks for one more try. */
+/* Called when the disk has no room for a chunk. The store is not held, so it may prune. It returns
+ * true to ask for one more try. */
 struct reclaimer {
     bool (*reclaim)(void *context, int error);
     void *context;
@@ -95,14 +96,14 @@ void chunk_prefetch(struct chunk *chunk, size_t ahead);
 /* Makes a chunk known for dedup and as a base, as the newest. */
 void store_remember(struct store *store, const struct chunk_info *info);
 
-/* ---- For looking after an archive ---- */
+/* ---- For prune and audits ---- */
 
 /* The front of a chunk record's payload. */
 struct chunk_header {
     enum method method;
     enum element element;
     unsigned depth;    /* How many bases lie below. */
-    unsigned position; /* In its series, counted round SERIES_PERIOD. */
+    unsigned position; /* In its series, modulo SERIES_PERIOD. */
     size_t size;
     size_t size_coded; /* What follows the header. Only reading fills it in. */
     size_t size_alone; /* What the coded bytes would take without the base. */
@@ -111,8 +112,22 @@ struct chunk_header {
     size_t base_stored;
 };
 
-/* Reads it without checking the payload. `stored` gets the payload's size. */
-int store_peek(struct store *store, struct ref ref, struct chunk_header *header, size_t *stored);
+/* A walk from a chunk down its chain of bases. To start one, set `store` and `next`. */
+struct chain_walk {
+    struct store *store;
+    struct ref next;    /* Its offset is 0 once the walk has reached a chunk with no base. */
+    size_t next_stored; /* The likely size of that record's payload. */
+
+    /* The chunk that the last step reached. */
+    struct ref ref;
+    size_t stored;
+    struct chunk_header header;
+    struct cursor coded; /* Only if the step was given a buffer. */
+};
+
+/* Reads the next chunk's record into `record`, and checks it. With NULL it reads only the header,
+ * unchecked. Each base lies before its chunk, so every walk ends, even in a damaged archive. */
+int chain_step(struct chain_walk *walk, struct buffer *record);
 /* Reads and decodes a chunk from the disk, past the cache, only to see that it can be done. */
 int store_verify(struct store *store, const struct chunk_info *info);
 /* Adds a chunk and its bases to `live`, unless `seen`, which is keyed by offset, has them. */

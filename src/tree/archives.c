@@ -1,4 +1,4 @@
-/* From archives to names: at open, and again whenever a reader sees that a writer has moved on. */
+/* Replaying archives into names: at open, and whenever a reader sees that a writer has moved on. */
 #include "tree/private.h"
 
 #include <stdlib.h>
@@ -40,7 +40,7 @@ static int archive_replay(struct tree *tree, struct archive *archive)
     return 0;
 }
 
-/* Fills in a archive that has only its path. `path` is the same, as the user wrote it. */
+/* Fills in an archive that has only its path. `path` is the same, as the user wrote it. */
 static int archive_open(struct tree *tree, struct archive *archive, const char *path, size_t origin)
 {
     const struct epochfs_options *options = &tree->options;

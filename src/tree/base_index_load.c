@@ -1,5 +1,5 @@
-/* After a remount, the newest manifests tell the store which chunks a save may be like. It is all
- * advice, so what cannot be read is passed over. */
+/* Filling the store's base index from the newest manifests, so that the first save after a remount
+ * finds equal chunks and bases. Only size depends on it, so what cannot be read is skipped. */
 #include "tree/private.h"
 
 #include <stdlib.h>
@@ -47,12 +47,10 @@ static void newest_read(struct tree *tree, struct newest_files *newest, struct r
 {
     struct content *content;
 
-    if (content_new(&tree->contents, tree->writer, &content))
+    if (content_from_manifest(&tree->contents, tree->writer, ref, NULL, &content))
         return;
-    size_t first = newest->chunk_count;
-    if (!manifest_load(content, ref, NULL) &&
-        !array_reserve(&newest->chunks, &newest->chunk_capacity, first + content->count,
-                       sizeof *newest->chunks)) {
+    if (!array_reserve(&newest->chunks, &newest->chunk_capacity,
+                       newest->chunk_count + content->count, sizeof *newest->chunks)) {
         for (size_t i = content->count; i-- > 0;) {
             /* A chunk of headers has many extents. Its first one stands for it. */
             if (!content->extents[i].skip)

@@ -167,7 +167,7 @@ static int apply_path(struct change *change)
     return 0;
 }
 
-/* Most paths have one version or none, so the first gets no planned room. */
+/* Most paths have one version or none, so the first gets no spare room. */
 static int versions_reserve(struct path *path, size_t count)
 {
     if (count == 1 && !path->capacity && (path->versions = malloc(sizeof *path->versions)))
@@ -233,7 +233,8 @@ static int history_join(struct names *names, struct path *from, struct path *to)
     return 0;
 }
 
-/* Pours one subtree into another that holds only history. Numbers there never change. */
+/* Moves a subtree onto one that holds only history. The versions already there keep their numbers.
+ */
 static int subtree_join(struct names *names, struct path *from, struct path *to)
 {
     const struct path *above = from->parent;

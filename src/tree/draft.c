@@ -28,19 +28,21 @@ int draft_join(struct tree *tree, struct inode *inode, struct draft **result)
     return 0;
 }
 
-/* With the last writer gone, the file is what its inode says. */
+/* With both locks. Once the last writer has left, the file is what its inode says. */
 static void draft_detach(struct draft *draft)
 {
     struct tree *tree = draft->tree;
     struct inode *inode = draft->inode;
 
+    assert(inode->draft == draft && draft->state != DRAFT_DETACHED);
     inode->draft = NULL;
     list_remove(&draft->link);
     inode_touch(tree->names, inode);
-    if (draft->ahead && tree->options.changed)
+    if (draft->state != DRAFT_CLEAN && tree->options.changed)
         tree->options.changed(tree->options.context, inode->ino);
-    if (!draft->ahead && draft->in_service)
+    if (draft->state == DRAFT_CLEAN && draft->content)
         content_publish(draft->content, inode->state.stamp);
+    draft->state = DRAFT_DETACHED;
     inode_unhold(tree, inode->ino, 1);
 }
 
@@ -50,10 +52,9 @@ void draft_leave(struct draft *draft, bool writer)
 
     pthread_mutex_lock(&draft->lock);
     pthread_mutex_lock(&tree->lock);
-    if (writer && !--draft->writers) {
+    assert(draft->refs && draft->writers >= writer);
+    if (writer && !--draft->writers)
         draft_detach(draft);
-        draft->dirty = false; /* For whoever waits to commit it. */
-    }
     pthread_mutex_unlock(&draft->lock);
     bool last = !--draft->refs;
     pthread_mutex_unlock(&tree->lock);
@@ -65,7 +66,7 @@ void draft_leave(struct draft *draft, bool writer)
     free(draft);
 }
 
-static int draft_state(struct tree *tree, void *context, struct state *state)
+static int draft_inode_state(struct tree *tree, void *context, struct state *state)
 {
     const struct draft *draft = context;
 
@@ -83,7 +84,7 @@ int draft_begin(struct draft *draft, uint64_t offset, bool empty)
     if (!error && empty)
         error = content_new(&tree->contents, tree->writer, &content);
     else if (!error && !old)
-        error = tree_content(tree, draft_state, draft, true, &content);
+        error = tree_content(tree, draft_inode_state, draft, true, &content);
     if (error)
         return error;
     if (content) {
@@ -91,31 +92,36 @@ int draft_begin(struct draft *draft, uint64_t offset, bool empty)
         draft->chunker.content = content;
         pthread_mutex_lock(&tree->lock);
         draft->content = content;
+        if (draft->state == DRAFT_WRITTEN) /* Emptying it has wiped out the writes. */
+            draft->state = DRAFT_RESIZED;
         pthread_mutex_unlock(&tree->lock);
         content_unref(old);
     }
     if (empty) {
         draft->round++;
         draft->parked = 0;
-        draft->has_writes = false;
+
         draft->write_failure.code = 0;
     }
     draft->same = min_u64(draft->same, offset);
-    draft->rewritten |= offset < draft->committed;
+    if (offset < draft->committed && draft->edit == EDIT_APPEND)
+        draft->edit = EDIT_IN_PLACE;
     return 0;
 }
 
-void draft_show(struct draft *draft)
+void draft_show(struct draft *draft, bool wrote)
 {
     struct tree *tree = draft->tree;
 
     pthread_mutex_lock(&tree->lock);
-    if (!draft->dirty)
+    assert(draft->content && draft->state != DRAFT_DETACHED);
+    if (!draft_is_dirty(draft))
         inode_touch(tree->names, draft->inode);
     if (!draft->due)
         draft->due = clock_ns(CLOCK_MONOTONIC) + COMMIT_AFTER;
-    draft->dirty = draft->ahead = draft->unflushed = true;
-    draft->in_service &= !draft->rewritten;
+    draft->state = wrote || draft->state == DRAFT_WRITTEN ? DRAFT_WRITTEN : DRAFT_RESIZED;
+    if (draft->close == CLOSE_DONE)
+        draft->close = CLOSE_DUE;
     draft->size = draft->content->size;
     draft->holes = draft->size - draft->content->filled;
     draft->mtime = clock_ns(CLOCK_REALTIME);
@@ -165,8 +171,8 @@ bool drafts_tick(struct tree *tree)
     for (struct draft *draft; (draft = draft_due(tree, now)); draft_leave(draft, false)) {
         pthread_mutex_lock(&draft->lock);
         /* Half a checkpoint is worth less than the old one. The next write sets the timer again. */
-        bool wanted =
-            draft->has_writes && !draft->write_failure.code && !chunker_unfinished(&draft->chunker);
+        bool wanted = draft->state == DRAFT_WRITTEN && !draft->write_failure.code &&
+                      !chunker_unfinished(&draft->chunker);
         int error = wanted ? draft_commit(draft, true) : 0;
         if (error)
             warner_say(&tree->warner, "%s", error_text());

@@ -15,6 +15,7 @@ static struct path unpark(struct buffer *out, const struct draft *draft, const s
     return after;
 }
 
+/* With atomic_saves, an unfinished save never replaces a complete checkpoint. */
 static bool must_park(const struct draft *draft, const struct state *state)
 {
     const struct inode *inode = draft->inode;
@@ -23,8 +24,8 @@ static bool must_park(const struct draft *draft, const struct state *state)
                           : state->size == state->holes || chunker_unfinished(&draft->chunker) ||
                                 chunker_undecided(&draft->chunker);
 
-    return draft->tree->options.atomic_saves && draft->retires && unfinished && inode->links &&
-           inode->state.checkpoints && !inode->state.incomplete;
+    return draft->tree->options.atomic_saves && draft->edit == EDIT_NEW_VERSION && unfinished &&
+           inode->links && inode->state.checkpoints && !inode->state.incomplete;
 }
 
 static int park(struct draft *draft, const struct inode *saved)
@@ -37,9 +38,11 @@ static int park(struct draft *draft, const struct inode *saved)
     change_version(&changes, path, &version);
     change_path(&changes, path, saved->ino, path->number, after.next + 1);
     int error = tree_change(draft->tree, &changes, APPLY_LOGGED);
-    if (!error)
-        draft->parked = path->versions[path->count - 1].lineage;
-    return error;
+    if (error)
+        return error;
+    draft->parked = path->versions[path->count - 1].lineage;
+    draft->state = DRAFT_PARKED;
+    return 0;
 }
 
 static int replace(struct draft *draft, const struct inode *saved)
@@ -52,43 +55,47 @@ static int replace(struct draft *draft, const struct inode *saved)
         change_inode(&changes, saved, NULL, false);
     for (const struct path *path = inode->paths; path; path = path->next_link) {
         struct path after = unpark(&changes, draft, path);
-        if (draft->retires || !inode->logged)
+        if (draft->edit == EDIT_NEW_VERSION || !inode->logged)
             change_bind(&changes, &after, saved, saved->attrs.ctime);
         if (!inode->logged)
             change_inode(&changes, path->parent->inode, NULL, false);
     }
     if (inode->logged)
-        change_inode(&changes, saved, inode, !draft->rewritten);
+        change_inode(&changes, saved, inode, draft->edit == EDIT_APPEND);
     int error = tree_change(draft->tree, &changes, inode->links ? APPLY_LOGGED : APPLY_UNLOGGED);
     if (error)
         return error;
     draft->committed = saved->state.size;
     draft->parked = 0;
-    draft->rewritten = draft->retires = draft->ahead = false;
-    draft->in_service = draft->unclosed = true;
+    draft->state = DRAFT_CLEAN;
+    draft->edit = EDIT_APPEND;
+    draft->close = CLOSE_COMMITTED;
     return 0;
 }
 
 int draft_commit(struct draft *draft, bool midway)
 {
     struct tree *tree = draft->tree;
+    bool dirty = draft_is_dirty(draft);
     struct state state = {0};
 
-    if (!draft->dirty && (midway || !draft->unflushed))
+    assert(!dirty || draft->close != CLOSE_DONE);
+    if (!dirty && (midway || draft->close == CLOSE_DONE))
         return 0;
     int error = failure_raise(&draft->write_failure);
-    if (!error && draft->dirty)
+    if (!error && dirty)
         error = chunker_commit(&draft->chunker, draft->same, !draft->is_source, &state);
     if (error)
         return error;
 
     pthread_mutex_lock(&tree->lock);
-    if (draft->dirty) {
+    if (dirty) {
         struct inode saved = *draft->inode;
         draft->same = state.size;
         if (state.checkpoints)
-            state.source =
-                tree->source.offset || draft->retires ? tree->source : saved.state.source;
+            state.source = tree->source.offset || draft->edit == EDIT_NEW_VERSION
+                               ? tree->source
+                               : saved.state.source;
         saved.state = state;
         saved.attrs.mtime = draft->mtime;
         saved.attrs.ctime = clock_ns(CLOCK_REALTIME);
@@ -97,9 +104,8 @@ int draft_commit(struct draft *draft, bool midway)
     if (!error) {
         draft->round++;
         draft->due = 0;
-        draft->dirty = draft->has_writes = false;
-        draft->unflushed = midway;
-        draft->unclosed &= midway;
+        if (!midway)
+            draft->close = CLOSE_DONE;
         if (draft->writers)
             inode_touch(tree->names, draft->inode);
     }

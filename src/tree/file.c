@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-struct file *file_new(struct tree *tree, int flags)
+static struct file *file_new(struct tree *tree, int flags)
 {
     struct file *file = calloc(1, sizeof *file);
 
@@ -14,6 +14,19 @@ struct file *file_new(struct tree *tree, int flags)
         pthread_mutex_init(&file->lock, NULL);
     }
     return file;
+}
+
+int file_open_content(struct tree *tree, struct content *content, struct file **result)
+{
+    struct file *file = file_new(tree, O_RDONLY);
+
+    if (!file) {
+        content_unref(content);
+        return fail_memory();
+    }
+    file->content = content;
+    *result = file;
+    return 0;
 }
 
 void file_abandon(struct file *file)

@@ -27,23 +27,25 @@ static int edit_begin(struct file *file, uint64_t *offset, uint64_t size, bool e
         pthread_mutex_unlock(&draft->lock);
         return error;
     }
-    if (*offset < draft->committed && !file->versioned)
-        draft->retires = file->versioned = true;
-    /* Extending it goes on with that save, as numpy does before it fills a mapped array. */
+    if (*offset < draft->committed && !file->versioned) {
+        draft->edit = EDIT_NEW_VERSION;
+        file->versioned = true;
+    }
+    /* Extending a torn file continues that save. numpy does so before it fills a mapped array. */
     file->versioned |= file->found_torn;
     file->round = draft->round;
     return 0;
 }
 
-static int edit_end(struct file *file, int error)
+static int edit_end(struct file *file, bool wrote, int error)
 {
     struct draft *draft = file->draft;
 
     if (error)
         failure_keep(&file->failure, error);
-    if (error && draft->retires)
+    if (error && draft->edit == EDIT_NEW_VERSION)
         failure_keep(&draft->write_failure, error);
-    draft_show(draft);
+    draft_show(draft, wrote);
     pthread_mutex_unlock(&draft->lock);
     return error;
 }
@@ -58,8 +60,7 @@ int file_write(struct file *file, const void *data, size_t size, uint64_t offset
     int error = edit_begin(file, &offset, size, false);
     if (error)
         return error;
-    file->draft->has_writes = true;
-    return edit_end(file, chunker_write(&file->draft->chunker, data, size, offset));
+    return edit_end(file, true, chunker_write(&file->draft->chunker, data, size, offset));
 }
 
 int file_truncate(struct file *file, uint64_t size)
@@ -69,7 +70,7 @@ int file_truncate(struct file *file, uint64_t size)
     int error = edit_begin(file, &offset, 0, !size);
     if (error)
         return error;
-    return edit_end(file, size ? chunker_resize(&file->draft->chunker, size) : 0);
+    return edit_end(file, false, size ? chunker_resize(&file->draft->chunker, size) : 0);
 }
 
 /* Copies bytes that are in no stored chunk yet. */
@@ -126,10 +127,9 @@ ssize_t file_copy(struct file *from, uint64_t from_offset, struct file *to, uint
     if (!error && size && !(error = edit_begin(to, &to_offset, size, false))) {
         struct chunker *chunker = &to->draft->chunker;
         chunker_restart(chunker);
-        to->draft->has_writes = true;
         for (; done < size && count > 0; done += count > 0 ? (size_t)count : 0)
             count = copy_step(content, from_offset + done, chunker, to_offset + done, size - done);
-        error = edit_end(to, count < 0 ? (int)count : 0);
+        error = edit_end(to, true, count < 0 ? (int)count : 0);
     }
     content_unref(content);
     return error ? error : (ssize_t)done;

@@ -1,25 +1,6 @@
 /* Paths and their versions, as the views see them. */
 #include "tree/private.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-
-static struct version current_of(const struct path *path)
-{
-    const struct inode *inode = path->inode;
-
-    return (struct version){path->number, inode->lineage, inode->attrs, inode->state};
-}
-
-/* What a source's content is found by. It is as long as its manifest says. */
-static struct state source_of(const struct state *state)
-{
-    struct state source = {.size = UINT64_MAX, .manifest = state->source, .origin = state->origin};
-
-    state_stamp(&source);
-    return source;
-}
-
 /* `inode` is given for the current version. */
 static void version_describe(const struct version *version, const struct inode *inode,
                              struct version_info *info)
@@ -38,8 +19,9 @@ static void version_describe(const struct version *version, const struct inode *
         .mtime = time_from(version->attrs.mtime),
         .checkpoints = state->checkpoints,
         .incomplete = state->incomplete,
-        .unclosed = inode && inode->draft && inode->draft->unclosed,
-        .source = state->source.offset ? source_of(state).stamp : 0,
+        .unclosed = inode && inode->draft && inode->draft->close == CLOSE_COMMITTED,
+        .source =
+            state->source.offset ? state_from_manifest(state->source, state->origin).stamp : 0,
     };
     if (!inode)
         info->retired = version->attrs.ctime > 0 ? version->attrs.ctime : 1;
@@ -54,14 +36,14 @@ static void path_describe(const struct path *path, struct path_info *info)
     memcpy(info->name, path->name, strlen(path->name) + 1);
     info->ino = inode ? inode->ino : 0;
     info->mode = inode ? inode->attrs.mode : 0;
-    info->writing = inode && inode->draft && inode->draft->unflushed;
+    info->writing = inode && inode->draft && inode->draft->close != CLOSE_DONE;
     info->has_children = !list_empty(&path->children);
     info->has_current = path_has_current(path);
     info->versions = path->count + info->has_current;
     info->current = (struct version_info){0};
     info->generation = path->generation;
     if (info->has_current) {
-        struct version current = current_of(path);
+        struct version current = path_current(path);
         version_describe(&current, inode, &info->current);
     }
 }
@@ -123,7 +105,7 @@ int path_versions(struct tree *tree, uint64_t id, version_fn *each, void *contex
     size_t current_at = path_has_current(path) ? path_version_index(path, path->number) : SIZE_MAX;
     for (size_t i = 0; i <= path->count && !error; i++) {
         if (i == current_at) {
-            struct version current = current_of(path);
+            struct version current = path_current(path);
             version_describe(&current, path->inode, &info);
             error = each(context, &info);
         }
@@ -150,10 +132,11 @@ static int version_state(struct tree *tree, void *context, struct state *state)
 
     if (!current && !retired)
         return fail_plain(-ENOENT);
-    struct version version = current ? current_of(path) : *retired;
+    struct version version = current ? path_current(path) : *retired;
     if (query->source && !version.state.source.offset)
         return fail_plain(-ENOENT);
-    *state = query->source ? source_of(&version.state) : version.state;
+    *state = query->source ? state_from_manifest(version.state.source, version.state.origin)
+                           : version.state;
     if (query->info)
         version_describe(&version, current ? path->inode : NULL, query->info);
     return 0;
@@ -170,16 +153,10 @@ int path_version(struct tree *tree, uint64_t id, uint64_t number, struct version
 
 static int version_open(struct tree *tree, struct version_query query, struct file **result)
 {
-    struct file *file = file_new(tree, O_RDONLY);
+    struct content *content;
 
-    if (!file)
-        return fail_memory();
-    int error = tree_content(tree, version_state, &query, false, &file->content);
-    if (error)
-        file_abandon(file);
-    else
-        *result = file;
-    return error;
+    int error = tree_content(tree, version_state, &query, false, &content);
+    return error ? error : file_open_content(tree, content, result);
 }
 
 int file_open_version(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info,

@@ -70,7 +70,7 @@ static int free_name_find(struct tree *tree, uint64_t folder, const char *name,
 static void inode_stat(const struct tree *tree, const struct inode *inode,
                        struct epochfs_stat *stat)
 {
-    const struct draft *draft = inode->draft && inode->draft->ahead ? inode->draft : NULL;
+    const struct draft *draft = inode_changed_draft(inode);
     uint64_t size = draft ? draft->size : inode->state.size;
     int64_t ctime = draft && draft->mtime > inode->attrs.ctime ? draft->mtime : inode->attrs.ctime;
 
@@ -314,7 +314,7 @@ int tree_setattr(struct tree *tree, uint64_t ino, const struct epochfs_stat *val
     if (which & EPOCHFS_SET_ATIME)
         attrs->atime = time_clamped(values->atime);
     /* The time belongs to the bytes that the caller sees, and is committed with them. */
-    int64_t *mtime = inode->draft && inode->draft->ahead ? &inode->draft->mtime : &attrs->mtime;
+    int64_t *mtime = inode_changed_draft(inode) ? &inode->draft->mtime : &attrs->mtime;
     if (which & EPOCHFS_SET_MTIME)
         *mtime = time_clamped(values->mtime);
     change_inode(&changes, &changed, inode, true);

@@ -1,8 +1,9 @@
 /* The tree in memory: inodes, and the paths that name them and keep their history.
  *
- * Only names_apply() changes a tree, whether the changes are new or replayed, so what a writer sees
- * is what the next reader will. Whatever the changes are, these hold: a path with an inode lies in
- * one with a folder, a folder has one path, and an inode keeps its type. Nothing here locks. */
+ * What the log records is applied by names_apply(), whether the changes are new or replayed, so a
+ * writer sees what the next reader will. Only holds, merging and compact edit a tree directly.
+ * Whatever the changes are, these hold: a path with an inode lies in one with a folder, a folder
+ * has one path, and an inode keeps its type. Nothing here locks. */
 #ifndef TREE_NAMESPACE_H
 #define TREE_NAMESPACE_H
 
@@ -71,13 +72,19 @@ static inline bool path_has_current(const struct path *path)
     return path->inode && path->inode->logged && S_ISREG(path->inode->attrs.mode);
 }
 
-/* ---- names.c ---- */
+static inline struct version path_current(const struct path *path)
+{
+    return (struct version){path->number, path->inode->lineage, path->inode->attrs,
+                            path->inode->state};
+}
+
+/* ---- namespace.c ---- */
 
 /* A tree with only a root. */
 int names_new(_Atomic uint64_t *clock, uint16_t origin, struct names **names);
 void names_free(struct names *names);
-/* Frees what was loosened and has no use: paths with no inode, versions or children, and inodes
- * with no path or hold. */
+/* Frees what changes have left unused: paths with no inode, versions or children, and inodes with
+ * no path or hold. */
 int names_sweep(struct names *names);
 /* Calls `each` with every state: of inodes, those without a path too, and of retired versions, for
  * which `version` is given. */
@@ -116,7 +123,7 @@ void path_bind(struct names *names, struct path *path, struct inode *inode);
 /* Moves a path, with all below it. `name` may be its own. */
 int path_move(struct names *names, struct path *path, struct path *parent, const char *name);
 
-/* ---- apply.c ---- */
+/* ---- change_apply.c ---- */
 
 enum apply_mode {
     APPLY_LOGGED,
@@ -127,7 +134,7 @@ enum apply_mode {
 /* -EDAMAGED if the changes are malformed, with those before the bad one applied. */
 int names_apply(struct names *names, struct cursor changes, enum apply_mode mode);
 
-/* ---- changes.c: each adds one change to `out` ---- */
+/* ---- change_encode.c: each adds one change to `out` ---- */
 
 /* `before` is the inode as the log has it, or NULL. `continues` says that no byte of it changed. */
 void change_inode(struct buffer *out, const struct inode *inode, const struct inode *before,

@@ -1,4 +1,4 @@
-/* The life of a tree, and the one way in which it changes. */
+/* Opening, syncing and closing a tree, and committing changes to it. */
 #include "tree/private.h"
 
 #include <stdlib.h>

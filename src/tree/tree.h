@@ -40,10 +40,6 @@ int tree_check_room(struct tree *tree);
 int tree_statfs(struct tree *tree, struct epochfs_space *space);
 /* The path of the first archive. */
 const char *tree_archive(const struct tree *tree);
-/* These two call back with no lock held. */
-int audit_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn *each,
-                void *context);
-int audit_events(struct tree *tree, epochfs_event_fn *each, void *context);
 
 /* ---- Inodes ---- */
 
@@ -130,7 +126,7 @@ int path_versions(struct tree *tree, uint64_t id, version_fn *each, void *contex
 int path_version(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info);
 
 /* Opens a version for reading. Its bytes never change: an append to it does not show, and prune
- * planned what it needs, so close it when done. `info`, if given, describes what was opened. */
+ * spares what it needs, so close it when done. `info`, if given, describes what was opened. */
 int file_open_version(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info,
                       struct file **file);
 /* The same for the source recorded with a version. */
@@ -148,24 +144,5 @@ uint64_t file_shared(struct file *a, uint64_t a_offset, struct file *b, uint64_t
 int file_create_source(struct tree *tree, struct file **file);
 /* Closes such a file, and records it with every file committed from now on. */
 int file_adopt_source(struct file *file);
-
-/* ---- Pruning ---- */
-
-struct version_id {
-    uint64_t path, number, lineage; /* A version that no longer matches is left alone. */
-};
-
-struct prune_request {
-    const struct version_id *versions; /* Retired ones, by rising number within each path. */
-    size_t count;
-    uint64_t commits_kept; /* At least so many of the newest commits stay; 0 for all. */
-    bool dry_run;          /* Needs no writer. */
-
-    uint64_t forgotten; /* Result: versions. */
-    uint64_t freed;     /* Result: bytes that were not free before. */
-};
-
-/* Forgets versions, and gives back all that nothing needs any more. */
-int prune_tree(struct tree *tree, struct prune_request *pruning);
 
 #endif

@@ -1,5 +1,6 @@
 /* Each step twice: as it changes the model, and as calls to the library. */
 #include "contents.h"
+#include "prune/prune.h"
 #include "tree/private.h"
 
 #include <fcntl.h>
@@ -130,7 +131,7 @@ static int slot_write(struct trial *trial, size_t at, int flags, struct saved pa
         error = epochfs_file_write(file, part.bytes + half, part.size - half, offset + half);
     /* Clients close after a failed write, and that must not put half a save in the old one's place.
      */
-    if (error && file->stored->failure.code && file->stored->draft->retires)
+    if (error && file->stored->failure.code && file->stored->draft->edit == EDIT_NEW_VERSION)
         return epochfs_file_close(file);
     if (!error && prunes)
         error = prune(trial, &(struct prune_request){.commits_kept = 1});

@@ -1,0 +1,89 @@
+/* Walking from a chunk down its chain of bases. Decoding, encoding, pruning and measuring all do it
+ * with chain_step(). */
+#include "store/private.h"
+
+int chunk_damaged(struct store *store, uint64_t offset, const char *what)
+{
+    return fail(-EDAMAGED, "%s: the chunk at offset %" PRIu64 " %s; run `epochfs verify`",
+                log_path(store->log), offset, what);
+}
+
+static int chunk_malformed(const struct chain_walk *walk)
+{
+    return fail(-EDAMAGED, "%s: the chunk at offset %" PRIu64 " is malformed",
+                log_path(walk->store->log), walk->ref.offset);
+}
+
+int chain_step(struct chain_walk *walk, struct buffer *record)
+{
+    struct log *log = walk->store->log;
+    uint8_t front[CHUNK_HEADER_SIZE + CHUNK_BASE_SIZE];
+    struct record peeked;
+    struct cursor in;
+
+    walk->ref = walk->next;
+    int error = record ? log_read(log, walk->ref, RECORD_CHUNK, walk->next_stored, record, &in)
+                       : log_peek(log, walk->ref, RECORD_CHUNK, &peeked, front, sizeof front);
+    if (error)
+        return error;
+    if (!record)
+        in = cursor_over(front, peeked.size); /* Taking the header reads no more than `front`. */
+    walk->stored = in.left;
+    if (!chunk_header_take(&in, walk->ref.offset, &walk->header))
+        return chunk_malformed(walk);
+    walk->coded = record ? in : (struct cursor){0};
+    walk->next = walk->header.base;
+    walk->next_stored = walk->header.base_stored;
+    return 0;
+}
+
+int chain_read(struct store *store, struct workspace *workspace, struct ref ref, size_t stored,
+               size_t ahead, struct chain *chain)
+{
+    struct chain_walk walk = {.store = store, .next = ref, .next_stored = stored};
+
+    chain->count = 0;
+    do {
+        size_t hops = chain->count++;
+        assert(hops <= DEPTH_MAX); /* Each hop has lowered the depth by one. */
+        if (ahead)
+            log_will_read_after(store->log, walk.next.offset, walk.next_stored, ahead);
+        int error = chain_step(&walk, &workspace->records[hops]);
+        if (error)
+            return error;
+        if (walk.header.method >= METHOD_COUNT || walk.header.element >= ELEMENT_COUNT)
+            return chunk_malformed(&walk);
+        chain->headers[hops] = walk.header;
+        chain->coded[hops] = walk.coded;
+        if (walk.header.depth + hops != chain->headers[0].depth)
+            return chunk_damaged(store, walk.ref.offset, "is not the base that was meant");
+    } while (walk.header.depth);
+    return 0;
+}
+
+static int record_mark(struct ref ref, size_t stored, struct map *seen, struct ranges *live)
+{
+    int error = map_add(seen, ref.offset, seen);
+
+    return error ? error : ranges_add(live, ref.offset, ref.offset + record_length(stored));
+}
+
+int store_mark(struct store *store, const struct chunk_info *info, struct map *seen,
+               struct ranges *live)
+{
+    struct chain_walk walk = {.store = store, .next = info->ref};
+
+    if (map_get(seen, info->ref.offset))
+        return 0;
+    /* The manifest is checked, so it gives the chunk's length, and tells whether it has a base. A
+     * header is not, so each base's own record gives its length. */
+    int error = record_mark(info->ref, info->stored, seen, live);
+    if (error || !info->depth)
+        return error;
+    error = chain_step(&walk, NULL);
+    while (!error && walk.next.offset && !map_get(seen, walk.next.offset))
+        if (!(error = chain_step(&walk, NULL)))
+            error = record_mark(walk.ref, walk.stored, seen, live);
+    /* A chunk that cannot be read has no use for its bases. */
+    return error == -EDAMAGED || error == -ESTALE ? 0 : error;
+}

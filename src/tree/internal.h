@@ -1,0 +1,62 @@
+/* The inside of a tree, for prune/ and audit/, which work on all of it at once.
+ *
+ * Lock order, first to last: draft->lock, the pruner's lock, tree->upkeep, the store's hold or
+ * freeze, tree->base_index_lock, tree->lock, the content cache, a content, the store's other locks,
+ * and the log's. A write that meets a full disk prunes while it holds its draft, so nothing may
+ * take a draft's lock while it has a later one. Nothing waits for a worker while it has the hold or
+ * tree->lock. */
+#ifndef TREE_INTERNAL_H
+#define TREE_INTERNAL_H
+
+#include "tree/namespace.h"
+#include "tree/tree.h"
+
+/* One archive. Only a reader's `store` and `names` are ever replaced, under both of the locks. */
+struct archive {
+    char *path;
+    struct store *store;
+    struct names *names;
+    struct ref reached; /* upkeep: the last commit that a reader applied. */
+    bool stale;         /* upkeep: it must be opened again. */
+    bool salvaging;     /* Changes that do not fit are passed over. */
+    bool lost;          /* Commits are missing. */
+};
+
+struct tree {
+    struct epochfs_options options;
+    struct tree_setup setup;
+    struct warner warner;
+    struct pool *pool;
+    struct content_cache contents;
+    struct archive *archives;
+    size_t count;
+    struct store *writer; /* NULL if read-only. */
+    bool follows;
+    _Atomic uint64_t clock;
+
+    pthread_mutex_t upkeep; /* One at a time follows, or prunes. */
+    bool merge_due;         /* upkeep */
+
+    pthread_mutex_t base_index_lock;
+    atomic_bool base_index_loaded;
+
+    pthread_mutex_t lock; /* Guards this group, and all in the names. */
+    struct names *names;  /* The archive's own, or a merged copy. */
+    struct list drafts;
+    struct ref source;
+};
+
+static inline int tree_unlock(struct tree *tree, int result)
+{
+    pthread_mutex_unlock(&tree->lock);
+    return result;
+}
+
+/* With the lock: commits the changes unless APPLY_UNLOGGED, applies them, and frees them. */
+int tree_change(struct tree *tree, struct buffer *changes, enum apply_mode mode);
+int tree_check_writable(struct tree *tree);
+
+/* Opens a content for reading, with readahead. It takes over the reference, also when it fails. */
+int file_open_content(struct tree *tree, struct content *content, struct file **file);
+
+#endif
