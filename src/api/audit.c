@@ -50,9 +50,9 @@ static int folder_search(struct tensor_names *found, const struct item *folder)
     return error;
 }
 
-static int version_read(void *file, void *data, size_t size, uint64_t offset)
+static int version_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
 {
-    ssize_t count = file_read(file, data, size, offset, offset + size);
+    ssize_t count = file_read(file, data, size, offset, horizon);
 
     return count < 0 ? (int)count : 0;
 }
@@ -69,7 +69,7 @@ static int tensors_name(struct tensor_names *found)
         file_open_version(finding->tree, finding->path, finding->damage.version, &version, &file);
     if (error)
         return error == -ENOMEM ? error : 0;
-    struct reader reader = {version.size, version_read, file};
+    struct byte_source reader = {version.size, version_read, file, NULL};
     for (uint64_t i = 0; error != -ENOMEM && !file_span(file, i, &span); i++) {
         struct checkpoint *checkpoint;
         if (!finding_touches(finding, span.offset, span.length))

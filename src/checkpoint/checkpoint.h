@@ -1,15 +1,15 @@
-/* One checkpoint, opened as a tree of folders, tensors and plain values.
+/* One checkpoint of any format, as a tree of items: folders, tensors and plain values.
  *
- * Opening reads headers and pickles, never tensor data, and executes nothing. The result never
- * changes and keeps no hold on the file, so any number of threads may share it. Offsets count from
- * the start of the file, not of the span. */
+ * formats/ makes it from headers and pickles, without reading tensor data. It never changes and
+ * does not keep the file open, so any number of threads may share it. Offsets count from the start
+ * of the file, even if the checkpoint starts later. */
 #ifndef CHECKPOINT_CHECKPOINT_H
 #define CHECKPOINT_CHECKPOINT_H
 
 #include "base/buffer.h"
-#include "formats/formats.h"
 
 struct checkpoint;
+struct graph;
 struct tensor;
 struct value;
 
@@ -23,7 +23,7 @@ enum item_kind {
  * with the key "tensor" or "value". */
 struct item {
     enum item_kind kind;
-    const char *key; /* Any bytes, maybe none, then a NUL. Other keys than text are spelt out. */
+    const char *key; /* Any bytes, then a NUL. A key that is not text is given as text. */
     size_t key_size;
     size_t twin; /* How many earlier siblings have the same key, as 1 and "1" do. */
     const struct item *parent;
@@ -35,24 +35,20 @@ struct item {
     const uint64_t *shape;
     size_t rank;
 
-    /* For this layer only. */
+    /* Only for checkpoint/ and convert/. */
     const struct value *value;
     const struct tensor *tensor;
-    const struct item **by_key;
-    const char *placeholder; /* What describes a value that cannot be written out. */
+    const struct item **by_key; /* The children, sorted by key and twin. */
+    const char *placeholder;    /* Shown instead of a value that cannot be, such as "<cycle>". */
 };
 
-/* Bad bytes do not fail it: they give a checkpoint with a flaw, holding what could be read. It
- * fails only if `reader` does, or for lack of memory. */
-int checkpoint_open(const struct reader *reader, const struct span *span,
-                    struct checkpoint **checkpoint);
-/* Opens a whole .distcp file as one checkpoint, with the names that `metadata`, its folder's opened
- * .metadata, gives to the parts of `file_name`. -ENOENT if that names no such file. The result does
- * not depend on `metadata` staying open. */
-int checkpoint_open_distcp(const struct reader *reader, const struct checkpoint *metadata,
-                           const char *file_name, struct checkpoint **checkpoint);
+/* Takes over a graph that has been through measure_graph(), and leaves it empty. `format` must
+ * last. A graph beyond a limit gives an empty checkpoint with a flaw. Fails only for lack of
+ * memory. */
+int checkpoint_new(struct graph *graph, const char *format, struct checkpoint **checkpoint);
 void checkpoint_free(struct checkpoint *checkpoint);
 
+const struct graph *checkpoint_graph(const struct checkpoint *checkpoint);
 const struct item *checkpoint_root(const struct checkpoint *checkpoint);
 /* Why it is incomplete, or NULL if it is complete. */
 const char *checkpoint_flaw(const struct checkpoint *checkpoint);
@@ -63,7 +59,7 @@ size_t checkpoint_memory(const struct checkpoint *checkpoint);
 const struct item *item_find(const struct item *folder, const char *key, size_t key_size,
                              size_t twin);
 
-/* The bytes of the file that a tensor's elements come from. Other items have none. */
+/* The range of the file that a tensor's elements come from. It is empty for other items. */
 void item_place(const struct item *item, uint64_t *offset, uint64_t *size);
 
 /* Appends to `name` what an item is called in its folder, without an extension. */

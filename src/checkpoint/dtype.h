@@ -4,7 +4,7 @@
 
 #include "codec/codec.h"
 
-/* How the bits of one number read. */
+/* How to interpret the bits of one number. Floats come last. */
 enum number_kind {
     NUMBER_OPAQUE, /* Packed bits, text or records: read byte by byte. */
     NUMBER_UNSIGNED,
@@ -24,10 +24,10 @@ struct dtype {
     const char *name;
     uint32_t size;
     enum number_kind number;
-    /* These are NULL where the format has no such type. */
+    /* Its storage class in torch and its codes in the others, or NULL where there is none. */
     const char *storage, *safetensors, *numpy;
     bool is_complex; /* Two numbers make one element. */
-    bool numpy_only;
+    bool numpy_only; /* torch has no such type. */
 };
 
 /* Each gives NULL for a name that it does not know. */
@@ -36,6 +36,7 @@ const struct dtype *dtype_of_storage(const char *class_name);
 const struct dtype *dtype_of_safetensors(const char *code);
 const struct dtype *dtype_of_numpy(const char *code); /* Without the byte order: "f4". */
 
+/* How the codec should treat data of this type. */
 enum element dtype_element(const struct dtype *dtype);
 
 /* The bytes of one number, which is what a change of byte order reverses. */

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,6 +42,15 @@ void graph_flaw(struct graph *graph, const char *format, ...)
 void graph_fail_memory(struct graph *graph)
 {
     graph->out_of_memory = graph->full = true;
+}
+
+bool graph_reserve(struct graph *graph, void *array, size_t *capacity, size_t needed, size_t each)
+{
+    int error = array_reserve(array, capacity, needed, each);
+
+    if (error)
+        graph_fail_memory(graph);
+    return !error;
 }
 
 bool graph_charge(struct graph *graph, size_t size)
@@ -98,6 +108,16 @@ char *graph_copy(struct graph *graph, const void *text, size_t size)
     return copy;
 }
 
+struct coded_range graph_decoded(struct graph *graph, enum range_coding coding,
+                                 struct coded_range packed, uint64_t size)
+{
+    struct coded_bytes *coded = graph_alloc(graph, sizeof *coded);
+
+    if (coded)
+        *coded = (struct coded_bytes){coding, packed};
+    return (struct coded_range){coded, 0, coded ? size : 0};
+}
+
 struct value *value_new(struct graph *graph, enum value_kind kind)
 {
     size_t slots = kind == VALUE_OBJECT ? SLOT_COUNT : 0;
@@ -118,6 +138,15 @@ struct value *value_new_int(struct graph *graph, enum value_kind kind, int64_t i
     return value;
 }
 
+struct value *value_new_float(struct graph *graph, double real)
+{
+    struct value *value = value_new(graph, VALUE_FLOAT);
+
+    if (value)
+        value->real = real;
+    return value;
+}
+
 struct value *value_new_text(struct graph *graph, enum value_kind kind, const void *text,
                              size_t size)
 {
@@ -131,6 +160,15 @@ struct value *value_new_text(struct graph *graph, enum value_kind kind, const vo
     return value;
 }
 
+struct value *value_take_text(struct graph *graph, struct buffer *text)
+{
+    if (text->failed)
+        graph_fail_memory(graph);
+    struct value *value = value_new_text(graph, VALUE_TEXT, text->data, text->size);
+    buffer_free(text);
+    return value;
+}
+
 struct value *value_new_tensor(struct graph *graph, struct tensor *tensor)
 {
     struct value *value = tensor ? value_new(graph, VALUE_TENSOR) : NULL;
@@ -140,7 +178,7 @@ struct value *value_new_tensor(struct graph *graph, struct tensor *tensor)
     return value;
 }
 
-/* What grows has room up to the next power of two, so no field is needed for its capacity. */
+/* A container other than a tuple has room up to the next power of two, so it stores no capacity. */
 static size_t value_capacity(const struct value *value, size_t count)
 {
     if (value->kind == VALUE_TUPLE || count < 2)
@@ -155,6 +193,7 @@ bool value_extend(struct graph *graph, struct value *value, struct value *const 
 
     if (!value || graph->full)
         return false;
+    assert(value->kind >= VALUE_TUPLE && value->kind != VALUE_OBJECT);
     if (!count)
         return true;
     if (value->count + count > value_capacity(value, value->count)) {
@@ -191,11 +230,16 @@ struct value *value_slot(const struct value *value, enum object_slot slot)
     return value_has(value, VALUE_OBJECT) ? value->items[slot] : NULL;
 }
 
+struct value *value_argument(const struct value *object, size_t index)
+{
+    return value_at(value_slot(object, SLOT_ARGUMENTS), index);
+}
+
 struct value *value_get(const struct value *value, const char *key)
 {
     if (value_has(value, VALUE_OBJECT))
         value = value->items[SLOT_DICT];
-    /* The dicts that are asked have a few fixed keys, so a long one is not searched to its end. */
+    /* Callers look in dicts with a few fixed keys, so only the start of a long one is searched. */
     for (size_t i = 0; value_has(value, VALUE_DICT) && i < min_u64(value->count, 256); i += 2)
         if (value_is_text(value->items[i], key))
             return value->items[i + 1];
@@ -247,6 +291,22 @@ struct tensor *value_tensor(const struct value *value)
     return value_has(value, VALUE_TENSOR) ? value->tensor : NULL;
 }
 
+struct blob *value_bytes(const struct value *value, bool *as_text)
+{
+    *as_text = value_calls(value, "_codecs", "encode");
+    if (*as_text)
+        value = value_argument(value, 0);
+    return value_has(value, VALUE_BLOB) ? value->blob : NULL;
+}
+
+const struct dtype *value_numpy_dtype(const struct value *object, bool *big_endian)
+{
+    *big_endian = value_is_text(value_at(value_slot(object, SLOT_STATE), 1), ">");
+    if (!value_calls(object, "numpy", "dtype"))
+        return NULL;
+    return dtype_of_numpy(value_text(value_argument(object, 0)));
+}
+
 struct storage *storage_new(struct graph *graph, const struct dtype *dtype, uint64_t count)
 {
     if (count > TENSOR_BYTES_MAX / dtype->size) {
@@ -258,6 +318,13 @@ struct storage *storage_new(struct graph *graph, const struct dtype *dtype, uint
         *storage = (struct storage){
             .dtype = dtype, .range.size = count * dtype->size, .element = dtype_element(dtype)};
     return storage;
+}
+
+void storage_locate(struct storage *storage, struct coded_range content, bool big_endian)
+{
+    storage->present = min_u64(content.size, storage->range.size);
+    storage->range = range_part(&content, 0, storage->range.size);
+    storage->swap_unit = big_endian ? (uint8_t)dtype_unit(storage->dtype) : 0;
 }
 
 struct storage *storage_find(const struct graph *graph, const char *key)

@@ -1,9 +1,9 @@
 /* Turns a measured graph, where values are shared, into a tree where each has one name. */
 #include "base/text.h"
-#include "checkpoint/measure.h"
 #include "checkpoint/private.h"
 #include "checkpoint/tensor.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct item_builder {
@@ -11,7 +11,7 @@ struct item_builder {
     struct buffer key;
     size_t items, names_size, values_size, attributes_size;
 
-    /* The folder being filled. While `children` is NULL they are only counted. */
+    /* A folder takes two passes. In the first, `children` is NULL and they are only counted. */
     struct item *children;
     size_t count;
 };
@@ -67,7 +67,7 @@ static void add_child(struct item_builder *builder, const struct value *key,
         item->placeholder = value->order ? "<cycle>" : "<too deep>";
 }
 
-/* True if the child was only to be counted. */
+/* Counts a child in the first pass. Returns true if the caller must not add it. */
 static bool count_child(struct item_builder *builder)
 {
     builder->count += !builder->children;
@@ -150,12 +150,12 @@ static bool is_mapping(const struct value *value)
     return value_has(value, VALUE_DICT) || value_slot(value, SLOT_DICT) || ordered_pairs(value);
 }
 
-/* A module shows its parts as its state_dict() names them, and hides its bookkeeping. */
+/* A torch module's parts get the names of its state_dict(). Its private attributes are hidden. */
 static void add_attributes(struct item_builder *builder, const struct value *state)
 {
     bool module = value_get(state, "_modules") && value_get(state, "_parameters");
 
-    builder->attributes_size += state->count; /* What stays hidden takes time too. */
+    builder->attributes_size += state->count; /* Hidden attributes take time to skip. */
     for (uint32_t i = 0; i < state->count; i += 2) {
         const char *name = module ? value_text(state->items[i]) : NULL;
         const struct value *inner = inner_at(state, i + 1);
@@ -207,7 +207,7 @@ static void add_object(struct item_builder *builder, const struct value *object)
     if (list)
         add_sequence(builder, list);
     add_mapping(builder, object);
-    /* The attributes of a state dict are its _metadata, which is not one of its keys. */
+    /* A state dict has the attribute _metadata, which must not appear among its keys. */
     if (state && (state->tensors || !is_mapping(object)))
         add_state(builder, state);
 }
@@ -228,37 +228,38 @@ static void add_children(struct item_builder *builder, const struct item *folder
         add_sequence(builder, value);
 }
 
-static int key_compare(const struct item *item, const char *key, size_t key_size)
+static int key_compare(const struct item *first, const struct item *second)
 {
-    return item->key_size == key_size ? memcmp(item->key, key, key_size)
-                                      : compare_u64(item->key_size, key_size);
+    return first->key_size == second->key_size ? memcmp(first->key, second->key, first->key_size)
+                                               : compare_u64(first->key_size, second->key_size);
 }
 
 static int item_compare(const void *a, const void *b)
 {
     const struct item *first = *(const struct item *const *)a;
     const struct item *second = *(const struct item *const *)b;
-    int order = key_compare(first, second->key, second->key_size);
+    int order = key_compare(first, second);
 
     return order ? order : (first > second) - (first < second);
+}
+
+static int item_compare_twin(const void *wanted, const void *element)
+{
+    const struct item *first = wanted, *second = *(const struct item *const *)element;
+    int order = key_compare(first, second);
+
+    return order ? order : compare_u64(first->twin, second->twin);
 }
 
 const struct item *item_find(const struct item *folder, const char *key, size_t key_size,
                              size_t twin)
 {
-    for (size_t low = 0, high = folder->child_count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        const struct item *item = folder->by_key[middle];
-        int order = key_compare(item, key, key_size);
+    const struct item wanted = {.key = key, .key_size = key_size, .twin = twin}, **found = NULL;
 
-        if (!order && item->twin == twin)
-            return item;
-        if (order ? order < 0 : item->twin < twin)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return NULL;
+    if (folder->child_count)
+        found =
+            bsearch(&wanted, folder->by_key, folder->child_count, sizeof *found, item_compare_twin);
+    return found ? *found : NULL;
 }
 
 static void folder_index(struct graph *graph, struct item *folder, struct item *children,
@@ -272,7 +273,7 @@ static void folder_index(struct graph *graph, struct item *folder, struct item *
         sorted[i] = &children[i];
     qsort(sorted, count, sizeof(struct item *), item_compare);
     for (size_t i = 1; i < count; i++)
-        if (!key_compare(sorted[i - 1], sorted[i]->key, sorted[i]->key_size))
+        if (!key_compare(sorted[i - 1], sorted[i]))
             sorted[i]->twin = sorted[i - 1]->twin + 1;
     folder->children = children;
     folder->child_count = count;
@@ -295,6 +296,7 @@ static void folder_build(struct item_builder *builder, struct item *folder, size
     if (!children)
         return;
     add_children(builder, folder);
+    assert(builder->count == count || graph->full);
     for (size_t i = 0; i < count; i++) {
         children[i].parent = folder;
         builder->names_size += path_size + children[i].key_size + 1;

@@ -1,10 +1,8 @@
 /* Values and checkpoints as JSON. What JSON cannot hold becomes a string. */
 #include "base/text.h"
-#include "checkpoint/measure.h"
 #include "checkpoint/private.h"
 #include "checkpoint/scalar.h"
-#include "formats/pickle/opcodes.h"
-#include "formats/pickle/tensors.h"
+#include "checkpoint/tensor.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -26,7 +24,7 @@ static void describe_float(double real, struct buffer *json)
         put_string(json, isnan(real) ? "nan" : real > 0 ? "inf" : "-inf");
 }
 
-/* Two's complement of any length, by long division. */
+/* Writes a long integer in decimal. One that is saved in binary is converted by long division. */
 static void describe_big(const struct value *value, struct buffer *json)
 {
     uint8_t bytes[BIG_BYTES_SHOWN];
@@ -37,7 +35,7 @@ static void describe_big(const struct value *value, struct buffer *json)
         put_string(json, "<too large>");
         return;
     }
-    if (value->opcode == OP_LONG) {
+    if (value->kind == VALUE_DIGITS) {
         size_t sign = value->text[0] == '-', zeros = strspn(value->text + sign, "0");
         buffer_printf(json, "%s%s", sign ? "-" : "", value->text + sign + zeros);
         return;
@@ -80,7 +78,7 @@ static void describe_blob(const struct blob *blob, struct buffer *json)
         buffer_printf(json, "\"<%" PRIu64 " bytes>\"", blob->range.size);
 }
 
-/* Losses and scores are often numpy's numbers: scalar(dtype, bytes). */
+/* Writes a call of numpy.scalar(dtype, bytes) as a number. Losses and scores are often these. */
 static bool describe_numpy_scalar(const struct value *arguments, struct buffer *json)
 {
     bool big_endian, as_text;
@@ -127,7 +125,7 @@ void describe_key(const struct value *key, struct buffer *name)
     else if (key->kind == VALUE_NONE || key->kind == VALUE_BOOL)
         text_put(name, key->kind == VALUE_NONE ? "None" : key->integer ? "True" : "False");
     else if (key->order && key->text_size <= KEY_TEXT_MAX)
-        describe_value(key, name, DEPTH_SHOWN - 2); /* Keys within keys double their escapes. */
+        describe_value(key, name, DEPTH_SHOWN - 2); /* Each level of keys doubles the escapes. */
     else
         text_put(name, "key");
 }
@@ -195,6 +193,7 @@ static void describe_value(const struct value *value, struct buffer *json, unsig
         describe_float(value->real, json);
         break;
     case VALUE_BIG:
+    case VALUE_DIGITS:
         describe_big(value, json);
         break;
     case VALUE_TEXT:
@@ -246,8 +245,7 @@ static void path_add(struct item_describer *describer, const struct item *item)
         buffer_put(&describer->path, item->key, item->key_size);
 }
 
-/* Adds the plain values in a folder to an open JSON object, and returns how many members that is.
- */
+/* Adds a folder's plain values to a JSON object of `count` members. Returns the new count. */
 static size_t describe_members(struct item_describer *describer, const struct item *folder,
                                size_t count)
 {
@@ -298,10 +296,7 @@ static void describe_tensors(struct item_describer *describer, const struct item
         text_put(json, ", \"dtype\": ");
         put_string(json, item->dtype);
         text_put(json, ", \"shape\": [");
-        for (size_t axis = 0; axis < item->rank; axis++) {
-            text_put(json, axis ? ", " : "");
-            text_put_int(json, (int64_t)item->shape[axis]);
-        }
+        tensor_put_shape(item->tensor, json);
         text_put(json, "]}");
     }
 }

@@ -7,7 +7,7 @@
 
 /* Memory for the objects of one pickle or header. Tensor data does not count. */
 #define GRAPH_MEMORY_MAX (256 * MIB)
-/* The same while a plain pickle is being written. Beyond it, only its end is looked for. */
+/* The same for a plain pickle that is being written. Beyond it, the scanner only finds its end. */
 #define SCANNED_PICKLE_MEMORY_MAX (32 * MIB)
 /* The pickles and headers of one checkpoint, once inflated. */
 #define HEADER_SIZE_MAX (100 * MIB)
@@ -15,10 +15,9 @@
 #define VALUES_TEXT_MAX (32 * MIB)
 /* The paths of all tensors together. */
 #define NAMES_TEXT_MAX (64 * MIB)
-/* What all tensors are rebuilt from, in the measure of plain values. Listing them goes through it.
- */
+/* The arguments and attributes of all tensors as JSON. It bounds the time to list them. */
 #define ATTRIBUTES_TEXT_MAX (256 * MIB)
-/* The elements of a tensor that has more of them than its storage, when written out in full. */
+/* The elements of an expanded tensor (one with more than its storage has) that are written out. */
 #define EXPANDED_MAX (UINT64_C(1) << 32)
 /* Keeps every sum and product of sizes far from overflow. */
 #define TENSOR_BYTES_MAX (UINT64_C(1) << 56)

@@ -1,13 +1,13 @@
 #include "checkpoint/measure.h"
 
 #include "checkpoint/tensor.h"
-#include "formats/pickle/tensors.h"
 
 enum { SCALAR_TEXT = 8, FLOAT_TEXT = 20, ESCAPE_TEXT = 6 };
 
 struct measurer {
     struct graph *graph;
     struct range_reader *reader;
+    rebuild_fn *rebuild;
     uint32_t order;
     int error;
 };
@@ -26,13 +26,14 @@ static uint64_t measure_text(const char *text, size_t size)
     return total;
 }
 
-/* Without what is inside it. */
+/* The size of a value as JSON, not counting the values inside it. */
 static uint64_t measure_own_text(const struct value *value)
 {
     switch (value->kind) {
     case VALUE_FLOAT:
         return FLOAT_TEXT;
     case VALUE_BIG:
+    case VALUE_DIGITS:
     case VALUE_TEXT:
     case VALUE_GLOBAL:
         return measure_text(value->text, value->count);
@@ -41,24 +42,6 @@ static uint64_t measure_own_text(const struct value *value)
                                   : FLOAT_TEXT;
     default:
         return SCALAR_TEXT;
-    }
-}
-
-static void measure_value(struct measurer *measurer, struct value *value, unsigned depth);
-
-static void measure_inside(struct measurer *measurer, struct value *value, unsigned depth)
-{
-    for (uint32_t i = 0; i < value->count && !measurer->error; i++) {
-        struct value *inner = value->items[i];
-
-        if (!inner)
-            continue;
-        measure_value(measurer, inner, depth + 1);
-        value->loops |= !inner->order || inner->loops;
-        count_add(&value->text_size, inner->order ? inner->text_size : FLOAT_TEXT);
-        /* A tensor that is a key has no name. */
-        if (inner->order && (value->kind != VALUE_DICT || i % 2))
-            count_add(&value->tensors, inner->tensors);
     }
 }
 
@@ -74,11 +57,21 @@ static void measure_value(struct measurer *measurer, struct value *value, unsign
     }
     value->visited = true;
     count_add(&value->text_size, measure_own_text(value));
-    if (value->kind >= VALUE_TUPLE)
-        measure_inside(measurer, value, depth);
-    /* One whose attributes lead back out may hold the whole checkpoint, so it stays a folder. */
+    for (uint32_t i = 0; value->kind >= VALUE_TUPLE && i < value->count && !measurer->error; i++) {
+        struct value *inner = value->items[i];
+
+        if (!inner)
+            continue;
+        measure_value(measurer, inner, depth + 1);
+        value->loops |= !inner->order || inner->loops;
+        count_add(&value->text_size, inner->order ? inner->text_size : FLOAT_TEXT);
+        /* A tensor that is the key of a dict gets no item, so it does not count. */
+        if (inner->order && (value->kind != VALUE_DICT || i % 2))
+            count_add(&value->tensors, inner->tensors);
+    }
+    /* An object in a cycle may hold the whole checkpoint, so it is never taken for a tensor. */
     if (value->kind == VALUE_OBJECT && !value->loops && !measurer->error)
-        measurer->error = rebuild_object(graph, measurer->reader, value);
+        measurer->error = measurer->rebuild(graph, measurer->reader, value);
     const struct tensor *tensor = value_tensor(value);
     if (tensor || value->kind == VALUE_STORAGE)
         value->tensors = 1;
@@ -87,9 +80,9 @@ static void measure_value(struct measurer *measurer, struct value *value, unsign
     value->order = ++measurer->order;
 }
 
-int measure_graph(struct graph *graph, struct range_reader *reader)
+int measure_graph(struct graph *graph, struct range_reader *reader, rebuild_fn *rebuild)
 {
-    struct measurer measurer = {.graph = graph, .reader = reader};
+    struct measurer measurer = {.graph = graph, .reader = reader, .rebuild = rebuild};
 
     if (graph->metadata)
         measure_value(&measurer, graph->metadata, 0);

@@ -1,8 +1,8 @@
-/* One pass over a graph that finds its tensors and learns what writing it out as a tree would cost,
- * in time that follows the graph's size however much of it is shared. It sets, in each value:
+/* One pass over a graph that finds its tensors and learns what writing it out as a tree would cost.
+ * Each value is visited once, however often it is shared. The pass sets, in each value:
  *
- *   order      counts from 1, and is higher than that of anything inside, but for cycles
- *   tensors    how many it holds, with shared ones counted each time
+ *   order      its number in post-order, from 1; it stays 0 in a value that is nested too deeply
+ *   tensors    how many tensors it holds, with shared ones counted each time
  *   text_size  about how long it is as JSON, counted likewise
  *   loops      whether a cycle was met inside it
  *
@@ -12,9 +12,13 @@
 
 #include "checkpoint/graph.h"
 
-int measure_graph(struct graph *graph, struct range_reader *reader);
+/* Fills SLOT_TENSOR if the object stands for a tensor. It is called for inner objects first. */
+typedef int rebuild_fn(struct graph *graph, struct range_reader *reader, struct value *object);
 
-/* Whether to go from `outer` into `inner`. Those who go only where this allows meet no cycle. */
+/* Fails only if `rebuild` does. */
+int measure_graph(struct graph *graph, struct range_reader *reader, rebuild_fn *rebuild);
+
+/* Whether to descend from `outer` into `inner`. A traversal that obeys this meets no cycle. */
 static inline bool measure_descends(const struct value *outer, const struct value *inner)
 {
     return inner && inner->order && inner->order < outer->order;

@@ -2,10 +2,12 @@
 
 #include "base/error.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <zlib.h>
 
-/* The window lets reads arrive a little out of order. Bookmarks bound a longer way back. */
+/* A decoder keeps a window of its latest output, so reads may arrive a little out of order. To go
+ * back further it restarts from a bookmark, which is a saved state of the decoder. */
 #define WINDOW_SIZE (2 * MIB)
 #define INPUT_SIZE (32 * KIB)
 enum { BOOKMARKS = 32, INPUT_FIRST = 256 };
@@ -65,7 +67,7 @@ static int decoder_rewind(struct range_decoder *decoder, const struct bookmark *
     return bookmark_set(&decoder->now, bookmark, decoder->coded.coding);
 }
 
-/* Moves to the best known place at or before `offset`. */
+/* Restarts from a bookmark or from the start, if that is the shortest way to `offset`. */
 static int decoder_seek(struct range_decoder *decoder, const struct coded_bytes *coded,
                         uint64_t offset)
 {
@@ -105,7 +107,8 @@ static int decoder_bookmark(struct range_decoder *decoder)
     return bookmark_set(&decoder->bookmarks[count], &decoder->now, decoder->coded.coding);
 }
 
-/* Both decode up to `*made` bytes from `*used`, and set them to what they did. */
+/* Both decoders take up to `*used` bytes and give up to `*made`, and set the two to what they did.
+ */
 static int latin1_decode(struct bookmark *bookmark, const uint8_t *in, size_t *used, uint8_t *out,
                          size_t *made)
 {
@@ -150,7 +153,7 @@ static int decoder_advance(struct range_reader *reader, struct range_decoder *de
     int error = decoder_bookmark(decoder);
 
     if (!error && decoder->input_at == decoder->input_size) {
-        /* It starts small, so that reading a header stays clear of the data behind it. */
+        /* The first reads are small, so that reading a header does not touch the data after it. */
         uint64_t size = min_u64(INPUT_SIZE, max_u64(INPUT_FIRST, now->taken));
         decoder->input_at = 0;
         decoder->input_size = min_u64(size, decoder->coded.packed.size - now->taken);
@@ -198,6 +201,7 @@ static int range_decode(struct range_reader *reader, const struct coded_bytes *c
             continue;
         }
         size_t behind = decoder->now.made - offset, part = min_u64(size, behind);
+        assert(behind <= decoder->filled);
         memcpy(data, decoder->window + decoder->filled - behind, part);
         data += part;
         offset += part;
@@ -219,8 +223,8 @@ int range_read(struct range_reader *reader, const struct coded_range *range, voi
         return 0;
     if (range->in)
         return range_decode(reader, range->in, data, size, range->offset + offset);
-    return reader->origin.read(reader->origin.context, data, size, range->offset + offset,
-                               range->offset + range->size);
+    return reader->source.read(reader->source.context, data, size, range->offset + offset,
+                               range->offset + (reader->no_prefetch ? offset + size : range->size));
 }
 
 void range_reader_release(struct range_reader *reader)
@@ -231,17 +235,4 @@ void range_reader_release(struct range_reader *reader)
         free(reader->decoders[i]);
         reader->decoders[i] = NULL;
     }
-}
-
-static int reader_read(void *context, void *data, size_t size, uint64_t offset, uint64_t horizon)
-{
-    const struct reader *source = context;
-
-    (void)horizon;
-    return source->read(source->context, data, size, offset);
-}
-
-struct range_reader range_reader_over(const struct reader *source)
-{
-    return (struct range_reader){.origin = {.read = reader_read, .context = (void *)source}};
 }

@@ -1,10 +1,10 @@
-/* Reading ranges of a file by offset, also those that lie inside deflated or text-coded bytes.
+/* Reads ranges of a file by offset, including ranges inside deflated or text-coded bytes.
  *
- * A stream is for one thread at a time. Its memory is bounded whatever the bytes expand to. */
+ * A reader is for one thread at a time. Its memory is bounded whatever the bytes expand to. */
 #ifndef CHECKPOINT_RANGE_READER_H
 #define CHECKPOINT_RANGE_READER_H
 
-#include "convert/convert.h"
+#include "checkpoint/byte_source.h"
 
 enum range_coding {
     CODING_DEFLATE,
@@ -13,30 +13,29 @@ enum range_coding {
 };
 
 struct coded_range {
-    const struct coded_bytes *in; /* What the offset counts in, once decoded. NULL for the file. */
+    const struct coded_bytes *in; /* `offset` counts in what this decodes to. NULL for the file. */
     uint64_t offset, size;
 };
 
-/* No coding lies inside the same coding. */
+/* Codings may nest, but never one inside itself: a reader has one decoder for each. */
 struct coded_bytes {
     enum range_coding coding;
     struct coded_range packed;
 };
 
-/* Zeroed but for `origin` at first. */
+/* To make one, set `source` and perhaps `no_prefetch`, and zero the rest. */
 struct range_reader {
-    struct origin origin;
+    struct byte_source source;
     struct range_decoder *decoders[CODING_COUNT];
-    bool malformed; /* A read failed because of what the bytes are, not because of the origin. */
+    bool no_prefetch; /* For a parser, which skips most of what follows each read. */
+    bool malformed;   /* A read failed because of bad bytes, and not because of the source. */
 };
 
-/* Reads exactly `size` bytes at `offset` within the range. Later reads may go on to its end. */
+/* Reads exactly `size` bytes at `offset` within the range. The source may prefetch the rest. */
 int range_read(struct range_reader *reader, const struct coded_range *range, void *data,
                size_t size, uint64_t offset);
-/* Frees the decoders. The stream may be used again. */
+/* Frees the decoders. The reader may be used again. */
 void range_reader_release(struct range_reader *reader);
-
-struct range_reader range_reader_over(const struct reader *source);
 
 static inline struct coded_range range_part(const struct coded_range *range, uint64_t offset,
                                             uint64_t size)

@@ -1,21 +1,21 @@
 #include "checkpoint/scalar.h"
 
+#include <assert.h>
 #include <math.h>
+
+union float_bits {
+    float real;
+    uint32_t bits;
+};
 
 static float float_of(uint32_t bits)
 {
-    float real;
-
-    memcpy(&real, &bits, sizeof real);
-    return real;
+    return (union float_bits){.bits = bits}.real;
 }
 
 static uint32_t bits_of(float real)
 {
-    uint32_t bits;
-
-    memcpy(&bits, &real, sizeof bits);
-    return bits;
+    return (union float_bits){.real = real}.bits;
 }
 
 /* Puts the bits where float32 has them and corrects the bias, which is right for subnormals too. */
@@ -37,6 +37,7 @@ int64_t number_load_signed(const uint8_t *bytes, size_t size)
 {
     uint8_t wide[8];
 
+    assert(size && size <= sizeof wide);
     memset(wide, bytes[size - 1] & 0x80 ? 0xff : 0, sizeof wide);
     memcpy(wide, bytes, size);
     return (int64_t)load_le64(wide);
@@ -112,6 +113,7 @@ void number_round(const struct dtype *from, const uint8_t *in, const struct dtyp
     const bool wide = from->number == NUMBER_F32, half = to->number == NUMBER_F16;
     const size_t size = from->size;
 
+    assert(dtype_is_float(from) && (half || to->number == NUMBER_BF16));
     for (size_t i = 0; i < count; i++) {
         uint32_t bits =
             wide ? load_le32(in + 4 * i) : bits_of((float)number_load(from, in + size * i));

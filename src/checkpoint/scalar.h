@@ -4,8 +4,9 @@
 
 #include "checkpoint/dtype.h"
 
-/* Reads dtype_unit() bytes. */
+/* Reads one number, which has dtype_unit() bytes. */
 double number_load(const struct dtype *dtype, const uint8_t *bytes);
+/* Reads 1 to 8 bytes in two's complement. */
 int64_t number_load_signed(const uint8_t *bytes, size_t size);
 void number_negate(const struct dtype *dtype, uint8_t *bytes);
 /* Rounds floats to float16 or bfloat16 as torch does: through float32, to nearest, ties to even. */

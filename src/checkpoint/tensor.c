@@ -1,11 +1,13 @@
 #include "checkpoint/tensor.h"
 
+#include "base/text.h"
+
 #include <stdlib.h>
 
-static bool tensor_refuse(struct graph *graph)
+static struct tensor *tensor_refuse(struct graph *graph)
 {
     graph_flaw(graph, "a tensor's shape or strides are malformed or overflow");
-    return false;
+    return NULL;
 }
 
 /* Multiplies a count of elements, unless the bytes would be too many. */
@@ -30,12 +32,10 @@ static struct tensor *tensor_alloc(struct graph *graph, const struct dtype *dtyp
 struct tensor *tensor_new(struct graph *graph, const struct dtype *dtype, const struct value *shape)
 {
     if (value_calls(shape, "torch", "Size"))
-        shape = value_at(value_slot(shape, SLOT_ARGUMENTS), 0);
+        shape = value_argument(shape, 0);
     if ((!value_has(shape, VALUE_TUPLE) && !value_has(shape, VALUE_LIST)) ||
-        shape->count > RANK_MAX) {
-        tensor_refuse(graph);
-        return NULL;
-    }
+        shape->count > RANK_MAX)
+        return tensor_refuse(graph);
     struct tensor *tensor = tensor_alloc(graph, dtype, shape->count);
     if (!tensor)
         return NULL;
@@ -44,18 +44,16 @@ struct tensor *tensor_new(struct graph *graph, const struct dtype *dtype, const 
     for (size_t i = tensor->rank; i--;) {
         strides[i] = step;
         if (!value_size(shape->items[i], &sizes[i]) ||
-            !tensor_multiply(dtype, &step, max_u64(sizes[i], 1))) {
-            tensor_refuse(graph);
-            return NULL;
-        }
+            !tensor_multiply(dtype, &step, max_u64(sizes[i], 1)))
+            return tensor_refuse(graph);
         empty |= !sizes[i];
     }
     tensor->count = empty ? 0 : step;
     return tensor;
 }
 
-bool tensor_set_strides(struct graph *graph, struct tensor *tensor, const struct value *offset,
-                        const struct value *strides)
+struct tensor *tensor_set_strides(struct graph *graph, struct tensor *tensor,
+                                  const struct value *offset, const struct value *strides)
 {
     uint64_t *steps = (uint64_t *)tensor->stride;
 
@@ -69,7 +67,7 @@ bool tensor_set_strides(struct graph *graph, struct tensor *tensor, const struct
             !tensor_multiply(tensor->dtype, &last, steps[i]))
             return tensor_refuse(graph);
     }
-    return true;
+    return tensor;
 }
 
 void tensor_set_column_major(struct tensor *tensor)
@@ -82,7 +80,7 @@ void tensor_set_column_major(struct tensor *tensor)
     }
 }
 
-bool tensor_permute(struct graph *graph, struct tensor *tensor, const struct value *axes)
+struct tensor *tensor_permute(struct graph *graph, struct tensor *tensor, const struct value *axes)
 {
     uint64_t sizes[RANK_MAX], steps[RANK_MAX], seen = 0, axis;
 
@@ -95,7 +93,7 @@ bool tensor_permute(struct graph *graph, struct tensor *tensor, const struct val
     }
     memcpy((uint64_t *)tensor->shape, sizes, tensor->rank * sizeof *sizes);
     memcpy((uint64_t *)tensor->stride, steps, tensor->rank * sizeof *steps);
-    return true;
+    return tensor;
 }
 
 struct storage *tensor_add_storage(struct graph *graph, struct tensor *tensor)
@@ -150,6 +148,14 @@ uint64_t tensor_end(const struct tensor *tensor)
     if (tensor_is_packed(tensor))
         return tensor->storage->range.size;
     return tensor->count ? (tensor->offset + tensor_reach(tensor)) * tensor->dtype->size : 0;
+}
+
+void tensor_put_shape(const struct tensor *tensor, struct buffer *out)
+{
+    for (size_t axis = 0; axis < tensor->rank; axis++) {
+        text_put(out, axis ? ", " : "");
+        text_put_int(out, (int64_t)tensor->shape[axis]);
+    }
 }
 
 const struct dtype *numpy_dtype(struct graph *graph, const char *code)

@@ -9,10 +9,11 @@ enum {
     INLINE_APPEND_MAX = 1024,
 };
 
-static int read_exactly(void *context, void *data, size_t size, uint64_t offset)
+static int read_exactly(void *context, void *data, size_t size, uint64_t offset, uint64_t horizon)
 {
     ssize_t count = content_read(context, data, size, offset);
 
+    (void)horizon;
     return count < 0 ? (int)count : 0;
 }
 
@@ -24,7 +25,7 @@ static int span_found(void *context, const struct span *span)
 static int spans_update(struct chunker *chunker, uint64_t same)
 {
     struct content *content = chunker->content;
-    struct reader reader = {content->size, read_exactly, content};
+    struct byte_source reader = {content->size, read_exactly, content, NULL};
     uint64_t from = 0;
 
     for (; content->span_count; content->span_count--) {
@@ -54,7 +55,7 @@ static int tail_make(struct chunker *chunker, uint64_t start, struct state *stat
         if (!state->tail)
             return fail_memory();
         state->tail_size = (uint16_t)size;
-        int error = read_exactly(content, state->tail, size, start);
+        int error = read_exactly(content, state->tail, size, start, start + size);
         if (error)
             return error;
         struct chunk *tail = chunk_inline(content->store, state->tail, size);

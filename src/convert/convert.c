@@ -1,14 +1,15 @@
-/* Chooses the plan of a converted file, and reads by it. */
+/* Lays out a converted file, and reads it by following the layout. */
 #include "base/error.h"
 #include "base/hash.h"
 #include "convert/layout.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
 struct conversion {
     struct file_layout layout;
-    struct origin origin;
+    struct byte_source source;
     pthread_mutex_t lock;
     struct element_reader reader; /* Under `lock`. */
 };
@@ -19,13 +20,13 @@ static int conversion_lay_out(const struct checkpoint *checkpoint, const struct 
     static layout_fn *const writers[] = {[TARGET_PT] = layout_pt,
                                          [TARGET_SAFETENSORS] = layout_safetensors,
                                          [TARGET_NPY] = layout_npy};
-    bool doubtful = checkpoint->graph.salvaged || (!item->parent && checkpoint->torn);
+    const struct graph *graph = checkpoint_graph(checkpoint);
+    bool doubtful = graph->salvaged || (!item->parent && graph->torn);
 
     /* A file with a part left out would pass for a whole one. */
     if (!item->value || (doubtful && item->kind != ITEM_TENSOR))
-        return fail(-ENOTSUP, "only parts of this checkpoint convert, since %s",
-                    checkpoint->graph.flaw);
-    int error = writers[target.format](layout, checkpoint, item, target.cast);
+        return fail(-ENOTSUP, "only parts of this checkpoint convert, since %s", graph->flaw);
+    int error = writers[target.format](layout, graph, item, target.cast);
     return error ? error : buffer_status(&layout->text);
 }
 
@@ -41,14 +42,14 @@ int conversion_size(const struct checkpoint *checkpoint, const struct item *item
 }
 
 int conversion_open(const struct checkpoint *checkpoint, const struct item *item,
-                    struct target target, const struct origin *origin,
+                    struct target target, const struct byte_source *source,
                     struct conversion **conversion)
 {
     struct conversion *opened = calloc(1, sizeof *opened);
 
     if (!opened)
         return fail_memory();
-    opened->origin = opened->reader.ranges.origin = *origin;
+    opened->source = opened->reader.ranges.source = *source;
     pthread_mutex_init(&opened->lock, NULL);
     int error = conversion_lay_out(checkpoint, item, target, &opened->layout);
     if (error)
@@ -68,43 +69,50 @@ void conversion_close(struct conversion *conversion)
     free(conversion);
 }
 
-/* A stretch of the converted file that is all text or all of one slice. */
+/* A part of the converted file that is all text, or all within one piece. */
 struct layout_segment {
     const uint8_t *text;
     const struct elements *elements;
-    uint64_t offset, size; /* Within the slice. */
+    uint64_t offset, size; /* Within the piece. */
 };
 
-static struct layout_segment segment_at(const struct file_layout *layout, uint64_t offset,
-                                        uint64_t most)
+/* The index of the first of `count` sorted structs whose first field, `end`, is above `offset`. */
+static size_t first_after(const void *array, size_t count, size_t each, uint64_t offset)
 {
     size_t low = 0;
 
-    for (size_t high = layout->piece_count; low < high;) {
+    for (size_t high = count; low < high;) {
         size_t middle = low + (high - low) / 2;
 
-        if (layout->pieces[middle].offset + layout->pieces[middle].size <= offset)
+        if (*(const uint64_t *)((const char *)array + middle * each) <= offset)
             low = middle + 1;
         else
             high = middle;
     }
-    if (low == layout->piece_count)
-        return (struct layout_segment){.text = layout->text.data + (offset - layout->pieces_size),
-                                       .size = most};
-    const struct layout_piece *piece = &layout->pieces[low];
-    if (offset < piece->offset)
-        return (struct layout_segment){.text = layout->text.data +
-                                               (piece->text_before - (piece->offset - offset)),
-                                       .size = min_u64(most, piece->offset - offset)};
-    offset -= piece->offset;
-    return (struct layout_segment){NULL, &piece->elements, offset,
-                                   min_u64(most, piece->size - offset)};
+    return low;
+}
+
+static struct layout_segment segment_at(const struct file_layout *layout, uint64_t offset,
+                                        uint64_t most)
+{
+    const uint8_t *text = layout->text.data;
+    size_t next = first_after(layout->pieces, layout->piece_count, sizeof *layout->pieces, offset);
+
+    if (next == layout->piece_count)
+        return (struct layout_segment){.text = text + (offset - layout->pieces_size), .size = most};
+    const struct layout_piece *piece = &layout->pieces[next];
+    uint64_t start = piece->end - piece->size;
+    if (offset < start)
+        return (struct layout_segment){.text = text + (piece->text_before - (start - offset)),
+                                       .size = min_u64(most, start - offset)};
+    return (struct layout_segment){NULL, &piece->elements, offset - start,
+                                   min_u64(most, piece->end - offset)};
 }
 
 static int segment_read(struct conversion *conversion, const struct layout_segment *segment,
                         void *data)
 {
-    struct element_reader own = {.ranges.origin = conversion->origin};
+    struct element_reader own = {.ranges.source = conversion->source};
 
     if (!segment->elements) {
         memcpy(data, segment->text, segment->size);
@@ -119,10 +127,10 @@ static int segment_read(struct conversion *conversion, const struct layout_segme
     return error;
 }
 
-/* It is 0 where it could be had only by converting all the data. */
+/* The CRC of data that is not copied as it is would take converting all of it, so it is left 0. */
 static int checksum_compute(const struct conversion *conversion, struct layout_checksum *checksum)
 {
-    const struct origin *origin = &conversion->origin;
+    const struct byte_source *source = &conversion->source;
     uint32_t total = 0;
 
     for (uint64_t done = 0; done < checksum->size;) {
@@ -133,7 +141,7 @@ static int checksum_compute(const struct conversion *conversion, struct layout_c
         if (!next.elements) {
             total = hash_crc(total, next.text, next.size);
         } else if (elements_is_raw(next.elements)) {
-            int error = origin->crc(origin->context, next.elements->range.offset, next.size, &crc);
+            int error = source->crc(source->context, next.elements->range.offset, next.size, &crc);
             if (error)
                 return error;
             total = done ? hash_crc_join(total, crc, next.size) : crc;
@@ -147,29 +155,23 @@ static int checksum_compute(const struct conversion *conversion, struct layout_c
     return 0;
 }
 
+/* Writes the CRCs that lie within `data`, which holds the converted file from `offset` on. */
 static int checksums_fill(struct conversion *conversion, uint8_t *data, size_t size,
                           uint64_t offset)
 {
-    const struct file_layout *layout = &conversion->layout;
+    struct layout_checksum *all = conversion->layout.checksums;
+    const size_t count = conversion->layout.checksum_count;
     uint8_t field[4];
-    size_t low = 0;
 
-    for (size_t high = layout->checksum_count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (layout->checksums[middle].at + sizeof field <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    for (; low < layout->checksum_count && layout->checksums[low].at < offset + size; low++) {
-        struct layout_checksum *original = &layout->checksums[layout->checksums[low].original];
+    for (size_t n = first_after(all, count, sizeof *all, offset);
+         n < count && all[n].end - sizeof field < offset + size; n++) {
+        struct layout_checksum *original = &all[all[n].original];
         int error = original->known ? 0 : checksum_compute(conversion, original);
 
         if (error)
             return error;
         store_le32(field, (uint32_t)(original->known - 1));
-        for (uint64_t i = 0, at = layout->checksums[low].at; i < sizeof field; i++, at++)
+        for (uint64_t i = 0, at = all[n].end - sizeof field; i < sizeof field; i++, at++)
             if (at - offset < size)
                 data[at - offset] = field[i];
     }
@@ -178,6 +180,7 @@ static int checksums_fill(struct conversion *conversion, uint8_t *data, size_t s
 
 int conversion_read(struct conversion *conversion, void *data, size_t size, uint64_t offset)
 {
+    assert(!size || offset + size <= layout_size(&conversion->layout));
     for (size_t done = 0; done < size;) {
         struct layout_segment next = segment_at(&conversion->layout, offset + done, size - done);
         int error = segment_read(conversion, &next, (uint8_t *)data + done);

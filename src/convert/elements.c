@@ -4,6 +4,7 @@
 #include "checkpoint/scalar.h"
 #include "checkpoint/tensor.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define BLOCK_SIZE (64 * KIB)
@@ -18,7 +19,8 @@ struct elements elements_of_bytes(const struct coded_range *range)
 struct elements elements_of_storage(const struct storage *storage, uint64_t offset, uint64_t size,
                                     const struct dtype *from, const struct dtype *to)
 {
-    /* The byte order is that of the storage's own type, which a view may not cut across. */
+    /* A tensor that views the storage as a narrower type cannot be swapped, and is left as it is.
+     */
     bool swapped = storage->swap_unit > 1 && from->size % storage->swap_unit == 0;
 
     return (struct elements){.range = range_part(&storage->range, offset, size),
@@ -89,7 +91,7 @@ static void bytes_reverse(uint8_t *bytes, size_t size)
     }
 }
 
-/* Reads whole elements, and does all to them but the rounding. */
+/* Reads whole elements and applies their byte order and signs. The caller rounds them. */
 static int elements_load(const struct elements *elements, struct element_reader *reader,
                          uint8_t *block, uint64_t first, size_t count)
 {
@@ -113,6 +115,7 @@ static int elements_load(const struct elements *elements, struct element_reader 
 int elements_read(const struct elements *elements, struct element_reader *reader, void *data,
                   size_t size, uint64_t offset)
 {
+    assert(offset + size <= elements_size(elements));
     if (elements_is_unchanged(elements))
         return range_read(&reader->ranges, &elements->range, data, size, offset);
 
@@ -144,5 +147,5 @@ void element_reader_release(struct element_reader *reader)
 {
     range_reader_release(&reader->ranges);
     free(reader->tile);
-    *reader = (struct element_reader){.ranges.origin = reader->ranges.origin};
+    *reader = (struct element_reader){.ranges.source = reader->ranges.source};
 }

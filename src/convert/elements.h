@@ -4,16 +4,17 @@
 #define CONVERT_ELEMENTS_H
 
 #include "checkpoint/graph.h"
+#include "convert/convert.h"
 
 struct elements {
     struct coded_range range;     /* From its first element to its last. */
-    const struct tensor *strided; /* Where they lie in that, unless end to end. */
+    const struct tensor *strided; /* Has their strides, or is NULL if they lie end to end. */
     const struct dtype *from, *to;
     uint8_t swap_unit;
     bool conjugate, negative;
 };
 
-/* What reading by offset remembers. For one thread at a time, and zeroed but for the origin. */
+/* Caches what makes the next read cheaper. For one thread at a time. Set `ranges` to make one. */
 struct element_reader {
     struct range_reader ranges;
     /* The elements of a strided tensor that were gathered last. */
@@ -27,7 +28,7 @@ struct elements elements_of_bytes(const struct coded_range *range);
 /* `size` bytes of a storage, which hold elements of type `from`. */
 struct elements elements_of_storage(const struct storage *storage, uint64_t offset, uint64_t size,
                                     const struct dtype *from, const struct dtype *to);
-/* The elements that a tensor stands for, or -ENOTSUP if the file does not have them. */
+/* The elements of a tensor, or -ENOTSUP if the file does not have them. */
 int elements_of_tensor(const struct tensor *tensor, const struct dtype *to,
                        struct elements *elements);
 /* -ENOTSUP unless the file has a storage up to `end`. */
@@ -45,9 +46,7 @@ int elements_read(const struct elements *elements, struct element_reader *reader
                   size_t size, uint64_t offset);
 void element_reader_release(struct element_reader *reader);
 
-/* ---- gather.c ---- */
-
-/* Copies elements of a strided slice, as stored, in row-major order. */
+/* For elements_read(): copies strided elements in row-major order, without converting them. */
 int strided_read(const struct elements *elements, struct element_reader *reader, uint8_t *out,
                  uint64_t first, uint64_t count);
 

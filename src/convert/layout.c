@@ -1,13 +1,14 @@
 #include "convert/layout.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 void layout_add_elements(struct file_layout *layout, const struct elements *elements)
 {
-    struct layout_piece piece = {layout_size(layout), elements_size(elements), layout->text.size,
-                                 *elements};
+    uint64_t size = elements_size(elements);
+    struct layout_piece piece = {layout_size(layout) + size, size, layout->text.size, *elements};
 
-    if (!piece.size)
+    if (!size)
         return;
     if (array_reserve(&layout->pieces, &layout->piece_capacity, layout->piece_count + 1,
                       sizeof piece)) {
@@ -22,6 +23,7 @@ void layout_append(struct file_layout *layout, const struct file_layout *other)
 {
     size_t done = 0;
 
+    assert(!other->checksum_count);
     for (size_t i = 0; i <= other->piece_count; i++) {
         size_t end = i < other->piece_count ? other->pieces[i].text_before : other->text.size;
 
@@ -37,13 +39,13 @@ void layout_append(struct file_layout *layout, const struct file_layout *other)
 void layout_add_checksum(struct file_layout *layout, uint64_t offset, uint64_t size,
                          size_t original)
 {
+    buffer_u32(&layout->text, 0);
     if (array_reserve(&layout->checksums, &layout->checksum_capacity, layout->checksum_count + 1,
                       sizeof *layout->checksums))
         layout->text.failed = true;
     else
         layout->checksums[layout->checksum_count++] = (struct layout_checksum){
-            .at = layout_size(layout), .offset = offset, .size = size, .original = original};
-    buffer_u32(&layout->text, 0);
+            .end = layout_size(layout), .offset = offset, .size = size, .original = original};
 }
 
 void layout_free(struct file_layout *layout)

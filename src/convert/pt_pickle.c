@@ -41,23 +41,17 @@ void pickler_text(struct pickler *pickler, const char *text, size_t size)
     buffer_put(pickler->out, text, size);
 }
 
-static void put_float(struct pickler *pickler, double real)
+static void put_float(struct pickler *pickler, const struct value *value)
 {
-    uint64_t bits;
-
-    memcpy(&bits, &real, sizeof bits);
+    /* `integer` overlays `real`, and so has its bits. Pickle stores them big-endian. */
     buffer_u8(pickler->out, OP_BINFLOAT);
-    buffer_u64(pickler->out, __builtin_bswap64(bits));
+    buffer_u64(pickler->out, __builtin_bswap64((uint64_t)value->integer));
 }
 
 static void put_big(struct pickler *pickler, const struct value *value)
 {
     struct buffer *out = pickler->out;
 
-    if (value->opcode == OP_LONG) {
-        buffer_printf(out, "%c%sL\n", OP_LONG, value->text);
-        return;
-    }
     buffer_u8(out, value->count > UINT8_MAX ? OP_LONG4 : OP_LONG1);
     if (value->count > UINT8_MAX)
         buffer_u32(out, value->count);
@@ -119,8 +113,8 @@ static bool is_remembered(const struct pickler *pickler, const struct value *val
     return value->shared || value == pickler->top;
 }
 
-/* Notes the value that was just written. False if a cycle through its parts wrote it first: that
- * copy then takes its place, and has been filled already. */
+/* Puts the value that was just written in the memo. Returns false if a cycle through its parts has
+ * already written it: that earlier copy, which has its items, then replaces it on the stack. */
 static bool remember(struct pickler *pickler, const struct value *value)
 {
     uintptr_t index = pickler->memo.count;
@@ -153,16 +147,14 @@ static void put_filled(struct pickler *pickler, const struct value *value, uint8
         put_marked(pickler, value, fill);
 }
 
-/* TorchScript's classes exist only in its own code, so their attributes stand for them. */
+/* TorchScript's classes exist only in its own code, so their attributes are written instead. */
 static const struct value *script_content(const struct value *object)
 {
     const struct value *function = object->items[SLOT_CALLABLE];
 
     if (*value_name_in(function, "__torch__"))
         return object->items[SLOT_STATE];
-    return *value_name_in(function, "torch.jit._pickle")
-               ? value_at(object->items[SLOT_ARGUMENTS], 0)
-               : NULL;
+    return *value_name_in(function, "torch.jit._pickle") ? value_argument(object, 0) : NULL;
 }
 
 static void put_call(struct pickler *pickler, const struct value *object)
@@ -205,7 +197,7 @@ static void put_object(struct pickler *pickler, const struct value *object)
     }
 }
 
-/* Writes a value that is whole as soon as it exists. */
+/* Writes a value that is not filled after it is made, unlike a list, dict, set or object. */
 static void put_fixed(struct pickler *pickler, const struct value *value)
 {
     switch (value->kind) {
@@ -219,10 +211,13 @@ static void put_fixed(struct pickler *pickler, const struct value *value)
         pickler_int(pickler, value->integer);
         break;
     case VALUE_FLOAT:
-        put_float(pickler, value->real);
+        put_float(pickler, value);
         break;
     case VALUE_BIG:
         put_big(pickler, value);
+        break;
+    case VALUE_DIGITS:
+        buffer_printf(pickler->out, "%c%sL\n", OP_LONG, value->text);
         break;
     case VALUE_TEXT:
         pickler_text(pickler, value->text, value->count);

@@ -1,8 +1,8 @@
 /* Writes a value as the data.pkl of a torch zip.
  *
  * It uses the opcodes that torch.save would wherever the original could have, so that what loaded
- * with weights_only=True still does. repickle.c writes Python's values, and repickle_tensor.c the
- * tensors. They go through the value twice: to learn which storages it uses, then to write. */
+ * with weights_only=True still does. pt_pickle.c writes Python's values, and pt_tensors.c tensors.
+ * There are two passes: the first learns which storages are used, and the second writes. */
 #ifndef CONVERT_PT_PICKLE_H
 #define CONVERT_PT_PICKLE_H
 
@@ -10,7 +10,7 @@
 #include "convert/pt_storages.h"
 #include "formats/pickle/opcodes.h"
 
-/* Fills an empty plan, and gives the storages that the pickle names by their index. */
+/* Fills an empty layout, and gives the storages that the pickle names by their index. */
 int pt_pickle_write(const struct value *value, enum target_cast cast, struct file_layout *layout,
                     struct pt_storages *storages);
 
@@ -20,10 +20,10 @@ struct pickler {
     const struct value *top;
     enum target_cast cast;
     struct file_layout *layout;
-    struct buffer *out; /* The plan's text. */
+    struct buffer *out; /* The layout's text. */
     struct pt_storages *storages;
-    bool assigned; /* This is the second time. */
-    size_t uses;   /* Met so far. */
+    bool assigned; /* This is the second pass, after storages_assign(). */
+    size_t uses;   /* How many the second pass has written. */
     struct map memo;
     unsigned depth;
     int error;
@@ -34,8 +34,7 @@ void pickler_int(struct pickler *pickler, int64_t integer);
 void pickler_text(struct pickler *pickler, const char *text, size_t size);
 void pickler_refuse(struct pickler *pickler, const char *why);
 
-/* Whether the value is written by pickler_new_tensor(), and not as the call that it was saved as.
- */
+/* Whether to write a value with pickler_new_tensor() instead of the call that it was saved as. */
 bool pickler_needs_new_tensor(const struct pickler *pickler, const struct value *value);
 void pickler_new_tensor(struct pickler *pickler, const struct tensor *tensor);
 void pickler_storage(struct pickler *pickler, const struct storage *storage);

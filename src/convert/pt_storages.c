@@ -57,14 +57,14 @@ static size_t storage_make(struct storage_use **sorted, size_t left, size_t key,
     }
     *elements = elements_of_storage(first->storage, first->start, end - first->start, first->from,
                                     first->to);
-    /* A column of a matrix reaches across nearly all of it. */
+    /* A column of a matrix spans nearly all of it, so such a view gets only its own elements. */
     first->gathered = count == 1 && tensor && tensor->count < tensor_reach(tensor) / 2;
     if (first->gathered)
         elements->strided = tensor;
     return count;
 }
 
-/* Numbers the storages in the order of their first use, which depends on no address. */
+/* Numbers the storages in the order of their first use, so the result depends on no address. */
 static void storages_number(struct pt_storages *storages, const struct elements *made, size_t *keys)
 {
     for (size_t i = 0; i < storages->use_count; i++) {

@@ -5,7 +5,7 @@
 
 #include "convert/elements.h"
 
-/* What one tensor needs. */
+/* The part of an original storage that one tensor needs. */
 struct storage_use {
     const struct tensor *tensor; /* NULL if it needs the storage as it is. */
     const struct storage *storage;
@@ -13,16 +13,16 @@ struct storage_use {
     bool untyped;        /* Its storage is counted in bytes. */
     uint64_t start, end; /* In bytes. */
 
-    /* Set by storages_settle(). */
+    /* Set by storages_assign(). */
     size_t key;      /* The index of its new storage. */
-    uint64_t offset; /* In that, in elements. */
-    bool gathered;   /* It has become row-major. */
+    uint64_t offset; /* Within that storage, in elements. */
+    bool gathered;   /* Only its own elements are copied, in row-major order. */
 };
 
 struct pt_storages {
     struct storage_use *uses;
     size_t use_count, use_capacity;
-    struct elements *contents;
+    struct elements *contents; /* Of each new storage. */
     size_t count;
 };
 

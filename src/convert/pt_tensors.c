@@ -1,19 +1,15 @@
-#include "base/error.h"
-#include "base/text.h"
+/* Writes the tensors and storages in the pickle of a converted .pt. */
 #include "checkpoint/tensor.h"
 #include "convert/pt_pickle.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 enum { AFTER_STRIDES = 4, DTYPE_ARGUMENT = 6 };
 
 static void put_name(struct pickler *pickler, const char *module, const char *name)
 {
-    buffer_u8(pickler->out, OP_GLOBAL);
-    text_put(pickler->out, module);
-    buffer_u8(pickler->out, '\n');
-    text_put(pickler->out, name);
-    buffer_u8(pickler->out, '\n');
+    buffer_printf(pickler->out, "%c%s\n%s\n", OP_GLOBAL, module, name);
 }
 
 static void put_word(struct pickler *pickler, const char *word)
@@ -29,7 +25,7 @@ static void put_sizes(struct pickler *pickler, const uint64_t *sizes, size_t ran
     buffer_u8(pickler->out, OP_TUPLE);
 }
 
-/* The first time it only notes the use. The second, it writes the storage and updates `use`. */
+/* The first pass only notes the use. The second writes the storage and updates `use`. */
 static void put_use(struct pickler *pickler, struct storage_use *use)
 {
     char key[24];
@@ -40,6 +36,7 @@ static void put_use(struct pickler *pickler, struct storage_use *use)
         pickler->error = storages_add(pickler->storages, use);
         return;
     }
+    assert(pickler->uses < pickler->storages->use_count);
     *use = pickler->storages->uses[pickler->uses++];
     uint64_t size = elements_size(&pickler->storages->contents[use->key]);
     buffer_u8(pickler->out, OP_MARK);
@@ -154,7 +151,7 @@ void pickler_new_tensor(struct pickler *pickler, const struct tensor *tensor)
     buffer_u8(pickler->out, OP_REDUCE);
 }
 
-/* The arguments that `function` was saved with, for the new storage and type. */
+/* Writes the arguments that `function` was saved with, changed to the new storage and type. */
 static void put_own_arguments(struct pickler *pickler, const struct value *function,
                               const struct tensor *tensor)
 {

@@ -1,9 +1,7 @@
 /* Puts the elements of a strided tensor in row-major order, a tile at a time.
  *
  * A few rows of a transposed matrix touch all of its storage. So a tile is large, and is filled in
- * the order of the storage, which then is read forward once for each. */
-#include "base/buffer.h"
-#include "base/error.h"
+ * the order of the storage, which takes one forward pass over the storage for each tile. */
 #include "convert/elements.h"
 
 #include <stdlib.h>
@@ -20,7 +18,7 @@ struct tile {
     struct tile_axis axes[RANK_MAX + 1];
     size_t rank;
     uint64_t first, count; /* In row-major order. */
-    uint64_t offset;       /* Of the first, within the slice's range. */
+    uint64_t offset;       /* Of the first, within the range of the elements. */
 };
 
 static int axis_compare(const void *a, const void *b)
@@ -29,7 +27,7 @@ static int axis_compare(const void *a, const void *b)
                        ((const struct tile_axis *)b)->from_step);
 }
 
-/* The tile with that element: the last axes whole, a part of the next, one place on the others. */
+/* Finds the tile with an element. It spans the last axes whole and a part of the one before. */
 static void tile_around(const struct tensor *tensor, uint64_t element, struct tile *tile)
 {
     const uint64_t each = tensor->dtype->size;

@@ -10,7 +10,8 @@ struct numbers {
     struct element_reader reader;
 };
 
-int numbers_open(const struct item *tensor, const struct origin *origin, struct numbers **numbers)
+int numbers_open(const struct item *tensor, const struct byte_source *source,
+                 struct numbers **numbers)
 {
     const struct tensor *stored = tensor->tensor->values ? tensor->tensor->values : tensor->tensor;
     struct elements elements;
@@ -21,7 +22,7 @@ int numbers_open(const struct item *tensor, const struct origin *origin, struct 
     *numbers = malloc(sizeof **numbers);
     if (!*numbers)
         return fail_memory();
-    **numbers = (struct numbers){.elements = elements, .reader.ranges.origin = *origin};
+    **numbers = (struct numbers){.elements = elements, .reader.ranges.source = *source};
     return 0;
 }
 
@@ -37,7 +38,8 @@ int numbers_read(struct numbers *numbers, double *out, size_t count, uint64_t fi
     int error =
         elements_read(&numbers->elements, &numbers->reader, out, count * unit, first * unit);
 
-    /* From the back, so that each overwrites only what has been used. */
+    /* Widening in place goes from the back, so that it overwrites no number that is still unread.
+     */
     for (size_t i = count; !error && i--;)
         out[i] = number_load(dtype, (const uint8_t *)out + i * unit);
     return error;

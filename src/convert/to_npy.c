@@ -1,5 +1,7 @@
+/* Lays out one tensor as an npy file. */
 #include "base/error.h"
 #include "base/text.h"
+#include "checkpoint/tensor.h"
 #include "convert/layout.h"
 
 enum { NPY_ALIGNMENT = 64 };
@@ -13,11 +15,8 @@ static void npy_put_header(struct buffer *header, const struct item *item,
 
     buffer_printf(header, "{'descr': %s%s%s%s, 'fortran_order': False, 'shape': (", quote, order,
                   dtype->numpy, quote);
-    for (size_t axis = 0; axis < item->rank; axis++) {
-        text_put_int(header, (int64_t)item->shape[axis]);
-        text_put(header, axis + 1 < item->rank ? ", " : axis ? "" : ",");
-    }
-    text_put(header, "), }");
+    tensor_put_shape(item->tensor, header);
+    text_put(header, item->rank == 1 ? ",), }" : "), }");
 }
 
 /* Version 1 is Latin-1 and short, 2 may be long, and 3 is UTF-8. */
@@ -35,13 +34,13 @@ static uint8_t npy_version(const struct buffer *header)
     return header->size > UINT16_MAX - NPY_ALIGNMENT ? 2 : 1;
 }
 
-int layout_npy(struct file_layout *layout, const struct checkpoint *checkpoint,
-               const struct item *item, enum target_cast cast)
+int layout_npy(struct file_layout *layout, const struct graph *graph, const struct item *item,
+               enum target_cast cast)
 {
     struct buffer header = {0}, *text = &layout->text;
     struct elements elements;
 
-    (void)checkpoint;
+    (void)graph;
     if (item->kind != ITEM_TENSOR || item->tensor->layout != LAYOUT_DENSE)
         return fail(-ENOTSUP, "an npy file holds one dense tensor: ask for .pt");
     const struct dtype *dtype = cast_dtype(item->tensor->dtype, cast);

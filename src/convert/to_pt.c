@@ -1,4 +1,5 @@
-/* A torch zip. Sizes and CRCs stand in the local headers, so it needs no descriptors. */
+/* Lays out an item as a torch zip. Its local headers have sizes and CRCs, so it has no descriptors.
+ */
 #include "base/error.h"
 #include "base/text.h"
 #include "convert/pt_pickle.h"
@@ -19,6 +20,7 @@ struct pt_member {
     uint64_t header, data, size;
 };
 
+/* Whether a number needs a ZIP64 field. */
 static bool is_wide(uint64_t number)
 {
     return number >= UINT32_MAX;
@@ -170,14 +172,14 @@ static int put_zip(struct file_layout *layout, const struct file_layout *pickle,
     return 0;
 }
 
-int layout_pt(struct file_layout *layout, const struct checkpoint *checkpoint,
-              const struct item *item, enum target_cast cast)
+int layout_pt(struct file_layout *layout, const struct graph *graph, const struct item *item,
+              enum target_cast cast)
 {
     struct pt_storages storages = {0};
     struct file_layout pickle = {0};
     int error = pt_pickle_write(item->value, cast, &pickle, &storages);
 
-    (void)checkpoint;
+    (void)graph;
     if (!error)
         error = put_zip(layout, &pickle, &storages);
     layout_free(&pickle);

@@ -1,4 +1,5 @@
-/* Tensors are named by their keys joined with dots. Plain values go into __metadata__, as JSON. */
+/* Lays out an item as a safetensors file. Tensors are named by their keys joined with dots. Plain
+ * values go into __metadata__, as JSON. */
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
@@ -12,12 +13,11 @@ struct safetensors_writer {
     enum target_cast cast;
     struct buffer *header, path, scratch;
     struct file_layout data;
-    struct map
-        names; /* The hash of each name in the open JSON object, to how often it was asked. */
+    struct map names;    /* Counts the uses of each name in the open JSON object, by its hash. */
     size_t element_size; /* Of the tensors to write now, or 0 for the plain values. */
 };
 
-/* Gives how often the name was asked for before. */
+/* Counts a use of the name, and returns how many came before. */
 static uintptr_t name_claim(struct safetensors_writer *writer, const void *name, size_t size)
 {
     uint64_t hash = hash_64(name, size, 0);
@@ -115,7 +115,7 @@ static int put_metadata(struct safetensors_writer *writer, const struct value *m
             text_put_json(writer->header, note->text, note->count);
         }
     }
-    /* transformers asks for this. */
+    /* The transformers library requires this key. */
     if (!value_get(metadata, "format")) {
         put_name(writer, "format", strlen("format"));
         text_put(writer->header, "\"pt\"");
@@ -123,7 +123,7 @@ static int put_metadata(struct safetensors_writer *writer, const struct value *m
     return put_item(writer, item, true);
 }
 
-int layout_safetensors(struct file_layout *layout, const struct checkpoint *checkpoint,
+int layout_safetensors(struct file_layout *layout, const struct graph *graph,
                        const struct item *item, enum target_cast cast)
 {
     static const char reserved[] = "\"__metadata__\"";
@@ -134,11 +134,11 @@ int layout_safetensors(struct file_layout *layout, const struct checkpoint *chec
         return fail(-ENOTSUP, "safetensors holds tensors, and this has none: ask for .pt");
     buffer_u64(header, 0);
     buffer_printf(header, "{%s:{", reserved);
-    int error = put_metadata(&writer, item->parent ? NULL : checkpoint->graph.metadata, item);
+    int error = put_metadata(&writer, item->parent ? NULL : graph->metadata, item);
     text_put(header, "}");
     map_free(&writer.names);
     name_claim(&writer, reserved, sizeof reserved - 1);
-    /* The widest first, so that each is aligned with no gap. */
+    /* The widest types go first, so that each tensor is aligned without padding. */
     for (size_t size = ELEMENT_SIZE_MAX; size && !error; size /= 2) {
         writer.element_size = size;
         error = put_item(&writer, item, true);

@@ -12,7 +12,7 @@
 struct diff_operand {
     const struct checkpoint *checkpoint;
     const struct item *item;
-    struct origin origin;
+    struct byte_source source;
 
     /* Either the checkpoint lies in a stored file, and is held in the cache of the views, */
     struct file *stored;

@@ -14,7 +14,7 @@ static int operand_open_item(struct views *views, const struct view_node *node,
         return error;
     operand->checkpoint = operand->cached->checkpoint;
     error = version_ref_open(views->tree, &node->item.checkpoint.version, NULL, &operand->stored);
-    operand->origin = stored_origin(operand->stored);
+    operand->source = stored_source(operand->stored, file_size(operand->stored));
     return error;
 }
 
@@ -38,21 +38,16 @@ static int operand_open_stored(struct views *views, const struct view_node *node
     return error;
 }
 
-static int view_read(void *file, void *data, size_t size, uint64_t offset)
+static int view_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
 {
     ssize_t done = view_file_read(file, data, size, offset);
 
+    (void)horizon;
     return done < 0 ? (int)done : 0;
 }
 
-static int view_origin_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
-{
-    (void)horizon;
-    return view_read(file, data, size, offset);
-}
-
 /* Conversions of this file are only compared with each other, so any CRC will do. */
-static int view_origin_crc(void *file, uint64_t offset, uint64_t size, uint32_t *crc)
+static int view_crc(void *file, uint64_t offset, uint64_t size, uint32_t *crc)
 {
     (void)file, (void)offset, (void)size;
     *crc = 0;
@@ -73,16 +68,16 @@ static int operand_open_view_file(struct views *views, epochfs_node id,
 
     if (result)
         return result;
-    struct reader reader = {view_file_size(operand->view), view_read, operand->view};
-    result = find_checkpoints(&reader, 0, take_span, &span);
+    operand->source =
+        (struct byte_source){view_file_size(operand->view), view_read, operand->view, view_crc};
+    result = find_checkpoints(&operand->source, 0, take_span, &span);
     if (result <= 0)
         return result ? result : fail_no_checkpoint();
-    result = checkpoint_open(&reader, &span, &operand->parsed);
+    result = checkpoint_open(&operand->source, &span, &operand->parsed);
     if (result)
         return result;
     operand->checkpoint = operand->parsed;
     operand->item = checkpoint_root(operand->parsed);
-    operand->origin = (struct origin){view_origin_read, view_origin_crc, operand->view};
     return 0;
 }
 

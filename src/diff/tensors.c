@@ -28,8 +28,8 @@ static int ranges_same(const struct tensor_pair *pair, const uint64_t offsets[2]
             continue;
         step = min_u64(BLOCK_SIZE, size - done);
         for (int side = 0; side < 2; side++) {
-            const struct origin *origin = &operands[side].origin;
-            int error = origin->read(origin->context, pair->blocks[side], step,
+            const struct byte_source *source = &operands[side].source;
+            int error = source->read(source->context, pair->blocks[side], step,
                                      offsets[side] + done, offsets[side] + size);
             if (error)
                 return error;
@@ -54,7 +54,7 @@ static int converted_tensor_open(const struct diff_operand *operand, const struc
     int error = conversion_size(operand->checkpoint, tensor, target, &converted->size);
 
     if (!error)
-        error = conversion_open(operand->checkpoint, tensor, target, &operand->origin,
+        error = conversion_open(operand->checkpoint, tensor, target, &operand->source,
                                 &converted->conversion);
     if (error || format != TARGET_SAFETENSORS)
         return error;
@@ -183,7 +183,7 @@ static int tensors_measure(const struct tensor_pair *pair, struct epochfs_differ
     int error = 0;
 
     for (int side = 0; side < 2 && !error; side++)
-        error = numbers_open(pair->tensors[side], &pair->operands[side].origin, &numbers[side]);
+        error = numbers_open(pair->tensors[side], &pair->operands[side].source, &numbers[side]);
     if (error == -ENOTSUP) {
         difference->max_difference = difference->relative_l2 = NAN;
         error = 0;

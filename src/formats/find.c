@@ -1,41 +1,41 @@
 /* Divides a file into checkpoints. Each says where it ends, and so where the next starts.
  *
- * A torn one does not: its sizes run on into its successors. So after a checkpoint that breaks, or
- * whose end is followed by something unexpected, the bytes are searched for the next whole one. */
+ * A torn one, whose writer stopped early, does not: its sizes run on into what was appended later.
+ * So after a checkpoint that fails to parse, or whose end is followed by something unexpected, the
+ * bytes are searched for the next whole one. */
 #include "base/error.h"
-#include "formats/read_one.h"
+#include "formats/registry.h"
 
 #include <stdlib.h>
 
 #define BLOCK_SIZE (64 * KIB)
-/* Past this, bytes that start as no checkpoint are the file's own, and no stub of a torn one. */
+/* How far to search through bytes that do not start as a checkpoint. */
 #define GAP_MAX (256 * MIB)
 enum {
-    LOOKAHEAD = 16,    /* Enough to see a magic. */
-    CERTAIN_SIZE = 32, /* Chance does not make a whole checkpoint this long. */
-    PROBE_COST = 64,   /* What trying a place counts as, in bytes read. */
+    CERTAIN_SIZE = 32, /* Random bytes do not parse as a whole checkpoint of this size. */
+    PROBE_COST = 64,   /* What each probe takes from the budget, besides what it reads. */
 };
 
 struct checkpoint_finder {
-    const struct reader *source;
-    struct reader counted;
-    struct range_reader reader;
-    /* Reading may take this much more, which stops a file that is all false starts. */
+    const struct byte_source *source;
+    struct range_reader reader; /* It reads through finder_read(). */
+    /* The search ends once this many more bytes are read. It bounds a file full of false magics. */
     int64_t read_budget;
 };
 
+/* The outcome of trying to read a checkpoint at one offset. */
 struct find_probe {
     uint64_t start;
     struct parse_result result;
     bool complete;
 };
 
-static int finder_read(void *context, void *data, size_t size, uint64_t offset)
+static int finder_read(void *context, void *data, size_t size, uint64_t offset, uint64_t horizon)
 {
     struct checkpoint_finder *finder = context;
 
     finder->read_budget -= (int64_t)size;
-    return finder->source->read(finder->source->context, data, size, offset);
+    return finder->source->read(finder->source->context, data, size, offset, horizon);
 }
 
 static int finder_probe(struct checkpoint_finder *finder, uint64_t start, struct find_probe *probe)
@@ -64,7 +64,8 @@ static int finder_is_embedded(struct checkpoint_finder *finder, const struct fin
     uint8_t before[9] = {0};
     size_t size = min_u64(sizeof before, probe->start);
     uint64_t length = probe->result.end - probe->start;
-    int error = finder_read(finder, before + sizeof before - size, size, probe->start - size);
+    int error =
+        finder_read(finder, before + sizeof before - size, size, probe->start - size, probe->start);
 
     *embedded = (before[7] == OP_SHORT_BINBYTES && before[8] == length) ||
                 (before[4] == OP_BINBYTES && load_le32(before + 5) == length) ||
@@ -85,7 +86,7 @@ static int finder_accepts(struct checkpoint_finder *finder, const struct find_pr
     if (!result->ended || result->persistent)
         return 0;
     /* A part of a pickle, or all of it but the protocol number, may parse as one too. */
-    if (result->format == FORMAT_PICKLE && torn->result.format &&
+    if (format_find(result->format)->bare_pickle && torn->result.format &&
         (result->suspect || (!torn->result.suspect && torn->result.end == result->end &&
                              probe->start == torn->start + 2)))
         return 0;
@@ -103,32 +104,7 @@ static int finder_accepts(struct checkpoint_finder *finder, const struct find_pr
     return error;
 }
 
-/* Pickles before protocol 2 have no magic, but start with a container and its first memo entry. */
-static bool may_start_checkpoint(const uint8_t *bytes)
-{
-    if (bytes[8] == '{' && !load_le32(bytes + 4) && bytes[9] == '"')
-        return true;
-    switch (bytes[0]) {
-    case 'P':
-        return load_le32(bytes) == ZIP_LOCAL;
-    case 0x93:
-        return !memcmp(bytes, "\x93NUMPY", 6);
-    case OP_PROTO:
-        return bytes[1] >= 2 && bytes[1] <= 5;
-    case OP_EMPTY_DICT:
-    case OP_EMPTY_LIST:
-        return bytes[1] == OP_BINPUT && !bytes[2];
-    case OP_GLOBAL:
-        return !memcmp(bytes, "ccollections\n", 13) || !memcmp(bytes, "ctorch._utils\n", 14) ||
-               !memcmp(bytes, "ccopy_reg\n", 10) || !memcmp(bytes, "cnumpy.", 7);
-    case OP_LONG:
-        return !memcmp(bytes, "L1195470371", 11);
-    default:
-        return false;
-    }
-}
-
-/* Tries the places from `*at` up to `end`, whose bytes are in `block`. */
+/* Tries the offsets from `*at` up to `end`, whose bytes are in `block`. */
 static int finder_search_block(struct checkpoint_finder *finder, const struct find_probe *torn,
                                const uint8_t *block, uint64_t *at, uint64_t end,
                                struct find_probe *found)
@@ -139,10 +115,9 @@ static int finder_search_block(struct checkpoint_finder *finder, const struct fi
         struct find_probe probe;
         bool accepted = false;
 
-        if (!may_start_checkpoint(block + (*at - first))) {
-            ++*at;
-            continue;
-        }
+        *at += format_search(block + (*at - first), end - *at);
+        if (*at == end)
+            break;
         int error = finder_probe(finder, *at, &probe);
         if (!error)
             error = finder_accepts(finder, torn, &probe, &accepted);
@@ -163,7 +138,7 @@ static int finder_search(struct checkpoint_finder *finder, const struct find_pro
 {
     const uint64_t file_size = finder->source->size;
     uint64_t at = torn->start + 1;
-    uint8_t *block = malloc(BLOCK_SIZE + LOOKAHEAD);
+    uint8_t *block = malloc(BLOCK_SIZE + MAGIC_SIZE_MAX);
     int error = block ? 0 : fail_memory();
 
     if (torn->result.format)
@@ -172,10 +147,10 @@ static int finder_search(struct checkpoint_finder *finder, const struct find_pro
     for (size_t step = 4 * KIB;
          !error && at < limit && found->start == file_size && finder->read_budget > 0;
          step = min_u64(2 * step, BLOCK_SIZE)) {
-        size_t size = min_u64(step + LOOKAHEAD, file_size - at);
+        size_t size = min_u64(step + MAGIC_SIZE_MAX, file_size - at);
 
-        memset(block + size, 0, step + LOOKAHEAD - size);
-        error = finder_read(finder, block, size, at);
+        memset(block + size, 0, step + MAGIC_SIZE_MAX - size);
+        error = finder_read(finder, block, size, at, at + size);
         if (!error)
             error = finder_search_block(finder, torn, block, &at, min_u64(at + step, limit), found);
     }
@@ -204,7 +179,7 @@ static int finder_step(struct checkpoint_finder *finder, const struct find_probe
     return error;
 }
 
-/* Bytes between two checkpoints are a torn one too, if they start as the second does. */
+/* Bytes too few to be recognised count as a torn checkpoint if they start as the next one does. */
 static int finder_adopt_stub(struct checkpoint_finder *finder, const struct find_probe *next,
                              struct span *span)
 {
@@ -212,24 +187,25 @@ static int finder_adopt_stub(struct checkpoint_finder *finder, const struct find
 
     if (span->format || !next->result.format)
         return 0;
-    int error = finder_read(finder, &own, 1, span->offset);
+    int error = finder_read(finder, &own, 1, span->offset, span->offset + 1);
     if (!error)
-        error = finder_read(finder, &other, 1, next->start);
+        error = finder_read(finder, &other, 1, next->start, next->start + 1);
     if (own == other)
         span->format = next->result.format;
     return error;
 }
 
-int find_checkpoints(const struct reader *source, uint64_t from,
+int find_checkpoints(const struct byte_source *source, uint64_t from,
                      int (*each)(void *context, const struct span *span), void *context)
 {
     struct checkpoint_finder finder = {
-        source, {source->size, finder_read, &finder}, .read_budget = 16 * MIB};
+        .source = source,
+        .reader = {.source = {.read = finder_read, .context = &finder}, .no_prefetch = true},
+        .read_budget = 16 * MIB};
     struct find_probe current, next;
 
     if (from >= source->size)
         return 0;
-    finder.reader = range_reader_over(&finder.counted);
     finder.read_budget += (int64_t)(16 * min_u64(source->size - from, TENSOR_BYTES_MAX));
     int error = finder_probe(&finder, from, &current);
     if (!from && !current.result.format)

@@ -1,13 +1,16 @@
-/* Finding checkpoints in a file, and tensors in a stream of writes.
+/* Finds the checkpoints in a file, opens them, and finds tensors in a stream of writes.
  *
- * All of it is advice. Whatever the bytes are, nothing here refuses them, and memory and time stay
- * bounded. */
+ * The results are only advice on how to store and show a file. Bad bytes are never an error here,
+ * and memory and time stay bounded whatever they are. registry.h says how to add a format. */
 #ifndef FORMATS_FORMATS_H
 #define FORMATS_FORMATS_H
 
+#include "checkpoint/byte_source.h"
 #include "codec/codec.h"
 
-/* Stored in archives. */
+struct checkpoint;
+
+/* These numbers are stored in archives. 0 means that there is no checkpoint. */
 enum format {
     FORMAT_TORCH_ZIP = 1,
     FORMAT_TORCH_LEGACY = 2,
@@ -15,6 +18,7 @@ enum format {
     FORMAT_SAFETENSORS = 4,
     FORMAT_NPY = 5,
     FORMAT_NPZ = 6,
+    FORMAT_END
 };
 
 /* Where one checkpoint lies in a file. */
@@ -24,25 +28,26 @@ struct span {
     bool complete;
 };
 
-/* A file that can be read at any offset. */
-struct reader {
-    uint64_t size;
-    /* Reads exactly `size` bytes, all within the file: 0 or a negative errno value. */
-    int (*read)(void *context, void *data, size_t size, uint64_t offset);
-    void *context;
-};
-
 /* Reports the checkpoints at and after `from`, in order, without overlap and none of them empty.
  * `from` is 0 or the end of a complete checkpoint. A file that does not start with a checkpoint
  * has none, which takes one small read to see. Tensor data is not read, except to find what
- * follows a torn checkpoint. Fails only if `reader` or `each` does, or for lack of memory. */
-int find_checkpoints(const struct reader *source, uint64_t from,
+ * follows a torn checkpoint. Fails only if `source` or `each` does, or for lack of memory. */
+int find_checkpoints(const struct byte_source *source, uint64_t from,
                      int (*each)(void *context, const struct span *span), void *context);
 
-/* Follows bytes as they are written, from a place where a checkpoint may start. */
+/* Reads headers and pickles, never tensor data, and executes nothing. Bad bytes give a checkpoint
+ * with a flaw, holding what could be read. Fails only if `source` does, or for lack of memory. */
+int checkpoint_open(const struct byte_source *source, const struct span *span,
+                    struct checkpoint **checkpoint);
+/* Opens a whole .distcp file as one checkpoint. `metadata` is the opened .metadata of its folder,
+ * which names the parts of `file_name`, and may be freed afterwards. -ENOENT if it names none. */
+int checkpoint_open_distcp(const struct byte_source *source, const struct checkpoint *metadata,
+                           const char *file_name, struct checkpoint **checkpoint);
+
+/* A scanner follows bytes as they are written, from an offset where a checkpoint may start. */
 struct scanner;
 
-/* The total of a tensor whose size comes only after it. It ends where other bytes start. */
+/* The `total` of a tensor whose size is written only after its data. */
 #define SCAN_TOTAL_UNKNOWN (UINT64_C(1) << 62)
 
 struct scan_run {
@@ -51,12 +56,12 @@ struct scan_run {
     enum element element;
     uint64_t done;  /* Bytes of this tensor before this run. */
     uint64_t total; /* Bytes of the whole tensor. */
-    uint64_t name;  /* A hash of its name, or else its position: the same in the next save. */
+    uint64_t name;  /* A hash of its name or position, which the next save will repeat. */
 };
 
 struct scanner *scanner_new(void);
 void scanner_free(struct scanner *scanner);
-/* Takes a prefix of `size` > 0 bytes and says what it is. Short of memory, it sees no tensors. */
+/* Takes a prefix of `size` > 0 bytes and says what it is. Without memory it finds no tensors. */
 void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, struct scan_run *run);
 /* Whether the bytes so far end inside a checkpoint. */
 bool scanner_unfinished(const struct scanner *scanner);

@@ -1,6 +1,7 @@
-#include "formats/literal.h"
-
+/* Reads the JSON of a safetensors header, or the Python literal of an npy header, into a graph.
+ * Unlike a general JSON library, that keeps a hostile header within the graph's memory limit. */
 #include "base/text.h"
+#include "formats/parser.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@ struct literal_parser {
 
 static struct value *literal_value(struct literal_parser *literal, unsigned depth);
 
+/* Skips white space, and then `word` if that comes next. */
 static bool literal_skip(struct literal_parser *literal, const char *word)
 {
     size_t size = strlen(word);
@@ -87,10 +89,7 @@ static struct value *literal_number(struct literal_parser *literal)
         literal->at = end + (*end == 'L');
         return value_new_int(literal->graph, VALUE_INT, integer);
     }
-    struct value *value = value_new(literal->graph, VALUE_FLOAT);
-    if (value)
-        value->real = text_to_double(start, &literal->at);
-    return value;
+    return value_new_float(literal->graph, text_to_double(start, &literal->at));
 }
 
 static struct value *literal_group(struct literal_parser *literal, enum value_kind kind,
@@ -136,12 +135,18 @@ static struct value *literal_value(struct literal_parser *literal, unsigned dept
     return NULL;
 }
 
-struct value *literal_parse(struct graph *graph, const char *text, size_t size)
+struct value *parser_literal(struct format_parser *parser, size_t offset)
 {
-    struct literal_parser literal = {.graph = graph, .at = text};
-    struct value *value = literal_value(&literal, 0);
+    struct buffer *held = &parser->held;
 
+    buffer_u8(held, 0);
+    if (held->failed) {
+        graph_fail_memory(parser->graph);
+        return NULL;
+    }
+    struct literal_parser literal = {.graph = parser->graph, .at = (char *)held->data + offset};
+    struct value *value = literal_value(&literal, 0);
     literal_skip(&literal, "");
     buffer_free(&literal.text);
-    return literal.at == text + size ? value : NULL;
+    return literal.at == (char *)held->data + held->size - 1 ? value : NULL;
 }

@@ -1,8 +1,7 @@
 /* An npy file: a magic, a version, the size of the header, a Python dict, then the array. An array
  * of objects is a pickle. */
-#include "base/text.h"
 #include "checkpoint/tensor.h"
-#include "formats/parser.h"
+#include "formats/registry.h"
 
 enum { NPY_MAGIC_SIZE = 8, NPY_HEADER_MAX = 1 << 20 };
 
@@ -33,7 +32,7 @@ static uint64_t npy_record_size(struct graph *graph, const struct value *fields)
     return total;
 }
 
-/* Its name for numpy is the header's own list of fields. */
+/* The type of an array of records. Its numpy code is the header's own list of fields. */
 static const struct dtype *npy_record_dtype(struct format_parser *parser,
                                             const struct value *fields)
 {
@@ -52,7 +51,7 @@ static const struct dtype *npy_record_dtype(struct format_parser *parser,
 static void npy_objects_end(struct format_parser *parser)
 {
     parser->result = parser->pickle.result;
-    parser->after_npy(parser);
+    parser->after_member(parser);
 }
 
 static void npy_header(struct format_parser *parser)
@@ -82,13 +81,13 @@ static void npy_header(struct format_parser *parser)
     }
     if (fortran->integer)
         tensor_set_column_major(tensor);
-    storage->name = parser->name;
+    storage->name = parser->member_name;
     if (code && code[0] == '>' && dtype_unit(dtype) > 1) {
         storage->swap_unit = (uint8_t)dtype_unit(dtype);
         storage->element = ELEMENT_BYTES;
     }
     parser->result = value_new_tensor(graph, tensor);
-    parser_storage(parser, storage, parser->after_npy);
+    parser_storage(parser, storage, parser->after_member);
 }
 
 static void npy_header_size(struct format_parser *parser)
@@ -122,7 +121,18 @@ static void npy_magic(struct format_parser *parser)
 
 void npy_begin(struct format_parser *parser)
 {
-    if (!parser->format)
-        parser->format = FORMAT_NPY;
     parser_hold_more(parser, 6 - parser->held.size, npy_magic);
 }
+
+static enum sniff_answer npy_sniff(const uint8_t *bytes, size_t size)
+{
+    return size == SNIFF_SIZE_MIN && !memcmp(bytes, "\x93NUMPY", size) ? SNIFF_YES : SNIFF_NO;
+}
+
+const struct format_ops npy_format = {
+    .id = FORMAT_NPY,
+    .name = "npy",
+    .sniff = npy_sniff,
+    .magics = (const struct format_magic[]){{MAGIC("\x93NUMPY")}, {0}},
+    .begin = npy_begin,
+};

@@ -1,15 +1,16 @@
 #include "formats/parser.h"
 
 #include "base/error.h"
-#include "base/hash.h"
-#include "formats/literal.h"
+#include "formats/pickle/tensors.h"
+#include "formats/registry.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
-    SNIFF_SIZE = 10,
     FIRST_READ = 64,
-    /* After tensor data, this much is read piecemeal, so as not to touch the next tensor's. */
+    SEARCH_READ = 12,
+    /* This much after tensor data is read in exact amounts, so as not to touch the next tensor. */
     EXACT_BYTES = 1024,
     PULL_SIZE = 16384,
 };
@@ -70,51 +71,6 @@ void parser_reject(struct format_parser *parser)
     parser_fail(parser, "it is not a checkpoint");
 }
 
-struct value *parser_literal(struct format_parser *parser, size_t offset)
-{
-    buffer_u8(&parser->held, 0);
-    if (parser->held.failed) {
-        graph_fail_memory(parser->graph);
-        return NULL;
-    }
-    return literal_parse(parser->graph, (char *)parser->held.data + offset,
-                         parser->held.size - 1 - offset);
-}
-
-static uint64_t name_with_key(uint64_t name, const struct value *key)
-{
-    if (key->kind == VALUE_TEXT)
-        return hash_64(key->text, min_u64(key->count, KIB), name);
-    return key->kind == VALUE_INT ? hash_64(&key->integer, sizeof key->integer, name) : name;
-}
-
-/* Names each storage by the keys that lead to it, which outlast a change in its position. */
-static void name_storages(struct value *value, uint64_t name, unsigned depth)
-{
-    if (!value || value->visited || depth > VALUE_DEPTH_MAX)
-        return;
-    value->visited = true;
-    if (value->kind == VALUE_STORAGE)
-        value->storage->name = name;
-    if (value->kind < VALUE_TUPLE)
-        return;
-    /* Newer types keep untyped storages, and are named among the tensor's arguments. */
-    if (value_has(value_at(value, 0), VALUE_STORAGE)) {
-        const struct dtype *dtype = dtype_named(value_name_in(value_at(value, 6), "torch"));
-        if (dtype)
-            value->items[0]->storage->element = dtype_element(dtype);
-    }
-    for (uint32_t i = 0; i < value->count; i++) {
-        uint64_t inner = name;
-
-        if (value->kind == VALUE_DICT && i % 2)
-            inner = name_with_key(name, value->items[i - 1]);
-        else if (value->kind != VALUE_OBJECT && i)
-            inner = hash_64(&i, sizeof i, name);
-        name_storages(value->items[i], inner, depth + 1);
-    }
-}
-
 void parser_take_pickle(struct format_parser *parser)
 {
     parser->result = parser->pickle.result;
@@ -122,65 +78,32 @@ void parser_take_pickle(struct format_parser *parser)
         name_storages(parser->result, 0, 0);
 }
 
-static void plain_pickle_end(struct format_parser *parser)
+void parser_begin(struct format_parser *parser, const struct format_ops *format)
 {
-    const struct pickle *pickle = &parser->pickle;
-
-    if (pickle->legacy_magic && pickle->opcodes <= 4) {
-        legacy_begin(parser);
-    } else if (pickle->protocol || pickle->memo_size) {
-        parser->sure = true;
-        parser->result = pickle->result;
-        parser_finish(parser);
+    assert(!parser->format_state);
+    parser->format = format;
+    parser->format_state = format->state_size ? calloc(1, format->state_size) : NULL;
+    if (parser->format_state || !format->state_size) {
+        format->begin(parser);
     } else {
-        parser_reject(parser);
+        graph_fail_memory(parser->graph);
+        parser->state = PARSER_FAILED;
     }
-}
-
-/* The bytes that were held to tell the format are the start of a pickle. */
-static void plain_pickle_begin(struct format_parser *parser)
-{
-    uint8_t first[SNIFF_SIZE];
-    size_t size = parser->held.size;
-
-    memcpy(first, parser->held.data, size);
-    parser->format = FORMAT_PICKLE;
-    parser->at = parser->start;
-    if (parser->purpose == PARSE_TO_SCAN)
-        parser->graph->limit = SCANNED_PICKLE_MEMORY_MAX;
-    parser_pickle(parser, parser->purpose != PARSE_TO_FIND, plain_pickle_end);
-    for (size_t used = 0; used < size && parser->state == PARSER_PICKLE;)
-        used += parser_feed(parser, first + used, size - used);
-    if (parser->at != parser->start + size && parser->state != PARSER_FAILED)
-        parser_reject(parser);
-    parser->at = parser->start + size;
-}
-
-/* A safetensors file starts with a length, whose low bytes may look like any other magic. */
-static bool may_be_safetensors(const uint8_t *bytes, size_t size)
-{
-    uint8_t last = bytes[size - 1];
-
-    if (size <= 8)
-        return size < 4 || last <= (size == 4 ? HEADER_SIZE_MAX >> 24 : 0);
-    return size == 9 ? last == '{' : last && strchr("\"} \t\r\n", last);
 }
 
 static void parser_sniff(struct format_parser *parser)
 {
-    const uint8_t *bytes = parser->held.data;
-    size_t size = parser->held.size;
+    const struct format_ops *const *row = format_table;
+    enum sniff_answer answer = SNIFF_NO;
 
-    if (size == 4 && !memcmp(bytes, "PK\3\4", 4))
-        zip_begin(parser);
-    else if (size == 4 && !memcmp(bytes, "\x93NUM", 4))
-        npy_begin(parser);
-    else if (may_be_safetensors(bytes, size) && size < SNIFF_SIZE)
+    assert(parser->held.size <= SNIFF_SIZE_MAX);
+    for (; *row; row++)
+        if ((*row)->sniff && (answer = (*row)->sniff(parser->held.data, parser->held.size)))
+            break;
+    if (answer == SNIFF_YES)
+        parser_begin(parser, *row);
+    else if (answer == SNIFF_NEEDS_MORE)
         parser_hold_more(parser, 1, parser_sniff);
-    else if (may_be_safetensors(bytes, size))
-        safetensors_begin(parser);
-    else if (bytes[0] == OP_PROTO ? bytes[1] >= 2 : bytes[0] && strchr("(]}cLX", bytes[0]))
-        plain_pickle_begin(parser);
     else
         parser_reject(parser);
 }
@@ -194,15 +117,19 @@ void parser_start(struct format_parser *parser, struct graph *graph, enum parse_
                                      .start = at,
                                      .at = at,
                                      .trusted = at + 1,
-                                     .after_npy = parser_finish};
-    parser_hold(parser, 4, parser_sniff);
+                                     .format = format_find(0),
+                                     .after_member = parser_finish};
+    parser_hold(parser, SNIFF_SIZE_MIN, parser_sniff);
 }
 
 void parser_free(struct format_parser *parser)
 {
     buffer_free(&parser->held);
     pickle_free(&parser->pickle);
-    zip_free(&parser->zip);
+    if (parser->container)
+        parser->container->release(parser->format_state);
+    free(parser->format_state);
+    parser->container = parser->format_state = NULL;
 }
 
 bool parser_recognised(const struct format_parser *parser)
@@ -222,7 +149,7 @@ static size_t parser_feed_pickle(struct format_parser *parser, const uint8_t *da
     if (pickle->phase == PICKLE_DONE) {
         parser->suspect |= pickle->suspect;
         parser->next(parser);
-    } else if (pickle->joblib && parser->format == FORMAT_PICKLE) {
+    } else if (pickle->joblib && parser->format->bare_pickle) {
         parser_reject(parser);
     } else if (pickle->phase == PICKLE_BROKEN) {
         graph_flaw(parser->graph, "the pickle is malformed: %s", pickle->problem);
@@ -233,10 +160,11 @@ static size_t parser_feed_pickle(struct format_parser *parser, const uint8_t *da
 
 size_t parser_feed(struct format_parser *parser, const uint8_t *data, size_t size)
 {
+    assert(size && parser->state < PARSER_DONE);
     if (parser->state == PARSER_PICKLE) {
         size = parser_feed_pickle(parser, data, size);
     } else if (parser->state == PARSER_SEARCHING) {
-        size = zip_seek(parser, data, size);
+        size = parser->container->search(parser, data, size);
     } else {
         size = min_u64(size, parser->left);
         parser->at += size;
@@ -273,10 +201,11 @@ static uint64_t parser_read_size(const struct format_parser *parser, uint64_t ru
         return parser->state == PARSER_HOLDING ? parser->left : run;
     if (parser->state == PARSER_PICKLE)
         return pickle_wants(&parser->pickle);
-    return parser->state == PARSER_HOLDING ? parser->left : ZIP_MARK_SIZE;
+    return parser->state == PARSER_HOLDING ? parser->left : SEARCH_READ;
 }
 
-/* Skipping coded bytes means decoding them, so they count too. */
+/* Feeds bytes and counts them against HEADER_SIZE_MAX. Coded bytes count even if they are skipped,
+ * since that takes decoding them. */
 static void parser_feed_counted(struct format_parser *parser, const uint8_t *data, size_t size)
 {
     struct graph *graph = parser->graph;
@@ -297,7 +226,7 @@ int parser_pull(struct format_parser *parser, struct range_reader *reader,
     const uint64_t end = range->offset + range->size;
     uint8_t bytes[PULL_SIZE];
     uint64_t first = parser->at, last = first; /* What `bytes` holds. */
-    uint64_t resumed = parser->at;
+    uint64_t resumed = parser->at;             /* Where the last large skip ended. */
     int error = 0;
 
     while (!error && parser->state < PARSER_DONE && parser->at < end) {
@@ -325,7 +254,7 @@ int parser_pull(struct format_parser *parser, struct range_reader *reader,
     if (parser->state < PARSER_DONE)
         graph_flaw(parser->graph, "it is truncated: the file ends in the middle of it");
     if (parser->state != PARSER_DONE && !parser->result && parser->purpose == PARSE_TO_OPEN &&
-        parser->format != FORMAT_TORCH_LEGACY) {
+        !parser->format->no_salvage) {
         unpickle_salvage(&parser->pickle);
         parser->result = parser->pickle.result;
     }

@@ -1,5 +1,5 @@
-/* Reads the one checkpoint that starts a range of a file. The survey and the parser share this, so
- * that they agree on what a checkpoint is. */
+/* Reads the one checkpoint that starts a range of a file. Finding and opening both use this, so
+ * they agree on what a checkpoint is. */
 #ifndef FORMATS_READ_ONE_H
 #define FORMATS_READ_ONE_H
 
@@ -9,13 +9,20 @@ struct parse_result {
     enum format format; /* 0 if it is no checkpoint. */
     bool ended;         /* Its end was found. It may have a flaw all the same. */
     bool suspect;       /* That end may be another checkpoint's. */
-    bool persistent;    /* A bare pickle that refers to data outside itself. */
+    bool persistent;    /* It is a bare pickle that refers to data outside itself. */
     uint64_t end;       /* How far the reading got. */
     uint64_t trusted;   /* No other checkpoint starts within it before this. */
 };
 
-/* Fills an empty graph. Bad bytes give it a flaw and no error. */
-int read_one(struct graph *graph, struct range_reader *reader, const struct coded_range *range,
-             enum parse_purpose purpose, struct parse_result *result);
+/* Fills a graph that has no storages. Bad bytes give it a flaw and no error. */
+typedef int read_one_fn(struct graph *graph, struct range_reader *reader,
+                        const struct coded_range *range, enum parse_purpose purpose,
+                        struct parse_result *result);
+read_one_fn read_one;
+
+/* Makes a checkpoint of a graph that was read with the outcome `error`. Releases graph and reader.
+ */
+int open_finish(struct graph *graph, struct range_reader *reader, const char *format, int error,
+                struct checkpoint **checkpoint);
 
 #endif

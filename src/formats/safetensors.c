@@ -1,23 +1,26 @@
 /* A safetensors file: the size of the header, JSON that places each tensor, then their data. */
 #include "base/hash.h"
 #include "checkpoint/tensor.h"
-#include "formats/parser.h"
+#include "formats/registry.h"
 
 #include <stdlib.h>
 
+struct safetensors_state {
+    struct storage **storages; /* In the order of the file. */
+    size_t count, next;
+};
+
 static void safetensors_next(struct format_parser *parser)
 {
-    if (parser->index == parser->count) {
+    struct safetensors_state *state = parser->format_state;
+    struct storage *storage = state->next < state->count ? state->storages[state->next++] : NULL;
+
+    if (!storage)
         parser_finish(parser);
-        return;
-    }
-    struct storage *storage = parser->storages[parser->index];
-    if (storage->range.offset == parser->at || !storage->range.size) {
-        parser->index++;
+    else if (storage->range.offset == parser->at || !storage->range.size)
         parser_storage(parser, storage, safetensors_next);
-    } else {
+    else
         parser_fail(parser, "its tensors overlap or leave a gap");
-    }
 }
 
 static int storage_compare(const void *a, const void *b)
@@ -39,7 +42,7 @@ static bool tensor_pair_up(struct graph *graph, struct value *shape)
     return !graph->full;
 }
 
-/* A type that is not known here still has its bytes. */
+/* A tensor of an unknown type is shown as its bytes. */
 static struct tensor *tensor_of_unknown_type(struct graph *graph, const char *code, uint64_t size)
 {
     struct dtype *dtype = graph_alloc(graph, sizeof *dtype);
@@ -54,6 +57,7 @@ static struct tensor *tensor_of_unknown_type(struct graph *graph, const char *co
 static struct tensor *safetensors_entry(struct format_parser *parser, const struct value *name,
                                         const struct value *entry)
 {
+    struct safetensors_state *state = parser->format_state;
     struct graph *graph = parser->graph;
     const char *code = value_text(value_get(entry, "dtype"));
     const struct dtype *dtype = dtype_of_safetensors(code);
@@ -73,12 +77,13 @@ static struct tensor *safetensors_entry(struct format_parser *parser, const stru
         return NULL;
     storage->range.offset = parser->at + begin;
     storage->name = hash_64(name->text, name->count, 0);
-    parser->storages[parser->count++] = storage;
+    state->storages[state->count++] = storage;
     return tensor;
 }
 
 static void safetensors_header(struct format_parser *parser)
 {
+    struct safetensors_state *state = parser->format_state;
     struct graph *graph = parser->graph;
     const struct value *header = parser_literal(parser, 8);
 
@@ -89,7 +94,7 @@ static void safetensors_header(struct format_parser *parser)
     }
     parser->trusted = parser->at;
     parser->result = value_new(graph, VALUE_DICT);
-    parser->storages = graph_alloc(graph, header->count / 2 * sizeof(struct storage *));
+    state->storages = graph_alloc(graph, header->count / 2 * sizeof(struct storage *));
     for (size_t i = 0; i < header->count && !graph->full; i += 2) {
         struct value *pair[] = {header->items[i], header->items[i + 1]};
 
@@ -107,18 +112,38 @@ static void safetensors_header(struct format_parser *parser)
         parser->state = PARSER_FAILED;
         return;
     }
-    qsort(parser->storages, parser->count, sizeof(struct storage *), storage_compare);
+    qsort(state->storages, state->count, sizeof(struct storage *), storage_compare);
     safetensors_next(parser);
 }
 
-void safetensors_begin(struct format_parser *parser)
+static void safetensors_begin(struct format_parser *parser)
 {
     uint64_t size = load_le64(parser->held.data);
 
-    parser->format = FORMAT_SAFETENSORS;
     parser->sure = true;
     if (size < 2 || size > HEADER_SIZE_MAX)
         parser_reject(parser);
     else
         parser_hold_more(parser, size - 2, safetensors_header);
 }
+
+/* The file starts with a length below HEADER_SIZE_MAX, whose low bytes may look like any magic. */
+static enum sniff_answer safetensors_sniff(const uint8_t *bytes, size_t size)
+{
+    uint8_t last = bytes[size - 1];
+
+    if (size <= 8)
+        return last <= (size == 4 ? HEADER_SIZE_MAX >> 24 : 0) ? SNIFF_NEEDS_MORE : SNIFF_NO;
+    if (size == 9)
+        return last == '{' ? SNIFF_NEEDS_MORE : SNIFF_NO;
+    return last && strchr("\"} \t\r\n", last) ? SNIFF_YES : SNIFF_NO;
+}
+
+const struct format_ops safetensors_format = {
+    .id = FORMAT_SAFETENSORS,
+    .name = "safetensors",
+    .sniff = safetensors_sniff,
+    .magics = (const struct format_magic[]){{MAGIC("\0\0\0\0{\""), .offset = 4}, {0}},
+    .begin = safetensors_begin,
+    .state_size = sizeof(struct safetensors_state),
+};

@@ -1,21 +1,21 @@
-/* Pushes written bytes through one walk after another, until one of them breaks. */
+/* Pushes written bytes through one parser after another, until one of them fails. */
 #include "base/hash.h"
-#include "checkpoint/tensor.h"
 #include "formats/parser.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct scanner {
     struct graph graph;
     struct format_parser parser;
-    uint64_t records; /* Finished so far. */
+    uint64_t finished; /* How many checkpoints have ended. */
 
     /* A pickle may have tensor data in its bytes objects. */
-    uint64_t blobs; /* How many did so far. */
+    uint64_t blobs; /* How many of them held some so far. */
     bool blob_is_array;
     enum element array_element;
-    struct scanner *inner; /* Over a bytes object that is a legacy torch file. */
-    bool nested;           /* This is such a one, and has none of its own. */
+    struct scanner *inner; /* Scans a bytes object that is a legacy torch file. */
+    bool nested;           /* This is an inner scanner, which does not look into bytes objects. */
 };
 
 static void scanner_begin(struct scanner *scanner)
@@ -49,7 +49,7 @@ void scanner_free(struct scanner *scanner)
     free(scanner);
 }
 
-/* Looks at what a payload that starts now is for. */
+/* Tells from the top of the stack whether the payload that starts now holds tensor data. */
 static void scanner_meet_blob(struct scanner *scanner)
 {
     const struct pickle *pickle = &scanner->parser.pickle;
@@ -67,8 +67,7 @@ static void scanner_meet_blob(struct scanner *scanner)
         scanner->blob_is_array = true;
         scanner->array_element = pickle->number % 4 ? ELEMENT_BYTES : ELEMENT_F32;
     } else if (value_has(top, VALUE_BOOL) && value_calls(below, "numpy", "dtype")) {
-        const char *code = value_text(value_at(value_slot(below, SLOT_ARGUMENTS), 0));
-        const struct dtype *dtype = dtype_of_numpy(code);
+        const struct dtype *dtype = dtype_of_numpy(value_text(value_argument(below, 0)));
 
         scanner->blob_is_array = true;
         scanner->array_element = dtype ? dtype_element(dtype) : ELEMENT_BYTES;
@@ -102,39 +101,23 @@ static void scanner_describe_storage(const struct scanner *scanner, struct scan_
 
     *run = (struct scan_run){run->size,           true,         storage->element, storage->present,
                              storage->range.size, storage->name};
-    /* A lone tensor has no keys. Distributed checkpoints are rows of them, in a fixed order. */
+    /* A lone tensor has no key to name it. A .distcp file is a series of them in a fixed order. */
     if (!run->name)
-        run->name = hash_64(&scanner->records, sizeof scanner->records, 0);
-}
-
-/* TorchScript has its storages before the pickle that says what they are. Most hold floats. */
-static void scanner_describe_member(const struct format_parser *parser, const uint8_t *data,
-                                    struct scan_run *run)
-{
-    const struct zip_member *member = &parser->zip.members[parser->zip.count - 1];
-    bool raw = member->role == ROLE_STORAGE && member->method == ZIP_STORED;
-    size_t size = raw ? zip_seek_ahead(parser, data, run->size) : 0;
-
-    if (size)
-        *run = (struct scan_run){.size = size,
-                                 .tensor = true,
-                                 .element = ELEMENT_F32,
-                                 .done = parser->at - member->data,
-                                 .total = SCAN_TOTAL_UNKNOWN,
-                                 .name = hash_64(member->key, strlen(member->key), 0)};
+        run->name = hash_64(&scanner->finished, sizeof scanner->finished, 0);
 }
 
 void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, struct scan_run *run)
 {
     struct format_parser *parser = &scanner->parser;
 
+    assert(size);
     *run = (struct scan_run){.size = size};
     if (parser->state == PARSER_FAILED)
         return;
     if (parser->state == PARSER_SKIPPING && parser->storage)
         scanner_describe_storage(scanner, run);
     else if (parser->state == PARSER_SEARCHING)
-        scanner_describe_member(parser, data, run);
+        parser->container->describe(parser, data, run);
     else if (parser->state == PARSER_PICKLE && parser->pickle.phase == PICKLE_PAYLOAD &&
              !scanner->nested)
         scanner_describe_blob(scanner, data, run);
@@ -142,7 +125,7 @@ void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, str
     if (parser->state >= PARSER_DONE)
         scanner_end(scanner);
     if (parser->state == PARSER_DONE) {
-        scanner->records++;
+        scanner->finished++;
         scanner_begin(scanner);
     }
 }
@@ -154,5 +137,5 @@ bool scanner_unfinished(const struct scanner *scanner)
 
 bool scanner_undecided(const struct scanner *scanner)
 {
-    return !scanner->records && scanner->parser.state == PARSER_HOLDING && !scanner->parser.sure;
+    return !scanner->finished && scanner->parser.state == PARSER_HOLDING && !scanner->parser.sure;
 }

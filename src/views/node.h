@@ -88,7 +88,7 @@ struct view_file {
     const uint8_t *bytes;
     struct file *stored;
     uint64_t offset; /* In `stored`. */
-    struct origin origin;
+    struct byte_source source;
     void *memo; /* The cache entry that keeps `bytes`, or the converted checkpoint, alive. */
 };
 

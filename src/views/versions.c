@@ -169,23 +169,12 @@ int stored_read(void *file, void *data, size_t size, uint64_t offset, uint64_t h
     return (size_t)done == size ? 0 : fail(-EDAMAGED, "a stored file is shorter than recorded");
 }
 
-/* A parser skips the tensors, so nothing is worth fetching ahead. */
-static int stored_read_no_prefetch(void *file, void *data, size_t size, uint64_t offset)
-{
-    return stored_read(file, data, size, offset, offset + size);
-}
-
 static int stored_crc(void *file, uint64_t offset, uint64_t size, uint32_t *crc)
 {
     return file_crc(file, offset, size, crc);
 }
 
-struct reader stored_reader(struct file *file, uint64_t size)
+struct byte_source stored_source(struct file *file, uint64_t size)
 {
-    return (struct reader){.size = size, .read = stored_read_no_prefetch, .context = file};
-}
-
-struct origin stored_origin(struct file *file)
-{
-    return (struct origin){.read = stored_read, .crc = stored_crc, .context = file};
+    return (struct byte_source){size, stored_read, file, stored_crc};
 }

@@ -29,9 +29,8 @@ int version_ref_span(struct tree *tree, const struct version_ref *ref, uint64_t 
 
 /* Reads exactly `size` bytes of a struct file. It fetches ahead no further than `horizon`. */
 int stored_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon);
-/* An open version as input for the parsers, and for the converters. */
-struct reader stored_reader(struct file *file, uint64_t size);
-struct origin stored_origin(struct file *file);
+/* An open version as input for the parsers, which see its first `size` bytes, or the converters. */
+struct byte_source stored_source(struct file *file, uint64_t size);
 
 /* Path ids or version numbers, which a callback of the tree collects for use after the lock. */
 struct id_list {

@@ -1,11 +1,12 @@
-/* What the fuzzers of the checkpoint formats do with a file: scan it, survey it, open it, describe
- * it and convert it, checking each step's promises. */
+/* What the fuzzers of the checkpoint formats do with a file: scan it, find its checkpoints, and
+ * open, describe and convert those, checking each step's promises. */
 #ifndef FUZZ_CHECKPOINT_H
 #define FUZZ_CHECKPOINT_H
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "convert/convert.h"
+#include "formats/formats.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -19,24 +20,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 struct sample {
     const uint8_t *data;
     size_t size;
-    uint64_t surveyed; /* Where the last span ended. */
+    uint64_t found_end; /* Where the last span ended. */
     unsigned spans, items;
 };
 
-static inline int sample_read(void *context, void *data, size_t size, uint64_t offset)
+static inline int sample_read(void *context, void *data, size_t size, uint64_t offset,
+                              uint64_t horizon)
 {
     const struct sample *sample = context;
 
     require(offset <= sample->size && size <= sample->size - offset);
+    require(offset + size <= horizon);
     memcpy(data, sample->data + offset, size);
     return 0;
-}
-
-static inline int sample_read_ahead(void *context, void *data, size_t size, uint64_t offset,
-                                    uint64_t horizon)
-{
-    require(offset + size <= horizon);
-    return sample_read(context, data, size, offset);
 }
 
 static inline int sample_crc(void *context, uint64_t offset, uint64_t size, uint32_t *crc)
@@ -48,9 +44,9 @@ static inline int sample_crc(void *context, uint64_t offset, uint64_t size, uint
     return 0;
 }
 
-static inline struct reader sample_reader(struct sample *sample)
+static inline struct byte_source sample_source(struct sample *sample)
 {
-    return (struct reader){sample->size, sample_read, sample};
+    return (struct byte_source){sample->size, sample_read, sample, sample_crc};
 }
 
 /* A digest of where the tensors are, which must not depend on how the writes are split. */
@@ -101,7 +97,7 @@ static inline void try_reading(struct conversion *conversion, size_t size)
 {
     uint8_t *whole = malloc(size), *parts = malloc(size);
     struct sample made = {.data = whole, .size = size};
-    struct reader reader = sample_reader(&made);
+    struct byte_source source = sample_source(&made);
 
     require(whole && parts);
     int error = conversion_read(conversion, whole, size, 0);
@@ -112,14 +108,14 @@ static inline void try_reading(struct conversion *conversion, size_t size)
         require(!conversion_read(conversion, parts + cut, size - cut, cut));
         require(!conversion_read(conversion, parts, cut, 0));
         require(!memcmp(whole, parts, size));
-        require(!find_checkpoints(&reader, 0, require_whole, &made) && made.spans == 1);
+        require(!find_checkpoints(&source, 0, require_whole, &made) && made.spans == 1);
     }
     free(whole);
     free(parts);
 }
 
 static inline void try_conversion(const struct checkpoint *checkpoint, const struct item *item,
-                                  struct target target, const struct origin *origin)
+                                  struct target target, const struct byte_source *source)
 {
     struct conversion *conversion;
     uint64_t size;
@@ -128,17 +124,17 @@ static inline void try_conversion(const struct checkpoint *checkpoint, const str
     require(!error || error == -ENOTSUP);
     if (error || size > SIZE_TRIED)
         return;
-    require(!conversion_open(checkpoint, item, target, origin, &conversion));
+    require(!conversion_open(checkpoint, item, target, source, &conversion));
     try_reading(conversion, size);
     conversion_close(conversion);
 }
 
-static inline void try_numbers(const struct item *tensor, const struct origin *origin)
+static inline void try_numbers(const struct item *tensor, const struct byte_source *source)
 {
     double values[NUMBERS_TRIED];
     struct numbers *numbers;
 
-    if (numbers_open(tensor, origin, &numbers))
+    if (numbers_open(tensor, source, &numbers))
         return;
     uint64_t total = numbers_count(numbers), count = min_u64(total, NUMBERS_TRIED);
     int error = total > SIZE_TRIED ? 0 : numbers_read(numbers, values, count, total - count);
@@ -149,13 +145,13 @@ static inline void try_numbers(const struct item *tensor, const struct origin *o
 static inline void try_item(const struct checkpoint *checkpoint, const struct item *item,
                             struct sample *sample)
 {
-    struct origin origin = {sample_read_ahead, sample_crc, sample};
+    struct byte_source source = sample_source(sample);
     enum target_cast cast = (sample->size + sample->items++) % (CAST_FP16 + 1);
 
     for (enum target_format format = TARGET_PT; format <= TARGET_NPY; format++)
-        try_conversion(checkpoint, item, (struct target){format, cast}, &origin);
+        try_conversion(checkpoint, item, (struct target){format, cast}, &source);
     if (item->kind == ITEM_TENSOR)
-        try_numbers(item, &origin);
+        try_numbers(item, &source);
     for (size_t i = 0; i < item->child_count && sample->items < ITEMS_TRIED; i++) {
         const struct item *child = &item->children[(i + sample->size) % item->child_count];
 
@@ -180,14 +176,14 @@ static inline void try_checkpoint(struct checkpoint *checkpoint, struct sample *
 static inline int try_span(void *context, const struct span *span)
 {
     struct sample *sample = context;
-    struct reader reader = sample_reader(sample);
+    struct byte_source source = sample_source(sample);
     struct checkpoint *checkpoint;
 
-    require(span->length && span->offset >= sample->surveyed);
-    sample->surveyed = span->offset + span->length;
-    require(sample->surveyed <= sample->size);
+    require(span->length && span->offset >= sample->found_end);
+    sample->found_end = span->offset + span->length;
+    require(sample->found_end <= sample->size);
     if (sample->spans++ < SPANS_TRIED) {
-        require(!checkpoint_open(&reader, span, &checkpoint));
+        require(!checkpoint_open(&source, span, &checkpoint));
         require(span->complete || checkpoint_flaw(checkpoint));
         try_checkpoint(checkpoint, sample);
     }
@@ -197,10 +193,10 @@ static inline int try_span(void *context, const struct span *span)
 static inline void try_file(const uint8_t *data, size_t size)
 {
     struct sample sample = {.data = data, .size = size};
-    struct reader reader = sample_reader(&sample);
+    struct byte_source source = sample_source(&sample);
 
     require(scan_in_steps(data, size, size) == scan_in_steps(data, size, 1 + size % 37));
-    require(!find_checkpoints(&reader, 0, try_span, &sample));
+    require(!find_checkpoints(&source, 0, try_span, &sample));
 }
 
 #endif

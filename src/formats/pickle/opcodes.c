@@ -1,93 +1,18 @@
 #include "formats/pickle/opcodes.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
-    SHORT_PAYLOAD = 32, /* These are always held, to recognise a file by. */
-    UNSURE_BYTES = 4096,
+    SHORT_PAYLOAD = 32,  /* Payloads this short are always held, to recognise a file by. */
+    UNSURE_BYTES = 4096, /* By then it must have shown that it is a pickle. */
     MARKS_MAX = 100000,
     MEMO_GAP_MAX = 65536,
 };
 
-enum { PUSHES = 1, MARKED = 2, PAYLOAD = 4, LINES = 8, PLAIN = 16 };
-
-/* `size` counts the bytes of the argument, or its lines. `pops` lie below the mark, if any. */
-static const struct opcode_rule {
-    uint8_t flags, size, pops;
-} rules[256] = {
-    [OP_MARK] = {PLAIN, 0, 0},
-    [OP_STOP] = {PLAIN, 0, 1},
-    [OP_POP] = {PLAIN, 0, 1},
-    [OP_POP_MARK] = {MARKED, 0, 0},
-    [OP_DUP] = {PUSHES, 0, 0},
-    [OP_PROTO] = {PLAIN, 1, 0},
-    [OP_FRAME] = {PLAIN, 8, 0},
-
-    [OP_NONE] = {PUSHES, 0, 0},
-    [OP_NEWTRUE] = {PUSHES, 0, 0},
-    [OP_NEWFALSE] = {PUSHES, 0, 0},
-    [OP_BININT1] = {PUSHES, 1, 0},
-    [OP_BININT2] = {PUSHES, 2, 0},
-    [OP_BININT] = {PUSHES, 4, 0},
-    [OP_BINFLOAT] = {PUSHES, 8, 0},
-    [OP_INT] = {PUSHES | LINES, 1, 0},
-    [OP_LONG] = {PUSHES | LINES, 1, 0},
-    [OP_FLOAT] = {PUSHES | LINES, 1, 0},
-    [OP_STRING] = {PUSHES | LINES, 1, 0},
-    [OP_UNICODE] = {PUSHES | LINES, 1, 0},
-    [OP_LONG1] = {PUSHES | PAYLOAD, 1, 0},
-    [OP_LONG4] = {PUSHES | PAYLOAD, 4, 0},
-    [OP_SHORT_BINSTRING] = {PUSHES | PAYLOAD, 1, 0},
-    [OP_BINSTRING] = {PUSHES | PAYLOAD, 4, 0},
-    [OP_SHORT_BINBYTES] = {PUSHES | PAYLOAD, 1, 0},
-    [OP_BINBYTES] = {PUSHES | PAYLOAD, 4, 0},
-    [OP_BINBYTES8] = {PUSHES | PAYLOAD, 8, 0},
-    [OP_BYTEARRAY8] = {PUSHES | PAYLOAD, 8, 0},
-    [OP_SHORT_BINUNICODE] = {PUSHES | PAYLOAD, 1, 0},
-    [OP_BINUNICODE] = {PUSHES | PAYLOAD, 4, 0},
-    [OP_BINUNICODE8] = {PUSHES | PAYLOAD, 8, 0},
-
-    [OP_EMPTY_TUPLE] = {PUSHES, 0, 0},
-    [OP_EMPTY_LIST] = {PUSHES, 0, 0},
-    [OP_EMPTY_DICT] = {PUSHES, 0, 0},
-    [OP_EMPTY_SET] = {PUSHES, 0, 0},
-    [OP_TUPLE1] = {PUSHES, 0, 1},
-    [OP_TUPLE2] = {PUSHES, 0, 2},
-    [OP_TUPLE3] = {PUSHES, 0, 3},
-    [OP_TUPLE] = {PUSHES | MARKED, 0, 0},
-    [OP_LIST] = {PUSHES | MARKED, 0, 0},
-    [OP_DICT] = {PUSHES | MARKED, 0, 0},
-    [OP_FROZENSET] = {PUSHES | MARKED, 0, 0},
-    [OP_APPEND] = {PUSHES, 0, 2},
-    [OP_SETITEM] = {PUSHES, 0, 3},
-    [OP_APPENDS] = {PUSHES | MARKED, 0, 1},
-    [OP_SETITEMS] = {PUSHES | MARKED, 0, 1},
-    [OP_ADDITEMS] = {PUSHES | MARKED, 0, 1},
-
-    [OP_GLOBAL] = {PUSHES | LINES, 2, 0},
-    [OP_STACK_GLOBAL] = {PUSHES, 0, 2},
-    [OP_REDUCE] = {PUSHES, 0, 2},
-    [OP_NEWOBJ] = {PUSHES, 0, 2},
-    [OP_NEWOBJ_EX] = {PUSHES, 0, 3},
-    [OP_INST] = {PUSHES | MARKED | LINES, 2, 0},
-    [OP_OBJ] = {PUSHES | MARKED, 0, 0},
-    [OP_BUILD] = {PUSHES, 0, 2},
-    [OP_PERSID] = {PUSHES | LINES, 1, 0},
-    [OP_BINPERSID] = {PUSHES, 0, 1},
-    [OP_EXT1] = {PUSHES, 1, 0},
-    [OP_EXT2] = {PUSHES, 2, 0},
-    [OP_EXT4] = {PUSHES, 4, 0},
-    [OP_NEXT_BUFFER] = {PUSHES, 0, 0},
-    [OP_READONLY_BUFFER] = {PUSHES, 0, 1},
-
-    [OP_GET] = {PUSHES | LINES, 1, 0},
-    [OP_BINGET] = {PUSHES, 1, 0},
-    [OP_LONG_BINGET] = {PUSHES, 4, 0},
-    [OP_PUT] = {PUSHES | LINES, 1, 1},
-    [OP_BINPUT] = {PUSHES, 1, 1},
-    [OP_LONG_BINPUT] = {PUSHES, 4, 1},
-    [OP_MEMOIZE] = {PUSHES, 0, 1},
-};
+#define OPCODE_RULE(name, byte, argument, bytes, mark, count, ...)                                 \
+    [byte] = {TAKES_##argument, bytes, mark, count, .action = DO_##__VA_ARGS__},
+const struct opcode_rule opcode_rules[256] = {OPCODES(OPCODE_RULE)};
 
 void pickle_start(struct pickle *pickle, struct graph *graph, const struct coded_bytes *in,
                   uint64_t at, bool building)
@@ -156,7 +81,7 @@ static const char *pickle_check_put(struct pickle *pickle)
     if (pickle->number > pickle->memo_size + MEMO_GAP_MAX)
         return "a memo index is out of range";
     pickle->suspect |= !in_turn;
-    /* Text may happen to hold one numbered line, but hardly two in turn. */
+    /* Ordinary text may happen to hold one line such as "p0", but hardly two in sequence. */
     pickle->sure |= in_turn && (pickle->opcode != OP_PUT || pickle->memo_size);
     pickle->memo_size = max_u64(pickle->memo_size, pickle->number + 1);
     return NULL;
@@ -165,6 +90,10 @@ static const char *pickle_check_put(struct pickle *pickle)
 /* Checks what is particular to an opcode. `count` operands lie above the mark, if it takes one. */
 static const char *pickle_check(struct pickle *pickle, size_t count)
 {
+    if (opcode_rules[pickle->opcode].action == DO_PUT)
+        return pickle_check_put(pickle);
+    if (opcode_rules[pickle->opcode].action == DO_GET && pickle->number >= pickle->memo_size)
+        return "it refers to an object that it lacks";
     switch (pickle->opcode) {
     case OP_PROTO:
         pickle->protocol = (uint8_t)pickle->number;
@@ -179,17 +108,6 @@ static const char *pickle_check(struct pickle *pickle, size_t count)
         /* Python leaves at most three bytes after the last frame. */
         pickle->suspect |= pickle->frame_end && pickle->at - pickle->frame_end > 3;
         return pickle->depth != 1 || pickle->mark_count ? "it stops with objects unfinished" : NULL;
-    case OP_MEMOIZE:
-        pickle->number = pickle->memo_size;
-        return pickle_check_put(pickle);
-    case OP_PUT:
-    case OP_BINPUT:
-    case OP_LONG_BINPUT:
-        return pickle_check_put(pickle);
-    case OP_GET:
-    case OP_BINGET:
-    case OP_LONG_BINGET:
-        return pickle->number >= pickle->memo_size ? "it refers to an object that it lacks" : NULL;
     case OP_DICT:
     case OP_SETITEMS:
         return count % 2 ? "a key has no value" : NULL;
@@ -207,37 +125,37 @@ static const char *pickle_check(struct pickle *pickle, size_t count)
 
 static void pickle_mark(struct pickle *pickle)
 {
-    if (pickle->mark_count == MARKS_MAX) {
+    if (pickle->mark_count == MARKS_MAX)
         pickle_break(pickle, "it is nested too deeply");
-    } else if (array_reserve(&pickle->marks, &pickle->mark_capacity,
-                             max_u64(pickle->mark_count + 1, 8), sizeof *pickle->marks)) {
-        graph_fail_memory(pickle->graph);
+    else if (!graph_reserve(pickle->graph, &pickle->marks, &pickle->mark_capacity,
+                            max_u64(pickle->mark_count + 1, 8), sizeof *pickle->marks))
         pickle_break(pickle, "memory ran out");
-    } else {
+    else
         pickle->marks[pickle->mark_count++] = pickle->depth;
-    }
 }
 
 /* The opcode and all that belongs to it have arrived. */
 static void pickle_execute(struct pickle *pickle)
 {
-    struct opcode_rule rule = rules[pickle->opcode];
+    struct opcode_rule rule = opcode_rules[pickle->opcode];
     size_t marks = pickle->mark_count, base = pickle->depth;
     size_t count = base - (marks ? pickle->marks[marks - 1] : 0);
 
     if (pickle->opcode == OP_POP && !count)
-        rule = rules[OP_POP_MARK];
-    if (rule.flags & MARKED && marks)
+        rule = opcode_rules[OP_POP_MARK];
+    if (rule.marked && marks)
         base = pickle->marks[--marks];
-    if ((rule.flags & MARKED && !pickle->mark_count) ||
+    if ((rule.marked && !pickle->mark_count) ||
         base - (marks ? pickle->marks[marks - 1] : 0) < rule.pops) {
         pickle_break(pickle, "an opcode lacks its operands");
         return;
     }
-    if (rule.flags & (PAYLOAD | LINES))
+    if (rule.takes != TAKES_NUMBER)
         pickle_recognise(pickle);
     if (pickle->opcode == OP_GET || pickle->opcode == OP_PUT)
         pickle->number = pickle_line_number(pickle);
+    else if (pickle->opcode == OP_MEMOIZE)
+        pickle->number = pickle->memo_size;
     const char *problem = pickle_check(pickle, count);
     if (problem) {
         pickle_break(pickle, problem);
@@ -245,10 +163,10 @@ static void pickle_execute(struct pickle *pickle)
     }
     base -= rule.pops;
     pickle->phase = pickle->opcode == OP_STOP ? PICKLE_DONE : PICKLE_OPCODE;
-    if (pickle->building && (rule.flags & PUSHES || pickle->opcode == OP_STOP))
+    if (pickle->building && rule.action >= DO_STOP)
         unpickle_step(pickle, base);
     pickle->mark_count = marks;
-    pickle->depth = base + (rule.flags & PUSHES);
+    pickle->depth = base + (rule.action > DO_STOP);
     pickle->sure |= ++pickle->opcodes > 6 && pickle->protocol;
     if (pickle->opcode == OP_MARK)
         pickle_mark(pickle);
@@ -256,27 +174,27 @@ static void pickle_execute(struct pickle *pickle)
 
 static void pickle_take_opcode(struct pickle *pickle, uint8_t opcode)
 {
-    struct opcode_rule rule = rules[opcode];
+    struct opcode_rule rule = opcode_rules[opcode];
 
     pickle->opcode = opcode;
     pickle->number = pickle->held.size = 0;
     pickle->left = rule.size;
-    if (!rule.flags)
+    if (rule.action == DO_UNKNOWN)
         pickle_break(pickle, "it has an unknown opcode");
     else if (!rule.size)
         pickle_execute(pickle);
     else
-        pickle->phase = rule.flags & LINES ? PICKLE_LINE : PICKLE_NUMBER;
+        pickle->phase = rule.takes == TAKES_LINES ? PICKLE_LINE : PICKLE_NUMBER;
 }
 
 static void pickle_take_digit(struct pickle *pickle, uint8_t byte)
 {
-    struct opcode_rule rule = rules[pickle->opcode];
+    struct opcode_rule rule = opcode_rules[pickle->opcode];
 
     pickle->number |= (uint64_t)byte << 8 * (rule.size - pickle->left);
     if (--pickle->left)
         return;
-    if (!(rule.flags & PAYLOAD) || !pickle->number) {
+    if (rule.takes != TAKES_PAYLOAD || !pickle->number) {
         pickle->holding = true;
         pickle_execute(pickle);
     } else if (pickle->number > TENSOR_BYTES_MAX) {
@@ -309,7 +227,7 @@ static size_t pickle_take_payload(struct pickle *pickle, const uint8_t *data, si
     return size;
 }
 
-/* A line that a tear left open runs on into the next checkpoint, and may end well there. */
+/* A torn line runs on into the next checkpoint and may end there. Control bytes give that away. */
 static bool line_is_suspect(uint8_t opcode, const uint8_t *data, size_t size)
 {
     for (size_t i = 0; opcode != OP_UNICODE && i < size; i++)
@@ -338,9 +256,9 @@ size_t pickle_feed(struct pickle *pickle, const uint8_t *data, size_t size)
 {
     size_t used = 0;
 
+    assert(size && pickle->phase < PICKLE_DONE);
     /* Without a protocol number, any text might be a pickle for a while. */
-    bool on_trial = !pickle->sure && !pickle->protocol;
-    if (on_trial)
+    if (!pickle->sure && !pickle->protocol)
         size = min_u64(size, pickle->start + UNSURE_BYTES - pickle->at);
     if (pickle->phase == PICKLE_PAYLOAD) {
         used = pickle_take_payload(pickle, data, size);
@@ -365,6 +283,6 @@ size_t pickle_feed(struct pickle *pickle, const uint8_t *data, size_t size)
 uint64_t pickle_wants(const struct pickle *pickle)
 {
     if (pickle->phase == PICKLE_NUMBER)
-        return pickle->left + !(rules[pickle->opcode].flags & PAYLOAD);
+        return pickle->left + (opcode_rules[pickle->opcode].takes != TAKES_PAYLOAD);
     return pickle->phase == PICKLE_OPCODE ? 1 : pickle->left + 1;
 }

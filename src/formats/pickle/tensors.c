@@ -1,40 +1,26 @@
 #include "formats/pickle/tensors.h"
 
+#include "base/hash.h"
 #include "checkpoint/tensor.h"
 #include "formats/read_one.h"
 
 /* Ample for the pickles around one storage. */
 #define INNER_MEMORY_MAX MIB
 
-struct blob *value_bytes(const struct value *value, bool *as_text)
-{
-    *as_text = value_calls(value, "_codecs", "encode");
-    if (*as_text)
-        value = value_at(value_slot(value, SLOT_ARGUMENTS), 0);
-    return value_has(value, VALUE_BLOB) ? value->blob : NULL;
-}
-
-/* Decoded text may be shorter than this range says, which reading it would find. */
+/* Decoded text may be shorter than this range says. Reading it then fails. */
 static struct coded_range blob_content(struct graph *graph, const struct blob *blob, bool as_text)
 {
-    if (!as_text)
-        return blob->range;
-    struct coded_bytes *coded = graph_alloc(graph, sizeof *coded);
-    if (!coded)
-        return (struct coded_range){0};
-    *coded = (struct coded_bytes){CODING_LATIN1, blob->range};
-    return (struct coded_range){coded, 0, blob->range.size};
+    return as_text ? graph_decoded(graph, CODING_LATIN1, blob->range, blob->range.size)
+                   : blob->range;
+}
+
+/* The type that an argument such as torch.float32 names, or NULL. */
+static const struct dtype *dtype_argument(const struct value *arguments, size_t index)
+{
+    return dtype_named(value_name_in(value_at(arguments, index), "torch"));
 }
 
 /* ---- numpy ---- */
-
-const struct dtype *value_numpy_dtype(const struct value *object, bool *big_endian)
-{
-    *big_endian = value_is_text(value_at(value_slot(object, SLOT_STATE), 1), ">");
-    if (!value_calls(object, "numpy", "dtype"))
-        return NULL;
-    return dtype_of_numpy(value_text(value_at(value_slot(object, SLOT_ARGUMENTS), 0)));
-}
 
 static struct tensor *rebuild_array(struct graph *graph, const struct value *data,
                                     const struct value *type, const struct value *shape)
@@ -47,11 +33,8 @@ static struct tensor *rebuild_array(struct graph *graph, const struct value *dat
 
     if (!tensor || !storage || (!blob && tensor->count))
         return NULL;
-    struct coded_range content =
-        blob ? blob_content(graph, blob, as_text) : (struct coded_range){0};
-    storage->present = min_u64(content.size, storage->range.size);
-    storage->range = range_part(&content, 0, storage->range.size);
-    storage->swap_unit = big_endian ? (uint8_t)dtype_unit(dtype) : 0;
+    storage_locate(storage, blob ? blob_content(graph, blob, as_text) : (struct coded_range){0},
+                   big_endian);
     tensor->is_array = true;
     return tensor;
 }
@@ -61,9 +44,8 @@ static struct tensor *rebuild_array_from_state(struct graph *graph, const struct
 {
     struct tensor *tensor =
         rebuild_array(graph, value_at(state, 4), value_at(state, 2), value_at(state, 1));
-    const struct value *fortran = value_at(state, 3);
 
-    if (tensor && value_has(fortran, VALUE_BOOL) && fortran->integer)
+    if (tensor && value_is_true(value_at(state, 3)))
         tensor_set_column_major(tensor);
     return tensor;
 }
@@ -77,15 +59,14 @@ static struct tensor *rebuild_array_from_buffer(struct graph *graph, const struc
 
     if (tensor && value_is_text(order, "F"))
         tensor_set_column_major(tensor);
-    if (tensor && value_is_text(order, "K") &&
-        !tensor_permute(graph, tensor, value_at(arguments, 4)))
-        return NULL;
+    if (tensor && value_is_text(order, "K"))
+        return tensor_permute(graph, tensor, value_at(arguments, 4));
     return tensor;
 }
 
 /* ---- torch ---- */
 
-/* Plain pickle keeps each storage as a legacy file of its own, in bytes. */
+/* pickle.dump() saves each storage as a bytes object that holds a legacy torch file. */
 static int blob_examine(struct graph *graph, struct range_reader *reader, struct blob *blob,
                         bool as_text)
 {
@@ -120,13 +101,6 @@ static const struct storage *storage_of(const struct value *value)
     return whole && value_calls(value, "torch", "_load_from_bytes") ? whole->storage : NULL;
 }
 
-static bool flag_is_set(const struct value *flags, const char *name)
-{
-    const struct value *flag = value_get(flags, name);
-
-    return value_has(flag, VALUE_BOOL) && flag->integer;
-}
-
 /* From (storage, offset, shape, strides, ...). A NULL `dtype` means that of the storage. */
 static struct tensor *rebuild_strided(struct graph *graph, const struct value *arguments,
                                       const struct dtype *dtype, enum tensor_layout layout,
@@ -142,8 +116,8 @@ static struct tensor *rebuild_strided(struct graph *graph, const struct value *a
     tensor->storage = storage;
     tensor->arguments = arguments;
     tensor->layout = layout;
-    tensor->conjugate = flag_is_set(flags, "conj") && tensor->dtype->is_complex;
-    tensor->negative = flag_is_set(flags, "neg");
+    tensor->conjugate = value_is_true(value_get(flags, "conj")) && tensor->dtype->is_complex;
+    tensor->negative = value_is_true(value_get(flags, "neg"));
     return tensor;
 }
 
@@ -165,7 +139,7 @@ static struct tensor *rebuild_sparse(struct graph *graph, const struct value *pa
 
 static struct tensor *rebuild_meta(struct graph *graph, const struct value *arguments)
 {
-    const struct dtype *dtype = dtype_named(value_name_in(value_at(arguments, 0), "torch"));
+    const struct dtype *dtype = dtype_argument(arguments, 0);
     struct tensor *tensor = dtype ? tensor_new(graph, dtype, value_at(arguments, 1)) : NULL;
 
     if (tensor)
@@ -199,12 +173,9 @@ static struct tensor *rebuild_torch(struct graph *graph, const struct value *fun
 
     if (!strcmp(name, "_rebuild_tensor_v2") || !strcmp(name, "_rebuild_tensor"))
         return rebuild_strided(graph, arguments, NULL, LAYOUT_DENSE, value_at(arguments, 6));
-    if (!strcmp(name, "_rebuild_tensor_v3")) {
-        const struct dtype *dtype = dtype_named(value_name_in(value_at(arguments, 6), "torch"));
-        return dtype
-                   ? rebuild_strided(graph, arguments, dtype, LAYOUT_DENSE, value_at(arguments, 7))
-                   : NULL;
-    }
+    if (!strcmp(name, "_rebuild_tensor_v3") && dtype_argument(arguments, 6))
+        return rebuild_strided(graph, arguments, dtype_argument(arguments, 6), LAYOUT_DENSE,
+                               value_at(arguments, 7));
     if (!strcmp(name, "_rebuild_qtensor"))
         return rebuild_strided(graph, arguments, NULL, LAYOUT_QUANTISED, NULL);
     if (starts_with(name, "_rebuild_parameter"))
@@ -245,4 +216,39 @@ int rebuild_object(struct graph *graph, struct range_reader *reader, struct valu
     }
     object->items[SLOT_TENSOR] = value_new_tensor(graph, tensor);
     return error;
+}
+
+/* ---- Names ---- */
+
+static uint64_t name_with_key(uint64_t name, const struct value *key)
+{
+    if (key->kind == VALUE_TEXT)
+        return hash_64(key->text, min_u64(key->count, KIB), name);
+    return key->kind == VALUE_INT ? hash_64(&key->integer, sizeof key->integer, name) : name;
+}
+
+void name_storages(struct value *value, uint64_t name, unsigned depth)
+{
+    if (!value || value->visited || depth > VALUE_DEPTH_MAX)
+        return;
+    value->visited = true;
+    if (value->kind == VALUE_STORAGE)
+        value->storage->name = name;
+    if (value->kind < VALUE_TUPLE)
+        return;
+    /* Newer types have untyped storages, and the type is among the tensor's arguments. */
+    if (value_has(value_at(value, 0), VALUE_STORAGE)) {
+        const struct dtype *dtype = dtype_argument(value, 6);
+        if (dtype)
+            value->items[0]->storage->element = dtype_element(dtype);
+    }
+    for (uint32_t i = 0; i < value->count; i++) {
+        uint64_t inner = name;
+
+        if (value->kind == VALUE_DICT && i % 2)
+            inner = name_with_key(name, value->items[i - 1]);
+        else if (value->kind != VALUE_OBJECT && i)
+            inner = hash_64(&i, sizeof i, name);
+        name_storages(value->items[i], inner, depth + 1);
+    }
 }

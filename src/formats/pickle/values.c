@@ -1,6 +1,7 @@
 /* The values that a pickle's opcodes make. A call is recorded as an object, never made. */
 #include "base/hash.h"
 #include "base/text.h"
+#include "checkpoint/scalar.h"
 #include "formats/pickle/opcodes.h"
 
 #include <errno.h>
@@ -16,11 +17,6 @@ enum {
     CONSTANT_TUPLE,
 };
 
-bool opcode_is_text(uint8_t opcode)
-{
-    return opcode == OP_BINUNICODE || opcode == OP_SHORT_BINUNICODE || opcode == OP_BINUNICODE8;
-}
-
 const struct value *unpickle_peek(const struct pickle *pickle, size_t below)
 {
     return pickle->building && below < pickle->depth ? pickle->stack[pickle->depth - 1 - below]
@@ -32,7 +28,7 @@ static bool unpickle_is_blob(const struct pickle *pickle)
 {
     if (opcode_is_text(pickle->opcode))
         return !strcmp(value_name_in(unpickle_peek(pickle, 0), "_codecs"), "encode");
-    return pickle->opcode != OP_LONG1 && pickle->opcode != OP_LONG4;
+    return opcode_rules[pickle->opcode].action == DO_BYTES;
 }
 
 bool unpickle_holds(struct pickle *pickle)
@@ -74,27 +70,13 @@ static struct value *unpickle_bool(struct pickle *pickle, bool truth)
     return unpickle_constant(pickle, CONSTANT_FALSE + truth, VALUE_BOOL, truth);
 }
 
-static struct value *unpickle_float(struct pickle *pickle, double real)
-{
-    struct value *value = value_new(pickle->graph, VALUE_FLOAT);
-
-    if (value)
-        value->real = real;
-    return value;
-}
-
 static struct value *unpickle_long(struct pickle *pickle)
 {
     const struct buffer *held = &pickle->held;
-    uint8_t bytes[8];
 
-    if (held->size > sizeof bytes)
+    if (held->size > sizeof(int64_t))
         return value_new_text(pickle->graph, VALUE_BIG, held->data, held->size);
-    if (!held->size)
-        return unpickle_int(pickle, 0);
-    memset(bytes, held->data[held->size - 1] & 0x80 ? 0xff : 0, sizeof bytes);
-    memcpy(bytes, held->data, held->size);
-    return unpickle_int(pickle, (int64_t)load_le64(bytes));
+    return unpickle_int(pickle, held->size ? number_load_signed(held->data, held->size) : 0);
 }
 
 static struct value *unpickle_digits(struct pickle *pickle, const char *line, size_t size)
@@ -108,12 +90,8 @@ static struct value *unpickle_digits(struct pickle *pickle, const char *line, si
         return unpickle_refuse(pickle, "a number has other characters than digits");
     errno = 0;
     int64_t integer = strtoll(line, NULL, 10);
-    if (!errno)
-        return unpickle_int(pickle, integer);
-    struct value *value = value_new_text(pickle->graph, VALUE_BIG, line, size);
-    if (value)
-        value->opcode = OP_LONG;
-    return value;
+    return errno ? value_new_text(pickle->graph, VALUE_DIGITS, line, size)
+                 : unpickle_int(pickle, integer);
 }
 
 /* Protocol 0 writes Latin-1, with \u and \U for the rest. */
@@ -129,11 +107,7 @@ static struct value *unpickle_escaped(struct pickle *pickle, const char *line, s
             i += 1 + digits;
         text_put_utf8(&text, code);
     }
-    if (text.failed)
-        graph_fail_memory(pickle->graph);
-    struct value *value = value_new_text(pickle->graph, VALUE_TEXT, text.data, text.size);
-    buffer_free(&text);
-    return value;
+    return value_take_text(pickle->graph, &text);
 }
 
 static struct value *unpickle_line(struct pickle *pickle)
@@ -144,7 +118,7 @@ static struct value *unpickle_line(struct pickle *pickle)
     line[size] = '\0';
     switch (pickle->opcode) {
     case OP_FLOAT:
-        return unpickle_float(pickle, text_to_double(line, NULL));
+        return value_new_float(pickle->graph, text_to_double(line, NULL));
     case OP_UNICODE:
         return unpickle_escaped(pickle, line, size);
     case OP_STRING:
@@ -252,8 +226,7 @@ static struct storage *unpickle_storage(struct graph *graph, const char *key,
     return storage;
 }
 
-/* torch writes ("storage", class, key, device, count), or ("module", class, ...) in legacy files.
- */
+/* torch's ids are ("storage", class, key, device, count), and in old files ("module", class). */
 static struct value *unpickle_persistent(struct pickle *pickle, const struct value *id)
 {
     const struct dtype *dtype = dtype_of_storage(value_name_in(value_at(id, 1), "torch"));
@@ -284,10 +257,8 @@ static bool unpickle_reserve(struct pickle *pickle, struct value ***array, size_
 
     if (needed <= before)
         return true;
-    if (array_reserve(array, capacity, max_u64(needed, 32), each)) {
-        graph_fail_memory(pickle->graph);
+    if (!graph_reserve(pickle->graph, array, capacity, max_u64(needed, 32), each))
         return false;
-    }
     memset(*array + before, 0, (*capacity - before) * each);
     return graph_charge(pickle->graph, (*capacity - before) * each);
 }
@@ -299,110 +270,64 @@ static struct value *unpickle_share(struct value *value)
     return value;
 }
 
-static struct value *unpickle_scalar(struct pickle *pickle)
-{
-    uint64_t bits = __builtin_bswap64(pickle->number);
-    double real;
-
-    switch (pickle->opcode) {
-    case OP_NONE:
-        return unpickle_constant(pickle, CONSTANT_NONE, VALUE_NONE, 0);
-    case OP_NEWTRUE:
-    case OP_NEWFALSE:
-        return unpickle_bool(pickle, pickle->opcode == OP_NEWTRUE);
-    case OP_BININT:
-    case OP_BININT1:
-    case OP_BININT2:
-        return unpickle_int(pickle, (int32_t)pickle->number);
-    case OP_LONG1:
-    case OP_LONG4:
-        return unpickle_long(pickle);
-    case OP_BINFLOAT:
-        memcpy(&real, &bits, sizeof real);
-        return unpickle_float(pickle, real);
-    case OP_INT:
-    case OP_LONG:
-    case OP_FLOAT:
-    case OP_STRING:
-    case OP_UNICODE:
-    case OP_GLOBAL:
-        return unpickle_line(pickle);
-    case OP_PERSID:
-    case OP_EXT1:
-    case OP_EXT2:
-    case OP_EXT4:
-    case OP_NEXT_BUFFER:
-        return value_new(pickle->graph, VALUE_OPAQUE);
-    default:
-        return unpickle_payload(pickle);
-    }
-}
-
+/* The value that the current opcode pushes, or NULL if its operands are wrong or the graph is full.
+ */
 static struct value *unpickle_value(struct pickle *pickle, struct value **operands, size_t count)
 {
-    switch (pickle->opcode) {
-    case OP_STOP:
+    const struct opcode_rule *rule = &opcode_rules[pickle->opcode];
+
+    switch (rule->action) {
+    case DO_STOP:
         return pickle->result = operands[0];
-    case OP_READONLY_BUFFER:
-        return operands[0];
-    case OP_DUP:
-        return unpickle_share(operands[-1]);
-    case OP_GET:
-    case OP_BINGET:
-    case OP_LONG_BINGET:
-        return unpickle_share(pickle->memo[pickle->number]);
-    case OP_PUT:
-    case OP_BINPUT:
-    case OP_LONG_BINPUT:
-    case OP_MEMOIZE:
-        if (!unpickle_reserve(pickle, &pickle->memo, &pickle->memo_capacity, pickle->memo_size))
-            return NULL;
-        return pickle->memo[pickle->number] = operands[0];
-    case OP_EMPTY_TUPLE:
-    case OP_TUPLE:
-    case OP_TUPLE1:
-    case OP_TUPLE2:
-    case OP_TUPLE3:
-        return unpickle_group(pickle, VALUE_TUPLE, operands, count);
-    case OP_EMPTY_LIST:
-    case OP_LIST:
-        return unpickle_group(pickle, VALUE_LIST, operands, count);
-    case OP_EMPTY_DICT:
-    case OP_DICT:
-        return unpickle_group(pickle, VALUE_DICT, operands, count);
-    case OP_EMPTY_SET:
-        return unpickle_group(pickle, VALUE_SET, operands, count);
-    case OP_FROZENSET:
-        return unpickle_group(pickle, VALUE_FROZENSET, operands, count);
-    case OP_APPEND:
-    case OP_APPENDS:
-        return unpickle_add(pickle, VALUE_LIST, operands, count);
-    case OP_SETITEM:
-    case OP_SETITEMS:
-        return unpickle_add(pickle, VALUE_DICT, operands, count);
-    case OP_ADDITEMS:
-        return unpickle_add(pickle, VALUE_SET, operands, count);
-    case OP_STACK_GLOBAL:
+    case DO_NONE:
+        return unpickle_constant(pickle, CONSTANT_NONE, VALUE_NONE, 0);
+    case DO_BOOL:
+        return unpickle_bool(pickle, pickle->opcode == OP_NEWTRUE);
+    case DO_INT:
+        return unpickle_int(pickle, (int32_t)pickle->number);
+    case DO_LONG:
+        return unpickle_long(pickle);
+    case DO_FLOAT: /* Its bits are big-endian. They go into `integer`, which overlays `real`. */
+        return value_new_int(pickle->graph, VALUE_FLOAT,
+                             (int64_t)__builtin_bswap64(pickle->number));
+    case DO_LINE:
+        return unpickle_line(pickle);
+    case DO_TEXT:
+    case DO_BYTES:
+        return unpickle_payload(pickle);
+    case DO_MAKE:
+        return unpickle_group(pickle, rule->kind, operands, count);
+    case DO_ADD:
+        return unpickle_add(pickle, rule->kind, operands, count);
+    case DO_GLOBAL:
         return unpickle_global(pickle, operands);
-    case OP_REDUCE:
-    case OP_NEWOBJ:
-    case OP_NEWOBJ_EX:
+    case DO_CALL:
         return unpickle_object(pickle, operands[0], operands[1], count > 2 ? operands[2] : NULL);
-    case OP_OBJ:
+    case DO_OBJ:
         return unpickle_object(pickle, operands[0],
                                unpickle_group(pickle, VALUE_TUPLE, operands + 1, count - 1), NULL);
-    case OP_INST:
+    case DO_INST:
         return unpickle_object(pickle, unpickle_line(pickle),
                                unpickle_group(pickle, VALUE_TUPLE, operands, count), NULL);
-    case OP_BUILD:
+    case DO_BUILD:
         if (operands[0]->kind != VALUE_OBJECT)
             return NULL;
         operands[0]->items[SLOT_STATE] = operands[1];
         return operands[0];
-    case OP_BINPERSID:
+    case DO_PERSISTENT:
         return unpickle_persistent(pickle, operands[0]);
+    case DO_KEEP:
+        return operands[0];
+    case DO_DUP:
+        return unpickle_share(operands[-1]);
+    case DO_GET:
+        return unpickle_share(pickle->memo[pickle->number]);
+    case DO_PUT:
+        if (!unpickle_reserve(pickle, &pickle->memo, &pickle->memo_capacity, pickle->memo_size))
+            return NULL;
+        return pickle->memo[pickle->number] = operands[0];
     default:
-        return unpickle_scalar(pickle);
+        return value_new(pickle->graph, VALUE_OPAQUE);
     }
 }
 
@@ -421,7 +346,8 @@ void unpickle_step(struct pickle *pickle, size_t base)
     unpickle_salvage(pickle);
 }
 
-/* Items wait above a mark until their batch is whole. This hands them to what they are for. */
+/* Items wait above a mark until their batch ends. This adds them to the container below the mark.
+ */
 static void unpickle_close_batch(struct pickle *pickle, size_t mark, size_t top)
 {
     struct value **operands = pickle->stack + mark - 1;

@@ -1,8 +1,10 @@
 /* A file of torch.distributed.checkpoint: torch zips end to end, one for each tensor, shard or
- * value. The `storage_data` of the folder's .metadata maps their names to their places. */
+ * value. The `storage_data` of the folder's .metadata maps their names to their places.
+ *
+ * It has no row in the table of formats, since by its bytes alone it is a series of torch zips. */
 #include "base/error.h"
 #include "base/text.h"
-#include "checkpoint/private.h"
+#include "checkpoint/checkpoint.h"
 #include "formats/read_one.h"
 
 /* A dataclass keeps its fields in a dict, or with __slots__ in the second of two. */
@@ -13,10 +15,10 @@ static const struct value *field_of(const struct value *object, const char *name
     return value_get(value_at(state, 1) ? value_at(state, 1) : state, name);
 }
 
-/* A shard that does not start its tensor says where it does: "weight@512,0". */
+/* A shard that is not at the start of its tensor is named with its offsets: "weight@512,0". */
 static void part_name(const struct value *index, struct buffer *name)
 {
-    const struct value *corner = value_at(value_slot(field_of(index, "offset"), SLOT_ARGUMENTS), 0);
+    const struct value *corner = value_argument(field_of(index, "offset"), 0);
     const char *whole = value_text(field_of(index, "fqn"));
     bool moved = false;
     uint64_t start;
@@ -56,29 +58,34 @@ static int part_read(struct graph *graph, struct range_reader *reader, uint64_t 
     return error;
 }
 
-int distcp_read(struct graph *graph, struct range_reader *reader, uint64_t size,
-                const struct value *metadata, const char *file_name)
+int checkpoint_open_distcp(const struct byte_source *source, const struct checkpoint *metadata,
+                           const char *file_name, struct checkpoint **checkpoint)
 {
-    const struct value *places = field_of(metadata, "storage_data");
-    struct value *parts = value_new(graph, VALUE_DICT), *part;
+    const struct value *places = field_of(checkpoint_graph(metadata)->root, "storage_data");
+    struct range_reader reader = {.source = *source, .no_prefetch = true};
     struct buffer name = {0};
+    struct graph graph;
     bool named = false;
     int error = 0;
 
+    graph_init(&graph);
+    struct value *parts = value_new(&graph, VALUE_DICT), *part;
     for (size_t i = 0; value_has(places, VALUE_DICT) && i < places->count && !error; i += 2) {
         if (!value_is_text(field_of(places->items[i + 1], "relative_path"), file_name))
             continue;
         named = true;
-        if (graph->full)
+        if (graph.full)
             break;
         part_name(places->items[i], &name);
         error = buffer_status(&name);
         if (!error)
-            error = part_read(graph, reader, size, places->items[i + 1], &part);
+            error = part_read(&graph, &reader, source->size, places->items[i + 1], &part);
         if (!error)
-            value_put(graph, parts, (const char *)name.data, name.size, part);
+            value_put(&graph, parts, (const char *)name.data, name.size, part);
     }
     buffer_free(&name);
-    graph->root = parts;
-    return named ? error : fail(-ENOENT, "the .metadata beside %s does not name it", file_name);
+    graph.root = parts;
+    if (!named)
+        error = fail(-ENOENT, "the .metadata beside %s does not name it", file_name);
+    return open_finish(&graph, &reader, "distcp", error, checkpoint);
 }

@@ -1,14 +1,20 @@
 /* torch's format before zip: pickles of a magic number, a version, the system, the object and the
  * keys of its storages, then each storage after a count of its elements. Always little-endian. */
-#include "formats/parser.h"
+#include "formats/registry.h"
 
 enum { LEGACY_VERSION = 1001 };
+
+struct legacy_state {
+    const struct value *keys; /* Of the storages, in the order of the file. */
+    size_t next;
+};
 
 static parse_step legacy_next_storage;
 
 static void legacy_count(struct format_parser *parser)
 {
-    const char *key = value_text(value_at(parser->keys, parser->index++));
+    struct legacy_state *state = parser->format_state;
+    const char *key = value_text(value_at(state->keys, state->next++));
     struct storage *storage = key ? storage_find(parser->graph, key) : NULL;
 
     if (!storage || load_le64(parser->held.data) != storage->range.size / storage->dtype->size) {
@@ -23,7 +29,9 @@ static void legacy_count(struct format_parser *parser)
 
 static void legacy_next_storage(struct format_parser *parser)
 {
-    if (parser->index < parser->keys->count)
+    struct legacy_state *state = parser->format_state;
+
+    if (state->next < state->keys->count)
         parser_hold(parser, 8, legacy_count);
     else
         parser_finish(parser);
@@ -31,9 +39,11 @@ static void legacy_next_storage(struct format_parser *parser)
 
 static void legacy_keys(struct format_parser *parser)
 {
-    parser->keys = parser->pickle.result;
-    if (!value_has(parser->keys, VALUE_LIST) ||
-        parser->keys->count != parser->graph->storages.count) {
+    struct legacy_state *state = parser->format_state;
+
+    state->keys = parser->pickle.result;
+    if (!value_has(state->keys, VALUE_LIST) ||
+        state->keys->count != parser->graph->storages.count) {
         parser_fail(parser, "its list of storages does not match the pickle");
         return;
     }
@@ -73,10 +83,25 @@ static void legacy_version(struct format_parser *parser)
     parser_pickle(parser, true, legacy_system);
 }
 
-void legacy_begin(struct format_parser *parser)
+/* The pickle of the magic number has been read. */
+static void legacy_begin(struct format_parser *parser)
 {
-    parser->format = FORMAT_TORCH_LEGACY;
     if (parser->purpose == PARSE_TO_SCAN)
         parser->graph->limit = GRAPH_MEMORY_MAX;
     parser_pickle(parser, true, legacy_version);
 }
+
+static bool legacy_sniff(const struct pickle *pickle)
+{
+    return pickle->legacy_magic && pickle->opcodes <= 4;
+}
+
+const struct format_ops torch_legacy_format = {
+    .id = FORMAT_TORCH_LEGACY,
+    .name = "torch-legacy",
+    .sniff_pickle = legacy_sniff,
+    .magics = (const struct format_magic[]){{MAGIC("L1195470371")}, {0}}, /* Before protocol 2. */
+    .begin = legacy_begin,
+    .state_size = sizeof(struct legacy_state),
+    .no_salvage = true,
+};

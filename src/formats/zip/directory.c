@@ -1,9 +1,10 @@
+/* Finds the members of a zip from the central directory at its end. */
 #include "base/error.h"
 #include "formats/zip/zip.h"
 
 #include <stdlib.h>
 
-/* A zip with a longer comment is walked instead. */
+/* A zip with a longer comment is parsed from the front instead. */
 enum { TAIL_SIZE = 512 };
 /* Room for any one entry. */
 #define BATCH_SIZE (256 * KIB)
@@ -48,8 +49,7 @@ static size_t directory_take(struct zip *zip, struct graph *graph, const uint8_t
     return at;
 }
 
-static int directory_read(struct zip *zip, struct graph *graph, struct range_reader *reader,
-                          const struct coded_range *entries, bool *whole)
+static int directory_read(struct zip_loader *loader, const struct coded_range *entries, bool *whole)
 {
     uint8_t *batch = malloc(min_u64(BATCH_SIZE, entries->size));
     uint64_t at = 0;
@@ -58,26 +58,27 @@ static int directory_read(struct zip *zip, struct graph *graph, struct range_rea
     for (size_t used = 1; !error && used && at < entries->size; at += used) {
         size_t size = min_u64(BATCH_SIZE, entries->size - at);
 
-        error = range_read(reader, entries, batch, size, at);
-        used = error ? 0 : directory_take(zip, graph, batch, size);
+        error = range_read(loader->reader, entries, batch, size, at);
+        used = error ? 0 : directory_take(loader->zip, loader->graph, batch, size);
     }
     free(batch);
     *whole = at == entries->size;
     return error;
 }
 
-int zip_read_directory(struct zip *zip, struct graph *graph, struct range_reader *reader,
-                       const struct coded_range *range, bool *found)
+/* Adds the members if the directory at the end of the range is of a zip that starts the range. */
+static int directory_load(struct zip_loader *loader, bool *found)
 {
+    const struct coded_range *range = loader->range;
+    struct zip *zip = loader->zip;
     uint8_t tail[TAIL_SIZE];
     size_t size = min_u64(sizeof tail, range->size);
     struct zip_directory directory;
     uint64_t first = UINT64_MAX;
 
-    *found = false;
     if (size < ZIP_END_SIZE)
         return 0;
-    int error = range_read(reader, range, tail, size, range->size - size);
+    int error = range_read(loader->reader, range, tail, size, range->size - size);
     if (error || !directory_find(tail, size, range->size, &directory))
         return error;
     /* Offsets count from the start of the zip or from that of the file. */
@@ -86,22 +87,48 @@ int zip_read_directory(struct zip *zip, struct graph *graph, struct range_reader
         return 0;
     struct coded_range entries =
         range_part(range, directory.offset, min_u64(directory.size, 4 * KIB));
-    /* One of many appended zips must not pay for the whole directory of the last. */
+    /* In a file of many zips this may be the last one's directory, so its start is checked first.
+     */
     if (shift != range->offset) {
-        error = directory_read(zip, graph, reader, &entries, found);
+        error = directory_read(loader, &entries, found);
         *found = zip->count && zip->members[0].header == range->offset;
         zip_free(zip);
         if (error || !*found)
             return error;
     }
     entries.size = directory.size;
-    error = directory_read(zip, graph, reader, &entries, found);
+    error = directory_read(loader, &entries, found);
     for (size_t i = 0; i < zip->count; i++) {
         zip->members[i].header += shift;
         first = min_u64(first, zip->members[i].header);
     }
     *found &= first == range->offset;
-    if (!*found)
-        zip_free(zip);
     return error;
+}
+
+int zip_read_index(struct graph *graph, struct range_reader *reader,
+                   const struct coded_range *range, enum parse_purpose purpose,
+                   struct parse_result *result)
+{
+    const uint64_t end = range->offset + range->size;
+    struct zip zip = {0};
+    struct zip_loader loader = {&zip, graph, reader, range, purpose, 0};
+    uint8_t header[8];
+    bool found = false;
+
+    if (range->in || range->size < sizeof header)
+        return 0;
+    loader.error = range_read(reader, range, header, sizeof header, 0);
+    if (!loader.error && load_le32(header) == ZIP_LOCAL)
+        loader.error = directory_load(&loader, &found);
+    if (!loader.error && found) {
+        zip.by_torch |= zip_is_by_torch(header);
+        const struct format_ops *format = zip_format(&zip, true);
+        *result = (struct parse_result){format ? format->id : 0, .ended = true, .end = end,
+                                        .trusted = end};
+        if (format)
+            format->zip->load(&loader);
+    }
+    zip_free(&zip);
+    return loader.error;
 }

@@ -1,16 +1,24 @@
-/* A zip from the front. A header may not give its member's size: torch leaves that to a descriptor
- * after the data, and numpy goes back to fill it in. Then the pickle or the array's own header
- * tells, and failing that, the end is searched for. */
+/* Parses a zip from the front. A header may lack its member's size: torch leaves that to a
+ * descriptor after the data, and numpy goes back later to fill it in. Then the member's format may
+ * know the size, and failing that, the end is searched for. */
 #include "base/hash.h"
-#include "formats/parser.h"
+#include "formats/zip/zip.h"
 
-enum { NOTE_SIZE_MAX = 4096 };
+#include <assert.h>
+
+enum { SMALL_MEMBER_MAX = 4096 };
 
 static parse_step zip_record;
 
+static struct zip *zip_of(const struct format_parser *parser)
+{
+    return parser->format_state;
+}
+
 static struct zip_member *zip_current(const struct format_parser *parser)
 {
-    return &parser->zip.members[parser->zip.count - 1];
+    assert(zip_of(parser)->count);
+    return &zip_of(parser)->members[zip_of(parser)->count - 1];
 }
 
 static void zip_next_record(struct format_parser *parser)
@@ -18,7 +26,7 @@ static void zip_next_record(struct format_parser *parser)
     parser_hold(parser, 4, zip_record);
 }
 
-static void member_end(struct format_parser *parser, uint64_t end)
+static void member_set_end(struct format_parser *parser, uint64_t end)
 {
     struct zip_member *member = zip_current(parser);
 
@@ -27,14 +35,14 @@ static void member_end(struct format_parser *parser, uint64_t end)
         member->size = member->packed_size;
 }
 
-/* Held is the size before compression, or in the wide form the upper half of the packed size. */
+/* `held` has the size before compression, or in ZIP64 the upper half of the packed size. */
 static void descriptor_rest(struct format_parser *parser)
 {
     struct zip_member *member = zip_current(parser);
 
     if (member->method != ZIP_STORED)
         member->size = load_le32(parser->held.data);
-    parser->zip.wide_descriptor = true;
+    zip_of(parser)->wide_descriptor = true;
     zip_next_record(parser);
 }
 
@@ -46,9 +54,9 @@ static bool descriptor_fits(const struct format_parser *parser, const uint8_t *b
 
 static void descriptor_found(struct format_parser *parser)
 {
-    /* A tear may have fallen within the descriptor itself. */
+    /* The file may have been torn within the descriptor itself. */
     parser->trusted = parser->at - ZIP_MARK_SIZE;
-    member_end(parser, parser->at - ZIP_MARK_SIZE);
+    member_set_end(parser, parser->at - ZIP_MARK_SIZE);
     parser_hold(parser, 4, descriptor_rest);
 }
 
@@ -60,42 +68,54 @@ static void descriptor_check(struct format_parser *parser)
         parser_fail(parser, "it is truncated: a zip member does not end where it should");
 }
 
-static void member_data_end(struct format_parser *parser)
+void zip_member_end(struct format_parser *parser)
 {
     if (zip_current(parser)->flags & ZIP_FLAG_DESCRIPTOR) {
         parser_hold(parser, ZIP_MARK_SIZE, descriptor_check);
     } else {
-        member_end(parser, parser->at);
+        member_set_end(parser, parser->at);
         zip_next_record(parser);
     }
 }
 
 /* The first place in `bytes`, which lie at `at`, where the member ends; or NULL. */
-static const uint8_t *seek_in(const struct format_parser *parser, const uint8_t *bytes, size_t size,
-                              uint64_t at)
+static const uint8_t *search_in(const struct format_parser *parser, const uint8_t *bytes,
+                                size_t size, uint64_t at)
 {
     for (const uint8_t *next = bytes, *end = bytes + size; end - next >= ZIP_MARK_SIZE; next++) {
         next = memchr(next, 'P', (size_t)(end - next) - ZIP_MARK_SIZE + 1);
         if (!next)
             break;
-        if (parser->zip.until_header ? load_le32(next) == ZIP_LOCAL || load_le32(next) == ZIP_ENTRY
-                                     : descriptor_fits(parser, next, at + (size_t)(next - bytes)))
+        if (zip_of(parser)->until_header
+                ? load_le32(next) == ZIP_LOCAL || load_le32(next) == ZIP_ENTRY
+                : descriptor_fits(parser, next, at + (size_t)(next - bytes)))
             return next;
     }
     return NULL;
 }
 
-size_t zip_seek_ahead(const struct format_parser *parser, const uint8_t *data, size_t size)
+/* TorchScript writes its storages before the pickle that gives their types and sizes. */
+static void zip_describe(const struct format_parser *parser, const uint8_t *data,
+                         struct scan_run *run)
 {
-    const uint8_t *found = seek_in(parser, data, size, parser->at);
+    const struct zip_member *member = zip_current(parser);
 
-    return found ? (size_t)(found - data) : size;
+    if (!member->floats || member->method != ZIP_STORED)
+        return;
+    const uint8_t *end = search_in(parser, data, run->size, parser->at);
+    if (end != data)
+        *run = (struct scan_run){.size = end ? (size_t)(end - data) : run->size,
+                                 .tensor = true,
+                                 .element = ELEMENT_F32,
+                                 .done = parser->at - member->data,
+                                 .total = SCAN_TOTAL_UNKNOWN,
+                                 .name = parser->member_name};
 }
 
-static void seek_end(struct format_parser *parser, const uint8_t *found)
+static void search_end(struct format_parser *parser, const uint8_t *found)
 {
-    if (parser->zip.until_header) {
-        member_end(parser, parser->at - ZIP_MARK_SIZE);
+    if (zip_of(parser)->until_header) {
+        member_set_end(parser, parser->at - ZIP_MARK_SIZE);
         parser_hold(parser, 0, zip_record);
         buffer_put(&parser->held, found, ZIP_MARK_SIZE);
     } else {
@@ -103,25 +123,24 @@ static void seek_end(struct format_parser *parser, const uint8_t *found)
     }
 }
 
-size_t zip_seek(struct format_parser *parser, const uint8_t *data, size_t size)
+static size_t zip_search(struct format_parser *parser, const uint8_t *data, size_t size)
 {
-    struct zip *zip = &parser->zip;
+    struct zip *zip = zip_of(parser);
     const struct zip_member *member = zip_current(parser);
-    bool note = member->role >= ROLE_VERSION && member->role <= ROLE_NOTE;
 
-    if (note)
-        size = min_u64(size, member->data + NOTE_SIZE_MAX - parser->at);
+    if (member->small)
+        size = min_u64(size, member->data + SMALL_MEMBER_MAX - parser->at);
     size_t before = zip->overlap_size, added = min_u64(size, ZIP_MARK_SIZE - 1);
     memcpy(zip->overlap + before, data, added);
-    const uint8_t *found = seek_in(parser, zip->overlap, before + added, parser->at - before);
+    const uint8_t *found = search_in(parser, zip->overlap, before + added, parser->at - before);
     if (found)
         size = (size_t)(found - zip->overlap) + ZIP_MARK_SIZE - before;
-    else if ((found = seek_in(parser, data, size, parser->at)))
+    else if ((found = search_in(parser, data, size, parser->at)))
         size = (size_t)(found - data) + ZIP_MARK_SIZE;
     parser->at += size;
     if (found) {
-        seek_end(parser, found);
-    } else if (note && parser->at == member->data + NOTE_SIZE_MAX) {
+        search_end(parser, found);
+    } else if (member->small && parser->at == member->data + SMALL_MEMBER_MAX) {
         parser_fail(parser, "it is truncated: a zip member has no end");
     } else {
         const uint8_t *end = size > added ? data + size : zip->overlap + before + added;
@@ -131,8 +150,7 @@ size_t zip_seek(struct format_parser *parser, const uint8_t *data, size_t size)
     return size;
 }
 
-/* Goes to the end of the member, of which some may have been read. */
-static void member_skip(struct format_parser *parser)
+void zip_member_skip(struct format_parser *parser)
 {
     struct zip_member *member = zip_current(parser);
     bool described = member->flags & ZIP_FLAG_DESCRIPTOR;
@@ -141,57 +159,18 @@ static void member_skip(struct format_parser *parser)
     parser->storage = NULL;
     if (described || (member->method != ZIP_STORED && !member->packed_size)) {
         member->packed_size = TENSOR_BYTES_MAX;
-        parser->zip.until_header = !described;
-        parser->zip.overlap_size = 0;
+        zip_of(parser)->until_header = !described;
+        zip_of(parser)->overlap_size = 0;
         parser->state = PARSER_SEARCHING;
     } else {
         parser_skip(parser, member->packed_size - min_u64(done, member->packed_size),
-                    member_data_end);
+                    zip_member_end);
     }
-}
-
-static void member_pickle_end(struct format_parser *parser)
-{
-    if (parser->pickle.persistent && !parser->suspect)
-        parser->trusted = parser->at;
-    parser_take_pickle(parser);
-    pickle_free(&parser->pickle);
-    member_skip(parser);
-}
-
-static void member_storage(struct format_parser *parser, struct zip_member *member)
-{
-    struct storage *storage = storage_find(parser->graph, member->key);
-    bool sized = !(member->flags & ZIP_FLAG_DESCRIPTOR);
-
-    /* Another tool may have put it before the pickle. Most storages hold floats. */
-    if (!storage && sized && parser->purpose == PARSE_TO_SCAN) {
-        const struct dtype *dtype = dtype_named(member->size % 4 ? "uint8" : "float32");
-        storage = storage_new(parser->graph, dtype, member->size / dtype->size);
-        if (storage)
-            storage->name = hash_64(member->key, strlen(member->key), 0);
-    }
-    if (!storage || (sized && storage->range.size != member->packed_size)) {
-        member_skip(parser);
-        return;
-    }
-    member->size = member->packed_size = storage->range.size;
-    parser_storage(parser, storage, member_data_end);
-}
-
-static void member_array(struct format_parser *parser, struct zip_member *member)
-{
-    if (!member->packed_size)
-        member->packed_size = TENSOR_BYTES_MAX;
-    parser->name = hash_64(member->key, strlen(member->key), 0);
-    parser->after_npy = member_data_end;
-    parser->held.size = 0;
-    npy_begin(parser);
 }
 
 static void member_begin(struct format_parser *parser)
 {
-    struct zip *zip = &parser->zip;
+    struct zip *zip = zip_of(parser);
     struct zip_member *member = zip_add(zip, parser->graph, parser->held.data);
 
     if (!member) {
@@ -200,25 +179,16 @@ static void member_begin(struct format_parser *parser)
     }
     member->header = parser->at - parser->held.size;
     member->data = parser->at;
-    enum format format = zip_format(zip, false);
+    const struct format_ops *format = zip_format(zip, false);
     parser->format = format ? format : parser->format;
-    parser->sure |= format != 0;
-    bool stored = member->method == ZIP_STORED;
+    parser->sure |= format != NULL;
     if (zip_is_foreign(zip) && !parser->sure) {
         parser_reject(parser);
-    } else if (member->role == ROLE_PICKLE && zip->roles[ROLE_PICKLE] > 1) {
-        parser->trusted = min_u64(parser->trusted, member->header);
-        zip->count--;
-        parser_fail(parser, "it is truncated: another zip starts in the middle of it");
-    } else if (stored && member->role == ROLE_PICKLE) {
-        member->packed_size = member->packed_size ? member->packed_size : TENSOR_BYTES_MAX;
-        parser_pickle(parser, true, member_pickle_end);
-    } else if (stored && member->role == ROLE_STORAGE) {
-        member_storage(parser, member);
-    } else if (stored && member->role == ROLE_ARRAY) {
-        member_array(parser, member);
+    } else if (member->format) {
+        parser->member_name = hash_64(member->key, strlen(member->key), 0);
+        format_find(member->format)->zip->enter(parser, member);
     } else {
-        member_skip(parser);
+        zip_member_skip(parser);
     }
 }
 
@@ -229,8 +199,8 @@ static void local_header(struct format_parser *parser)
 
 static void entry_end(struct format_parser *parser)
 {
-    parser->zip.first_header =
-        min_u64(parser->zip.first_header, zip_entry_offset(parser->held.data));
+    zip_of(parser)->first_header =
+        min_u64(zip_of(parser)->first_header, zip_entry_offset(parser->held.data));
     zip_next_record(parser);
 }
 
@@ -239,11 +209,11 @@ static void entry_header(struct format_parser *parser)
     parser_hold_more(parser, zip_header_size(parser->held.data) - ZIP_ENTRY_SIZE, entry_end);
 }
 
-/* The directory tells where its zip started, which is later if a torn one came first. */
+/* Checks where the directory says that its zip starts. That is later if a torn zip came first. */
 static void directory_check(struct format_parser *parser, uint64_t declared, parse_step *next,
                             uint64_t skip)
 {
-    uint64_t start = parser->zip.directory - declared + parser->zip.first_header;
+    uint64_t start = zip_of(parser)->directory - declared + zip_of(parser)->first_header;
 
     if (start == parser->start) {
         parser_skip(parser, min_u64(skip, TENSOR_BYTES_MAX), next);
@@ -262,8 +232,10 @@ static void end64_record(struct format_parser *parser)
 
 static void zip_finish(struct format_parser *parser)
 {
-    parser->format = zip_format(&parser->zip, true);
-    if (parser->format)
+    const struct format_ops *format = zip_format(zip_of(parser), true);
+
+    parser->format = format ? format : parser->format;
+    if (format)
         parser_finish(parser);
     else
         parser_reject(parser);
@@ -274,7 +246,7 @@ static void end_record(struct format_parser *parser)
     uint32_t declared = load_le32(parser->held.data + 16);
     uint16_t comment = load_le16(parser->held.data + 20);
 
-    /* A comment is rare, and what a tear just before its size would make of the next file. */
+    /* Comments are rare. A zip torn just before this field takes the next file's bytes for one. */
     parser->suspect |= comment != 0;
     if (declared == UINT32_MAX)
         parser_skip(parser, comment, zip_finish);
@@ -291,7 +263,7 @@ static void descriptor_wide_rest(struct format_parser *parser)
 
 static void zip_record(struct format_parser *parser)
 {
-    struct zip *zip = &parser->zip;
+    struct zip *zip = zip_of(parser);
     uint32_t signature = load_le32(parser->held.data);
     size_t held = parser->held.size;
     bool wide = zip->wide_descriptor;
@@ -319,12 +291,26 @@ static void zip_record(struct format_parser *parser)
 
 static void zip_first_header(struct format_parser *parser)
 {
-    parser->sure = parser->zip.by_torch = zip_is_by_torch(parser->held.data);
+    parser->sure = zip_of(parser)->by_torch = zip_is_by_torch(parser->held.data);
     zip_record(parser);
+}
+
+static int zip_load(struct format_parser *parser, struct range_reader *reader,
+                    const struct coded_range *range)
+{
+    struct zip_loader loader = {zip_of(parser), parser->graph, reader, range, parser->purpose, 0};
+
+    /* The storages found so far served only to skip the members. Loading finds them again. */
+    map_free(&parser->graph->storages);
+    parser->format->zip->load(&loader);
+    return loader.error;
 }
 
 void zip_begin(struct format_parser *parser)
 {
-    parser->format = FORMAT_TORCH_ZIP;
+    static const struct container_ops ops = {zip_search, zip_describe, zip_load, zip_free};
+
+    parser->container = &ops;
+    parser->after_member = zip_member_end;
     parser_hold_more(parser, 4, zip_first_header);
 }

@@ -1,11 +1,12 @@
-/* Zip files that are checkpoints: torch's and npz.
+/* The zip container, for the formats that are zips.
  *
- * The members come from the central directory (zip_directory.c), or where that is missing or its
- * place unknown, from a walk over the local headers (zip_walk.c). zip.c makes sense of them. */
+ * The members come from the central directory (directory.c). Where that is missing or has not been
+ * written yet, they come from the local headers, in order (forward.c). What the members mean is up
+ * to the formats, through struct zip_ops. */
 #ifndef FORMATS_ZIP_ZIP_H
 #define FORMATS_ZIP_ZIP_H
 
-#include "checkpoint/graph.h"
+#include "formats/registry.h"
 
 enum zip_signature {
     ZIP_LOCAL = 0x04034b50,
@@ -22,7 +23,8 @@ enum {
     ZIP_END64_SIZE = 56,
     ZIP_LOCATOR_SIZE = 20,
     ZIP_END_SIZE = 22,
-    ZIP_MARK_SIZE = 12, /* As much of a descriptor as it takes to recognise it. */
+    ZIP_MARK_SIZE = 12, /* How much of a descriptor or header it takes to recognise it. */
+    ZIP_ROLES_MAX = 8,
 
     ZIP_STORED = 0,
     ZIP_DEFLATED = 8,
@@ -32,22 +34,12 @@ enum {
     ZIP_EXTRA_PADDING = 0x4246, /* torch's "FB". */
 };
 
-enum role {
-    ROLE_OTHER,
-    ROLE_FOLDER,
-    ROLE_PICKLE,
-    ROLE_STORAGE,
-    ROLE_VERSION,
-    ROLE_BYTEORDER,
-    ROLE_NOTE,   /* torch's other small records. */
-    ROLE_SCRIPT, /* The code and constants of TorchScript. */
-    ROLE_ARRAY,
-    ROLE_COUNT
-};
-
 struct zip_member {
-    const char *key; /* Of a storage or an array. */
-    enum role role;
+    const char *key; /* The part of its name that its format looks it up by. */
+    uint8_t format;  /* The one that knows its name, or 0. */
+    uint8_t role;    /* Below ZIP_ROLES_MAX. Each format has its own. */
+    bool small;      /* It is a few bytes long, so the search for its end gives up early. */
+    bool floats;     /* It is tensor data, and probably float32. */
     uint16_t method, flags;
     uint64_t header, data; /* Offsets in the file. `data` is 0 until the header has been read. */
     uint64_t packed_size, size;
@@ -56,22 +48,47 @@ struct zip_member {
 struct zip {
     struct zip_member *members;
     size_t count, capacity;
-    size_t roles[ROLE_COUNT]; /* How many have each. */
-    bool by_torch;            /* A header is as only torch writes it. */
+    /* How many members are folders, how many each format knows, and how many have each role. */
+    uint32_t folders, known[FORMAT_END], roles[FORMAT_END][ZIP_ROLES_MAX];
+    bool by_torch; /* Some header has flags or padding that only torch writes. */
 
-    /* While walking. */
-    uint64_t directory, first_header;
-    bool wide_descriptor; /* The eight bytes more that one may have could come next. */
-    bool until_header;    /* What ends the member that is sought is a header, not a descriptor. */
-    uint8_t overlap[2 * ZIP_MARK_SIZE];
+    /* For forward.c. */
+    uint64_t directory, first_header; /* Where the directory is, and the lowest offset in it. */
+    bool wide_descriptor; /* The last descriptor may have eight more bytes, if it is ZIP64. */
+    bool until_header;    /* The search is for the next header, not for a descriptor. */
+    uint8_t overlap[2 * ZIP_MARK_SIZE]; /* The last bytes searched, in which a match may start. */
     size_t overlap_size;
 };
 
-void zip_free(struct zip *zip);
-/* Adds a member from a local header or a directory entry, which is whole. NULL if the graph is. */
+/* Reads the members of a zip by offset. */
+struct zip_loader {
+    struct zip *zip;
+    struct graph *graph;
+    struct range_reader *reader;
+    const struct coded_range *range;
+    enum parse_purpose purpose;
+    int error; /* The first one. */
+};
+
+/* What a format that is a zip provides. */
+struct zip_ops {
+    /* If the format knows the name, which it may change, sets the member's key, role and hints. */
+    bool (*classify)(struct zip_member *member, char *name);
+    /* Whether the members so far make the zip this format. `ended` says that no more follow. */
+    bool (*matches)(const struct zip *zip, bool ended);
+    /* The parser's step at the data of a member that the format knows, whatever the zip's format.
+     */
+    void (*enter)(struct format_parser *parser, struct zip_member *member);
+    /* Sets the graph's root or its flaw. Unless the purpose is to open, the flaw is enough. */
+    void (*load)(struct zip_loader *loader);
+};
+
+/* Frees the members of a struct zip, and empties it. */
+void zip_free(void *zip);
+/* Adds a member from a whole local header or directory entry. Returns NULL if the graph is full. */
 struct zip_member *zip_add(struct zip *zip, struct graph *graph, const uint8_t *header);
-/* What the members so far make it, or 0. `ended` says that they are all. */
-enum format zip_format(const struct zip *zip, bool ended);
+/* The first format that the members so far match, or NULL. */
+const struct format_ops *zip_format(const struct zip *zip, bool ended);
 /* Whether the members so far rule out a checkpoint. */
 bool zip_is_foreign(const struct zip *zip);
 bool zip_is_by_torch(const uint8_t *local_header);
@@ -79,12 +96,19 @@ bool zip_is_by_torch(const uint8_t *local_header);
 size_t zip_header_size(const uint8_t *header);
 /* The offset of the local header that a whole directory entry names. */
 uint64_t zip_entry_offset(const uint8_t *entry);
+/* Where a member's content lies, or as much of it as the file has. False comes with a flaw. */
+bool zip_locate(struct zip_loader *loader, struct zip_member *member, struct coded_range *content);
+/* Parses a member's content, starting with the step `first`, and returns the result or NULL. */
+struct value *zip_parse(struct zip_loader *loader, struct zip_member *member, parse_step *first);
 
-/* Fills `zip` if the directory at the end of `range` is of a zip that starts with the range. */
-int zip_read_directory(struct zip *zip, struct graph *graph, struct range_reader *reader,
-                       const struct coded_range *range, bool *found);
-/* Sets the graph's root, or its flaw. Without `locate` it only checks that nothing is missing. */
-int zip_load(struct zip *zip, enum format format, struct graph *graph, struct range_reader *reader,
-             const struct coded_range *range, bool locate);
+/* Whether every member but the folders is known to this format, or with 0 to none. */
+static inline bool zip_has_only(const struct zip *zip, enum format format)
+{
+    return zip->known[format] + zip->folders == zip->count;
+}
+
+read_one_fn zip_read_index;
+/* Steps: the first of a zip, one that skips the rest of a member, and the one after a member. */
+parse_step zip_begin, zip_member_skip, zip_member_end;
 
 #endif

@@ -10,9 +10,9 @@ static int span_parse(const struct checkpoint_ref *ref, struct file *file,
 {
     struct span span = {.offset = ref->offset, .length = ref->length, .format = ref->format};
     int error = span.length ? 0 : file_span(file, ref->index, &span);
-    struct reader reader = stored_reader(file, span.offset + span.length);
+    struct byte_source source = stored_source(file, span.offset + span.length);
 
-    return error ? error : checkpoint_open(&reader, &span, checkpoint);
+    return error ? error : checkpoint_open(&source, &span, checkpoint);
 }
 
 static int cached_checkpoint_build(struct views *views, const void *input, void *entry)

@@ -73,8 +73,8 @@ static int converted_open(struct views *views, const struct view_node *node, str
     error = version_ref_open(views->tree, &node->item.checkpoint.version, NULL, &file->stored);
     if (error)
         return error;
-    file->origin = stored_origin(file->stored);
-    return conversion_open(cached->checkpoint, item, node->item.target, &file->origin,
+    file->source = stored_source(file->stored, file_size(file->stored));
+    return conversion_open(cached->checkpoint, item, node->item.target, &file->source,
                            &file->conversion);
 }
 

@@ -37,7 +37,7 @@ int shard_parse(struct views *views, const struct checkpoint_ref *ref, struct fi
                 struct checkpoint **checkpoint)
 {
     struct checkpoint_ref metadata_ref = {.version = ref->metadata};
-    struct reader reader = stored_reader(file, ref->length);
+    struct byte_source source = stored_source(file, ref->length);
     struct cached_checkpoint *metadata;
     struct path_info path;
     int error = cached_checkpoint_get(views, &metadata_ref, &metadata);
@@ -46,7 +46,7 @@ int shard_parse(struct views *views, const struct checkpoint_ref *ref, struct fi
         return error;
     error = path_get(views->tree, ref->version.path, &path);
     if (!error)
-        error = checkpoint_open_distcp(&reader, metadata->checkpoint, path.name, checkpoint);
+        error = checkpoint_open_distcp(&source, metadata->checkpoint, path.name, checkpoint);
     memo_release(metadata);
     return error;
 }

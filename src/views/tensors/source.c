@@ -24,15 +24,15 @@ static void cached_pack_destroy(struct memo *memo)
 
 static int cached_pack_read(struct cached_pack *cached, struct file *file)
 {
-    struct reader reader = stored_reader(file, file_size(file));
+    const uint64_t total = file_size(file);
     uint8_t magic[PACK_MAGIC_SIZE], trailer[PACK_TRAILER_SIZE];
 
-    if (reader.size < sizeof magic + sizeof trailer)
+    if (total < sizeof magic + sizeof trailer)
         return fail(-EINVAL, "it is too short");
-    uint64_t end = reader.size - sizeof trailer;
-    int error = reader.read(file, magic, sizeof magic, 0);
+    uint64_t end = total - sizeof trailer;
+    int error = stored_read(file, magic, sizeof magic, 0, sizeof magic);
     if (!error)
-        error = reader.read(file, trailer, sizeof trailer, end);
+        error = stored_read(file, trailer, sizeof trailer, end, total);
     if (error)
         return error;
     uint64_t size = load_le64(trailer);
@@ -41,7 +41,7 @@ static int cached_pack_read(struct cached_pack *cached, struct file *file)
         return fail(-EINVAL, "it has no table");
     if (!buffer_extend(&cached->table, size))
         return fail_memory();
-    error = reader.read(file, cached->table.data, size, end - size);
+    error = stored_read(file, cached->table.data, size, end - size, end);
     return error ? error : pack_parse(&cached->table, end - size, &cached->pack);
 }
 

@@ -1,0 +1,18 @@
+/* The file that holds a checkpoint, as the caller provides it. */
+#ifndef CHECKPOINT_BYTE_SOURCE_H
+#define CHECKPOINT_BYTE_SOURCE_H
+
+#include "base/util.h"
+
+/* Both calls give 0 or a negative errno value. Only formats/ uses `size`, and only convert/ `crc`.
+ */
+struct byte_source {
+    uint64_t size;
+    /* Reads exactly `size` bytes, all within the file. It may prefetch up to `horizon`. */
+    int (*read)(void *context, void *data, size_t size, uint64_t offset, uint64_t horizon);
+    void *context;
+    /* The CRC-32 of a range. It is asked for only when a read reaches a place that holds it. */
+    int (*crc)(void *context, uint64_t offset, uint64_t size, uint32_t *crc);
+};
+
+#endif
