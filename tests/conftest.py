@@ -1,8 +1,16 @@
 """Fixtures and rules for every test."""
 
 import os
+import sys
+from pathlib import Path
 
 import pytest
+
+# The folders of shared modules. They are set here because a bare `pytest` in the top folder of the
+# project does not read pytest.ini.
+sys.path[:0] = [
+    str(Path(__file__).parent / name) for name in ("spec", "support", "support/clients")
+]
 
 from harness import Mount, detach, mount_points
 
