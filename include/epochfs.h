@@ -18,7 +18,8 @@
  * a caller that fills one in must leave zero, or the call gives -EINVAL. epochfs_retention and
  * epochfs_stat have no such space and are final; epochfs_setattr() reads only the members named.
  *
- * The library never prints or exits, and leaves signals, the umask and the working folder alone.
+ * The library never prints or exits, and leaves signals, the umask and the working folder alone. It
+ * asserts its own invariants, so a bug in it may abort the process rather than harm an archive.
  */
 #ifndef EPOCHFS_H
 #define EPOCHFS_H

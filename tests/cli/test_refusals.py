@@ -6,32 +6,13 @@ import resource
 
 import pytest
 
-from commands import assert_one_message, fingerprint, put, weights
+from commands import assert_every_command_refuses, assert_one_message, fingerprint, put, weights
 from harness import Mount, epochfs, is_mounted, wait_until
 
 
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def assert_every_command_refuses(archive, *parts):
-    before = fingerprint(archive), sorted(os.listdir())
-    for words in [
-        ["mount", archive, "new/mnt"],
-        ["mount", "-f", "-o", "ro", archive, "new/mnt"],
-        ["run", archive, "new/mnt", "--", "touch", "ran"],
-        ["ls", archive],
-        ["cat", archive, "a"],
-        ["add", "--to", "a", archive, "-"],
-        ["get", archive, "a", "out"],
-        ["diff", archive, "a", "a"],
-        *([name, archive] for name in ["info", "log", "verify", "compact"]),
-        ["compact", "--salvage", archive],
-        ["prune", "--keep", "0", archive],
-    ]:
-        assert_one_message(epochfs(*words, status=1), archive.name, *parts)
-        assert (fingerprint(archive), sorted(os.listdir())) == before, words
 
 
 @pytest.mark.parametrize(

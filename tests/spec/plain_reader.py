@@ -19,13 +19,14 @@ from plain_codec import Cursor, DamagedError, decode, require
 
 FIRST_RECORD = 4160
 CHUNK, MANIFEST, COMMIT, INDEX, PART, FREED = range(1, 7)
-INODE, PATH, VERSION, FORGET, MOVE, SWAP, COUNTERS = range(1, 8)
+INODE, PATH, VERSION, FORGET, MOVE, SWAP, COUNTERS, FEATURE = range(1, 9)
+MAY_SKIP = 0x80
 
 # The names of fields, from tag 1 up. Those that hold bytes end in "*".
 MANIFEST_FIELDS = "size parent* kept kept_spans table* extents* spans* overlap"
 COMMIT_FIELDS = "sequence time parent* synced changes* index* freed* abandoned"
 CHANGE_FIELDS = """id parent name* ino number next mode uid gid atime mtime ctime size holes
-    checkpoints incomplete manifest* source* tail* tail_kept tail_sum continues"""
+    checkpoints incomplete manifest* source* tail* tail_kept tail_sum continues readable"""
 
 
 class Fields:
@@ -96,7 +97,9 @@ class Tree:
         cursor = Cursor(changes)
         while cursor:
             kind = cursor.number(1)
-            self.change(kind, Fields(cursor.take(cursor.number(2)), CHANGE_FIELDS))
+            body = cursor.take(cursor.number(2))
+            if not kind & MAY_SKIP:
+                self.change(kind, Fields(body, CHANGE_FIELDS))
             self.seen.add(("change", kind))
 
     def change(self, kind, change):
@@ -124,6 +127,8 @@ class Tree:
             first, second = self.detach(change.id), self.detach(change.next)
             self.attach(change.id, *second)
             self.attach(change.next, *first)
+        elif kind == FEATURE:
+            require(change.readable == 1, "an unknown feature")
         else:
             require(kind == COUNTERS, "an unknown change")
 

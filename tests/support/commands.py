@@ -49,6 +49,25 @@ def fingerprint(path):
     return path.read_bytes(), status.st_mtime_ns, status.st_ino
 
 
+def assert_every_command_refuses(archive, *parts):
+    before = fingerprint(archive), sorted(os.listdir())
+    for words in [
+        ["mount", archive, "new/mnt"],
+        ["mount", "-f", "-o", "ro", archive, "new/mnt"],
+        ["run", archive, "new/mnt", "--", "touch", "ran"],
+        ["ls", archive],
+        ["cat", archive, "a"],
+        ["add", "--to", "a", archive, "-"],
+        ["get", archive, "a", "out"],
+        ["diff", archive, "a", "a"],
+        *([name, archive] for name in ["info", "log", "verify", "compact"]),
+        ["compact", "--salvage", archive],
+        ["prune", "--keep", "0", archive],
+    ]:
+        assert_one_message(epochfs(*words, status=1), archive.name, *parts)
+        assert (fingerprint(archive), sorted(os.listdir())) == before, words
+
+
 class Terminal:
     """The program with a terminal as its standard output and standard error."""
 

@@ -1,0 +1,191 @@
+/* Features in the log, and the other ways in which the format and the interface leave room to grow.
+ *
+ * The writer here plays a later release, which knows two features that this one does not. */
+#include "faults/trial.h"
+#include "prune/prune.h"
+#include "tree/internal.h"
+
+#include <fcntl.h>
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+static const struct feature later_features[] = {{"coding", false}, {"notes", true}, {NULL}};
+
+static struct trial trial;
+static struct disk_file before;
+
+static int open_with(const struct feature *features, bool read_only)
+{
+    struct tree_setup setup = {.io = &trial.disk.io, .features = features};
+    struct epochfs_options options = trial.options;
+    const char *path = TRIAL_PATH;
+
+    options.read_only = read_only;
+    return handle_open(&path, 1, &options, &setup, &trial.fs);
+}
+
+static struct log *writer_log(void)
+{
+    return store_log(trial.fs->tree->writer);
+}
+
+static void step(enum step which)
+{
+    assert_int_equal(trial_step(&trial, which), 0);
+}
+
+/* Starts an archive with one file, and leaves it open in the later release. */
+static void archive_begin(void)
+{
+    trial_reset(&trial, 1);
+    assert_int_equal(open_with(later_features, false), 0);
+    step(STEP_SAVE);
+}
+
+static void archive_end(void)
+{
+    assert_int_equal(trial_close(&trial), 0);
+    before = *disk_find(&trial.disk, TRIAL_PATH);
+}
+
+static void assert_refused(int error, const char *feature, const char *why)
+{
+    const struct disk_file *now = disk_find(&trial.disk, TRIAL_PATH);
+
+    assert_int_equal(error, -EPROTONOSUPPORT);
+    assert_non_null(strstr(epochfs_error(), feature));
+    assert_non_null(strstr(epochfs_error(), why));
+    assert_int_equal(now->size, before.size);
+    assert_memory_equal(now->data, before.data, before.size);
+}
+
+static void an_archive_gains_a_feature_at_its_first_use_only(void **state)
+{
+    (void)state;
+    archive_begin();
+    archive_end();
+    assert_int_equal(open_with(NULL, false), 0);
+    archive_end();
+
+    assert_int_equal(open_with(later_features, false), 0);
+    uint64_t sequence = log_head(writer_log()).sequence;
+    assert_int_equal(log_use_feature(writer_log(), "coding"), 0);
+    assert_int_equal(log_use_feature(writer_log(), "coding"), 0);
+    assert_int_equal(log_head(writer_log()).sequence, sequence + 1);
+    archive_end();
+
+    assert_int_equal(open_with(later_features, false), 0);
+    sequence = log_head(writer_log()).sequence;
+    assert_int_equal(log_use_feature(writer_log(), "coding"), 0);
+    assert_int_equal(log_head(writer_log()).sequence, sequence);
+    archive_end();
+}
+
+static void an_unknown_feature_forbids_reading(void **state)
+{
+    struct epochfs_verdict verdict;
+
+    (void)state;
+    archive_begin();
+    assert_int_equal(log_use_feature(writer_log(), "coding"), 0);
+    step(STEP_SAVE);
+    archive_end();
+    assert_refused(open_with(NULL, true), "\"coding\"", "does not know");
+    assert_refused(open_with(NULL, false), "\"coding\"", "does not know");
+    assert_refused(trial_verify(&trial, &verdict), "\"coding\"", "does not know");
+    assert_refused(trial_compact(&trial, true), "\"coding\"", "does not know");
+}
+
+static void a_readable_one_forbids_only_writing_and_pruning(void **state)
+{
+    struct epochfs_retention nothing = {.keep = 0, .seconds = -1};
+    struct epochfs_pruned pruned;
+
+    (void)state;
+    archive_begin();
+    assert_int_equal(log_use_feature(writer_log(), "notes"), 0);
+    step(STEP_SAVE);
+    archive_end();
+    assert_refused(open_with(NULL, false), "\"notes\"", "can only read");
+    assert_refused(trial_compact(&trial, false), "\"notes\"", "can only read");
+    assert_int_equal(open_with(NULL, true), 0);
+    assert_true(trial_settle(&trial, false));
+    assert_refused(epochfs_prune(trial.fs, &nothing, EPOCHFS_DRY_RUN, &pruned, NULL, NULL),
+                   "\"notes\"", "can only read");
+    archive_end();
+}
+
+static void indexes_keep_a_feature_after_its_commit_is_pruned(void **state)
+{
+    (void)state;
+    archive_begin();
+    assert_int_equal(log_use_feature(writer_log(), "coding"), 0);
+    uint64_t stated_at = log_head(writer_log()).ref.offset;
+    /* The second round has learnt of the feature from an index alone. */
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < 4; i++) {
+            step(STEP_SAVE);
+            step(STEP_INDEX);
+        }
+        trial.disk.may_punch = true;
+        assert_int_equal(prune_tree(trial.fs->tree, &(struct prune_request){.commits_kept = 1}), 0);
+        assert_true(log_is_freed(writer_log(), stated_at));
+        archive_end();
+        assert_refused(open_with(NULL, true), "\"coding\"", "does not know");
+        assert_int_equal(open_with(later_features, false), 0);
+    }
+    archive_end();
+}
+
+static void a_back_end_that_only_reads_serves_readers_and_refuses_writers(void **state)
+{
+    struct epochfs_verdict verdict;
+
+    (void)state;
+    archive_begin();
+    archive_end();
+    trial.disk.io.writer = NULL;
+    trial.disk.io.names = NULL;
+    assert_int_equal(open_with(NULL, false), -EROFS);
+    assert_int_equal(trial_compact(&trial, false), -EROFS);
+    assert_int_equal(trial_verify(&trial, &verdict), 0);
+    assert_int_equal(open_with(NULL, true), 0);
+    assert_true(trial_settle(&trial, false));
+    assert_int_equal(epochfs_statfs(trial.fs, &(struct epochfs_space){0}), 0);
+    archive_end();
+}
+
+static void reserved_members_of_a_new_node_must_be_zero(void **state)
+{
+    struct epochfs_file *file;
+    struct epochfs_stat stat;
+
+    (void)state;
+    archive_begin();
+    for (size_t i = 0; i < 2; i++) {
+        struct epochfs_new what = {.mode = S_IFREG | S_IRUSR};
+        what.reserved[i] = 1;
+        assert_int_equal(epochfs_make(trial.fs, EPOCHFS_ROOT, "new", &what, &stat), -EINVAL);
+        assert_int_equal(
+            epochfs_file_create(trial.fs, EPOCHFS_ROOT, "new", &what, O_WRONLY, &stat, &file),
+            -EINVAL);
+    }
+    assert_int_equal(epochfs_lookup(trial.fs, EPOCHFS_ROOT, "new", &stat), -ENOENT);
+    archive_end();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_archive_gains_a_feature_at_its_first_use_only),
+        cmocka_unit_test(an_unknown_feature_forbids_reading),
+        cmocka_unit_test(a_readable_one_forbids_only_writing_and_pruning),
+        cmocka_unit_test(indexes_keep_a_feature_after_its_commit_is_pruned),
+        cmocka_unit_test(a_back_end_that_only_reads_serves_readers_and_refuses_writers),
+        cmocka_unit_test(reserved_members_of_a_new_node_must_be_zero),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
