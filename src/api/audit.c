@@ -1,132 +1,30 @@
-/* Verify and compact. The tree finds damage; here it gets the names that users see in the views. */
+/* Verify and compact. audit/ finds the damage, and the views give it the names that users know. */
 #include "audit/audit.h"
 
 #include "api/handle.h"
-#include "views/key_names.h"
 
-#include <stdlib.h>
-
-struct teller {
+struct damage_callback {
     epochfs_damage_fn *each;
     void *context;
 };
 
-struct tensor_names {
-    const struct audit_finding *finding;
-    struct buffer prefix;
-    char **names;
-    size_t count, capacity;
-};
-
-static int name_keep(struct tensor_names *found)
-{
-    if (array_reserve(&found->names, &found->capacity, found->count + 1, sizeof *found->names) ||
-        !(found->names[found->count] = strdup((const char *)found->prefix.data)))
-        return fail_memory();
-    found->count++;
-    return 0;
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): the nesting of a checkpoint is bounded. */
-static int folder_search(struct tensor_names *found, const struct item *folder)
-{
-    size_t size = found->prefix.size;
-    int error = 0;
-
-    for (size_t i = 0; i < folder->child_count && !error; i++) {
-        const struct item *item = &folder->children[i];
-        char stem[NAME_SIZE];
-        uint64_t offset, length;
-        item_place(item, &offset, &length);
-        if (item->kind != ITEM_FOLDER && !finding_touches(found->finding, offset, length))
-            continue;
-        item_stem(item, stem);
-        buffer_printf(&found->prefix, "%s%s", stem, item->kind == ITEM_FOLDER ? "/" : "");
-        error = buffer_status(&found->prefix);
-        if (!error)
-            error = item->kind == ITEM_FOLDER ? folder_search(found, item) : name_keep(found);
-        found->prefix.size = size;
-    }
-    return error;
-}
-
-static int version_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
-{
-    ssize_t count = file_read(file, data, size, offset, horizon);
-
-    return count < 0 ? (int)count : 0;
-}
-
-/* A checkpoint whose own description is unreadable has no names to give. */
-static int tensors_name(struct tensor_names *found)
-{
-    const struct audit_finding *finding = found->finding;
-    struct version_info version;
-    struct span span;
-    struct file *file;
-
-    int error =
-        file_open_version(finding->tree, finding->path, finding->damage.version, &version, &file);
-    if (error)
-        return error == -ENOMEM ? error : 0;
-    struct byte_source reader = {version.size, version_read, file, NULL};
-    for (uint64_t i = 0; error != -ENOMEM && !file_span(file, i, &span); i++) {
-        struct checkpoint *checkpoint;
-        if (!finding_touches(finding, span.offset, span.length))
-            continue;
-        error = checkpoint_open(&reader, &span, &checkpoint);
-        if (error)
-            continue;
-        found->prefix.size = 0;
-        if (version.checkpoints > 1)
-            buffer_printf(&found->prefix, "%zu/", (size_t)i);
-        error = folder_search(found, checkpoint_root(checkpoint));
-        checkpoint_free(checkpoint);
-    }
-    file_close(file);
-    return error == -ENOMEM ? fail_memory() : 0;
-}
-
 static int finding_report(void *context, struct audit_finding *finding)
 {
-    const struct teller *teller = context;
-    struct epochfs_damage *damage = &finding->damage;
-    struct tensor_names found = {.finding = finding};
-    struct buffer history = {0};
-    char name[NAME_SIZE];
-    int error = 0;
+    const struct damage_callback *callback = context;
 
-    if (finding->path)
-        error = views_version_name(finding->tree, finding->path, damage->version, name);
-    if (finding->path && !error) {
-        buffer_printf(&history, ".history/%s/%s", damage->path, name);
-        error = buffer_status(&history);
-    }
-    if (finding->path && !error && finding->unreadable && damage->kind == EPOCHFS_DAMAGED_FILE)
-        error = tensors_name(&found);
-    damage->history = (const char *)history.data;
-    damage->tensors = (const char *const *)found.names;
-    damage->tensor_count = found.count;
-    if (!error)
-        error = teller->each(teller->context, damage);
-    while (found.count)
-        free(found.names[--found.count]);
-    free(found.names);
-    buffer_free(&found.prefix);
-    buffer_free(&history);
-    return error;
+    return damage_report(finding, callback->each, callback->context);
 }
 
-static int inquire(struct audit_request request, bool compact, const char *new_path,
-                   struct teller teller, struct epochfs_verdict *verdict)
+static int audit_run(struct audit_request request, bool compact, const char *new_path,
+                     struct damage_callback callback, struct epochfs_verdict *verdict)
 {
     struct epochfs_options defaults;
 
     epochfs_options_init(&defaults);
     if (!request.options)
         request.options = &defaults;
-    request.found = teller.each ? finding_report : NULL;
-    request.context = &teller;
+    request.found = callback.each ? finding_report : NULL;
+    request.context = &callback;
     int error = handle_check_options(request.options, 1);
     if (!error)
         error = compact ? audit_compact(&request, new_path) : audit_verify(&request);
@@ -139,16 +37,16 @@ int handle_verify(const char *path, const struct epochfs_options *options,
                   const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
                   struct epochfs_verdict *verdict)
 {
-    return inquire((struct audit_request){.path = path, .options = options, .setup = setup}, false,
-                   NULL, (struct teller){each, context}, verdict);
+    return audit_run((struct audit_request){.path = path, .options = options, .setup = setup},
+                     false, NULL, (struct damage_callback){each, context}, verdict);
 }
 
 int handle_compact(const char *path, const char *new_path, const struct epochfs_options *options,
                    const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
                    struct epochfs_verdict *verdict)
 {
-    return inquire((struct audit_request){.path = path, .options = options, .setup = setup}, true,
-                   new_path, (struct teller){each, context}, verdict);
+    return audit_run((struct audit_request){.path = path, .options = options, .setup = setup}, true,
+                     new_path, (struct damage_callback){each, context}, verdict);
 }
 
 int epochfs_verify(const char *path, const struct epochfs_options *options, epochfs_damage_fn *each,

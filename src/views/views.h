@@ -7,6 +7,7 @@
 
 #include "tree/tree.h"
 
+struct audit_finding;
 struct views;
 struct view_file;
 
@@ -41,5 +42,7 @@ void view_file_close(struct view_file *file);
 /* The name of a version within its path's folder in .history. */
 int views_version_name(struct tree *tree, uint64_t path, uint64_t number,
                        char name[EPOCHFS_NAME_MAX + 1]);
+/* Fills in the `history` and `tensors` of a finding's damage, and calls `each` with it. */
+int damage_report(struct audit_finding *finding, epochfs_damage_fn *each, void *context);
 
 #endif

@@ -125,10 +125,9 @@ static void indexes_keep_a_feature_after_its_commit_is_pruned(void **state)
     uint64_t stated_at = log_head(writer_log()).ref.offset;
     /* The second round has learnt of the feature from an index alone. */
     for (int round = 0; round < 2; round++) {
-        for (int i = 0; i < 4; i++) {
-            step(STEP_SAVE);
+        step(STEP_SAVE);
+        for (int i = 0; i < 40; i++) /* Enough that the old ones are worth freeing. */
             step(STEP_INDEX);
-        }
         trial.disk.may_punch = true;
         assert_int_equal(prune_tree(trial.fs->tree, &(struct prune_request){.commits_kept = 1}), 0);
         assert_true(log_is_freed(writer_log(), stated_at));
