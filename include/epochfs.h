@@ -83,8 +83,7 @@ void epochfs_options_init(struct epochfs_options *options);
 
 /* Sets the options in a list such as "delta=2,cache=512M,ro", and leaves the others. It takes ro,
  * at, delta, compress, cache, threads, history, atomic_saves, list_views and local_lock, as
- * epochfs(1) describes them. Anything else gives -EINVAL, and a failure leaves `options` unchanged.
- */
+ * epochfs(1) describes them. Anything else gives -EINVAL. A failure changes no option. */
 int epochfs_options_parse(struct epochfs_options *options, const char *list);
 
 /* Opens the archive at `path`. NULL options mean the defaults. A refused file is left untouched. */
@@ -240,15 +239,14 @@ void epochfs_file_abandon(struct epochfs_file *file);
  * negative errno value, or 0 for the archive's own file, which an import leaves out by design. */
 typedef int epochfs_problem_fn(void *context, const char *path, int error, const char *message);
 
-/* Zeroed, or NULL, means the defaults. The callbacks are optional, and run on the calling thread.
- */
+/* Zeroed or NULL means the defaults. Callbacks are optional, and run on the calling thread. */
 struct epochfs_copy_options {
     uint32_t flags; /* None is defined yet, and an unknown one gives -EINVAL. */
     /* Permissions of the folders that an import's `path` needs, and without the execute bits, of a
      * file from a descriptor. 0 means 0755. Bits above 0777 are ignored, and so is the umask. */
     uint32_t new_mode;
     int (*progress)(void *context, uint64_t done, uint64_t total); /* Bytes; total 0 if unknown. */
-    epochfs_problem_fn *problem;
+    epochfs_problem_fn *problem; /* Told of every failure, unless these options are refused. */
     void *context;
     uint64_t reserved[8];
 };

@@ -30,14 +30,3 @@ int epochfs_source_begin(struct epochfs *fs, const char *const *command, const c
 {
     return source_begin(fs->tree, command, commit, source);
 }
-
-int epochfs_source_add(struct epochfs_source *source, const char *path, uint32_t mode,
-                       const void *data, size_t size)
-{
-    return source_add(source, path, mode, data, size);
-}
-
-int epochfs_source_end(struct epochfs_source *source, bool keep)
-{
-    return source_end(source, keep);
-}

@@ -1,5 +1,4 @@
-/* Recording source in two steps, for a caller that chooses the files before it opens the archive.
- */
+/* Records source for a caller that has chosen the files before it opened the archive. */
 #ifndef API_SOURCE_H
 #define API_SOURCE_H
 

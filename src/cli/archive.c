@@ -1,4 +1,4 @@
-/* Opens and closes archives, as every command does it. */
+/* Opens and closes archives for the commands. */
 #include "base/mountinfo.h"
 #include "cli/cli.h"
 
@@ -38,7 +38,6 @@ int archive_read(const struct call *call, archive_read_fn *read)
     struct epochfs *fs;
 
     options.read_only = true;
-    options.create = false;
     if (archive_open(call->operands[0], &options, &fs))
         return report(NULL);
     return archive_close(fs, read(call, fs));

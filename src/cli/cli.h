@@ -107,7 +107,7 @@ void help_command(const struct command *command);
 /* Prints what the last of `words` could become, or nothing if it must be a file name. */
 void help_complete(char **words);
 
-/* ---- What one command lends to another ---- */
+/* ---- commands/ls.c and commands/verify.c, for other commands ---- */
 
 /* What JSON calls the type in a mode: "file", "folder" and so on. */
 const char *type_name(uint32_t mode);

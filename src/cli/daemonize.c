@@ -28,8 +28,7 @@ static int check_folder(const char *folder)
     return 0;
 }
 
-/* Refuses a file inside the mount point: the daemon would deadlock waiting for itself to serve it.
- */
+/* Refuses a file inside the mount point, since the daemon would deadlock when it opens that. */
 static int check_outside(const struct launch *launch, const char *path, char absolute[PATH_MAX])
 {
     int error = path_to_create(path, absolute);
@@ -137,7 +136,7 @@ static void tell_views(const struct launch *launch)
         "/.history  every version of every file",
     };
 
-    if (launch->quiet || !isatty(STDOUT_FILENO))
+    if (launch->config.lifeline >= 0 || !isatty(STDOUT_FILENO))
         return;
     puts("Mounted. Three read-only views open by name:");
     for (size_t i = 0; i < COUNT_OF(views); i++) {
@@ -148,7 +147,7 @@ static void tell_views(const struct launch *launch)
     fflush(stdout);
 }
 
-/* Lets go of the caller's terminal, pipes and working folder. */
+/* Closes the caller's terminal and pipes, and leaves its working folder, so none stays busy. */
 static void detach(const struct launch *launch)
 {
     bool tethered = launch->config.lifeline >= 0;
@@ -194,7 +193,7 @@ int launch_init(struct launch *launch, const struct call *call, int count)
     };
     if (count > 2 && !settings->options.read_only)
         return usage_error(call->command, "several archives mount only with -o ro");
-    if (daemon_check_build() || launch_check(launch, call, count))
+    if (launch_check(launch, call, count))
         return report(NULL);
     warn_if_hiding(call->operands[0], call->operands[count - 1]);
     launch->config.options.create = !settings->options.read_only;
@@ -238,8 +237,7 @@ int launch_foreground(struct launch *launch)
     return serve(launch);
 }
 
-/* A scheduler signals every process of a job, and the job may need the mount to save in response.
- */
+/* A scheduler signals every process of a job. The mount must stay, so that the job can save. */
 static void ignore_job_signals(void)
 {
     static const int numbers[] = {SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU};
@@ -263,7 +261,7 @@ static int reap(struct launch *launch, const int *reaped)
 
 /* The child opens the archive, since its threads would not survive fork(). It keeps standard error
  * until it is ready, and so reports a failure itself. */
-static int launch_child(struct launch *launch, bool tethered)
+int launch_background(struct launch *launch, bool tethered)
 {
     int ends[2];
     char byte;
@@ -289,17 +287,6 @@ static int launch_child(struct launch *launch, bool tethered)
     if (!launch->ready)
         reap(launch, NULL);
     return launch->ready ? STATUS_OK : STATUS_FAILED;
-}
-
-int launch_background(struct launch *launch)
-{
-    return launch_child(launch, false);
-}
-
-int launch_tethered(struct launch *launch)
-{
-    launch->quiet = true;
-    return launch_child(launch, true);
 }
 
 int launch_end(struct launch *launch, const int *reaped)

@@ -1,6 +1,6 @@
 /* Starts the daemon for `mount` and `run`. Every check comes before anything is created, and a
- * failed start removes what it created. These functions report their own failures,
- * and return an exit status. */
+ * failed start removes what it created. These functions report their own failures, and return
+ * an exit status. */
 #ifndef CLI_DAEMONIZE_H
 #define CLI_DAEMONIZE_H
 
@@ -20,7 +20,6 @@ struct launch {
 
     pid_t daemon;
     int channel; /* To the other process, or -1. The daemon sends one byte when it is ready. */
-    bool quiet;  /* Do not say where the views are. */
 };
 
 /* Takes the first `count` operands as archives and then the folder. Free it whatever it returns. */
@@ -29,19 +28,16 @@ void launch_free(struct launch *launch);
 
 /* Serves in this process, until it is unmounted or signalled. */
 int launch_foreground(struct launch *launch);
-/* Returns when the folder is usable. The daemon lives on by itself. */
-int launch_background(struct launch *launch);
-/* The same, but the daemon is tied to this process: it ignores signals, and ends with
- * launch_end() or when this process does. */
-int launch_tethered(struct launch *launch);
+/* Serves in a child, and returns when the folder is usable. The child outlives this process unless
+ * it is `tethered`: then it ignores signals, and ends with launch_end() or with this process. */
+int launch_background(struct launch *launch, bool tethered);
 /* Waits until the archive is synced and unmounted. If the caller has waited for the daemon
  * already, `reaped` is its wait status, and otherwise NULL. */
 int launch_end(struct launch *launch, const int *reaped);
 
 /* ---- supervise.c ---- */
 
-/* Runs the command `words` after launch_tethered(), ends the daemon, and returns the exit status.
- */
+/* Runs the command `words` beside a tethered daemon, ends that, and returns the exit status. */
 int supervise_job(struct launch *launch, char **words);
 
 /* ---- commands/unmount.c ---- */

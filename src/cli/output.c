@@ -113,19 +113,16 @@ void json_list_end(const struct json_list *list)
     puts(list->count ? "\n]" : "[]");
 }
 
-void progress_begin(struct progress *progress, const char *verb)
+static void progress_init(struct progress *progress, const char *verb)
 {
     int64_t now = clock_ns(CLOCK_MONOTONIC);
 
     *progress = (struct progress){
-        .verb = verb,
-        .start = now,
-        .next = now + NANOSECONDS / 2,
-        .enabled = can_draw(),
-    };
+        .verb = verb, .start = now, .next = now + NANOSECONDS / 2, .enabled = can_draw()};
 }
 
-void progress_set(void *context, uint64_t done, uint64_t total)
+/* A total of 0 means that it is unknown. */
+static void progress_set(void *context, uint64_t done, uint64_t total)
 {
     struct progress *progress = context;
     int64_t now = clock_ns(CLOCK_MONOTONIC);
@@ -151,31 +148,31 @@ void progress_end(struct progress *progress)
     progress->shown = false;
 }
 
-static int on_copy_progress(void *display, uint64_t done, uint64_t total)
+static int progress_set_copy(void *progress, uint64_t done, uint64_t total)
 {
-    progress_set(&((struct copy_display *)display)->progress, done, total);
+    progress_set(progress, done, total);
     return 0;
 }
 
-int problem_print(void *display, const char *path, int error, const char *message)
+int problem_print(void *context, const char *path, int error, const char *message)
 {
-    (void)path;
+    (void)context, (void)path, (void)error;
     say("%s", message);
-    if (display && error)
-        ((struct copy_display *)display)->failure_shown = true;
     return 0;
 }
 
-void copy_display_begin(struct copy_display *display, const char *verb)
+struct epochfs_copy_options progress_begin_copy(struct progress *progress, const char *verb)
 {
-    *display = (struct copy_display){
-        .options = {.progress = on_copy_progress, .problem = problem_print, .context = display},
-    };
-    progress_begin(&display->progress, verb);
+    progress_init(progress, verb);
+    return (struct epochfs_copy_options){
+        .progress = progress_set_copy, .problem = problem_print, .context = progress};
 }
 
-int copy_display_end(struct copy_display *display, int error)
+struct epochfs_options progress_begin(struct progress *progress, const char *verb,
+                                      struct epochfs_options options)
 {
-    progress_end(&display->progress);
-    return !error ? STATUS_OK : display->failure_shown ? STATUS_FAILED : report(NULL);
+    progress_init(progress, verb);
+    options.progress = progress_set;
+    options.context = progress;
+    return options;
 }

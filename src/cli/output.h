@@ -42,23 +42,15 @@ struct progress {
     bool enabled, shown;
 };
 
-void progress_begin(struct progress *progress, const char *verb);
-/* Fits epochfs_options.progress, with a `struct progress` as the context. A total of 0 is unknown.
- */
-void progress_set(void *progress, uint64_t done, uint64_t total);
+/* Each starts the line, and returns options whose callbacks draw it. Those of a copy also
+ * print each of its failures. */
+struct epochfs_options progress_begin(struct progress *progress, const char *verb,
+                                      struct epochfs_options options);
+struct epochfs_copy_options progress_begin_copy(struct progress *progress, const char *verb);
+/* Erases the line. */
 void progress_end(struct progress *progress);
 
-/* Shows the progress and the problems of an import or export that is given `options`. */
-struct copy_display {
-    struct epochfs_copy_options options;
-    struct progress progress;
-    bool failure_shown;
-};
-
-void copy_display_begin(struct copy_display *display, const char *verb);
-/* Takes the result of the copy, and returns the exit status. */
-int copy_display_end(struct copy_display *display, int error);
-/* An epochfs_problem_fn that prints the message. Its context is a copy_display, or NULL. */
-int problem_print(void *display, const char *path, int error, const char *message);
+/* An epochfs_problem_fn that prints the message. */
+int problem_print(void *context, const char *path, int error, const char *message);
 
 #endif

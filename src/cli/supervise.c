@@ -75,7 +75,7 @@ static void job_reap(struct supervised_job *job)
     }
 }
 
-/* The terminal sends these two to the job as well, and a second one often means "do not save". */
+/* The terminal has sent these to the job too. Many jobs abort their save at a second one. */
 static bool is_from_keyboard(const siginfo_t *info)
 {
     return info->si_code == SI_KERNEL && (info->si_signo == SIGINT || info->si_signo == SIGQUIT);

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-int copier_begin(struct copier *copier, struct epochfs *fs,
+int copier_begin(struct copier *copier, struct epochfs *fs, const char *path,
                  const struct epochfs_copy_options *options)
 {
     *copier = (struct copier){.fs = fs};
@@ -18,7 +18,9 @@ int copier_begin(struct copier *copier, struct epochfs *fs,
     if (stat(tree_archive(fs->tree), &copier->archive))
         copier->archive = (struct stat){0};
     copier->piece = malloc(COPY_PIECE);
-    return copier->piece ? 0 : fail_memory();
+    if (!copier->piece)
+        copier_report(copier, path, fail_memory());
+    return failure_raise(&copier->failure);
 }
 
 int copier_end(struct copier *copier)

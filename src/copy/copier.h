@@ -1,5 +1,6 @@
-/* Copying trees into and out of an archive, on top of the public API. This is what the two
- * directions share. An entry that fails is reported and skipped, and what stood in its place stays.
+/* What importing and exporting share. Both work through the public API.
+ *
+ * An entry that fails is reported and skipped, and whatever had its name before is left in place.
  * Every node that a copy holds is released before the copy returns. */
 #ifndef COPY_COPIER_H
 #define COPY_COPIER_H
@@ -26,8 +27,8 @@ struct copier {
     bool stopped;              /* No further entry is copied or reported. */
 };
 
-/* A failure is not reported, and leaves nothing to end. */
-int copier_begin(struct copier *copier, struct epochfs *fs,
+/* Starts a copy from or to `path` in the archive. After a failure there is nothing to end. */
+int copier_begin(struct copier *copier, struct epochfs *fs, const char *path,
                  const struct epochfs_copy_options *options);
 /* Frees the copier, and returns the result of the copy. */
 int copier_end(struct copier *copier);

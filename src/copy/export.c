@@ -64,7 +64,7 @@ static int copy_sparse(struct copier *copier, struct epochfs_file *file, int fd,
     return ftruncate(fd, (off_t)size) ? fail_errno() : 0;
 }
 
-/* The archive follows its writer, so the pieces of a file that was rewritten may not match. */
+/* Another process may have rewritten the file between two reads, which would mix two versions. */
 static int check_unchanged(struct epochfs *fs, const struct epochfs_stat *before)
 {
     struct epochfs_stat now;
@@ -106,7 +106,7 @@ static mode_t safe_mode(const struct epochfs_stat *stat)
     return stat->mode & (S_ISDIR(stat->mode) ? 07777 : 01777);
 }
 
-/* Some filesystems have no owners or modes, and the bytes matter more. */
+/* Some filesystems have no owners or modes. A copy to one of them still succeeds. */
 static bool is_unsupported(int number)
 {
     return number == EPERM || number == EINVAL || number == EOPNOTSUPP || number == ENOSYS;
@@ -264,8 +264,7 @@ static int get_into_stream(struct copier *copier, const char *dest, const struct
     return close(fd) && !error ? fail_writing(copier) : error;
 }
 
-/* Sets `local` as cp would: to `dest` itself, or to the source's last name if it goes `into` that.
- */
+/* Sets `local` to `dest` or, if the copy goes `into` that folder, to the source's name in it. */
 static int choose_target(struct copier *copier, const char *dest, bool into, bool is_folder)
 {
     char absolute[PATH_MAX], name[NAME_MAX + 1];
@@ -322,7 +321,7 @@ static int export_path(struct epochfs *fs, const char *path, const char *dest, i
 {
     struct epochfs_stat stat;
     struct copier copier;
-    int error = copier_begin(&copier, fs, options);
+    int error = copier_begin(&copier, fs, path, options);
 
     if (error)
         return error;

@@ -70,8 +70,8 @@ static int clear_name(struct copier *copier, struct import_target to)
     return error == -ENOENT ? 0 : error;
 }
 
-/* Opens the file to write, and holds its node. An old one is rewritten, so that it stays if the
- * copy fails; but not if it has other names, which must keep their content. */
+/* Opens the file to write, and holds its node. An existing file is rewritten, so that a failed copy
+ * leaves its old content. One with hard links is unlinked instead, so that they keep theirs. */
 static int open_target(struct copier *copier, struct import_target to, const struct stat *source,
                        struct epochfs_stat *made, struct epochfs_file **file)
 {
@@ -252,7 +252,7 @@ static void report_failure(struct copier *copier, const char *path, int error)
 {
     bool last = error == -ENOSPC || error == -EDQUOT || !epochfs_writable(copier->fs);
 
-    /* The failure that ends the copy says more than an earlier one. */
+    /* The copy returns the failure that ended it, in place of any earlier one. */
     if (last && !copier->stopped)
         copier->failure.code = 0;
     copier_report(copier, path, error);
@@ -279,7 +279,7 @@ static int add_children(struct copier *copier, epochfs_node folder)
     return result;
 }
 
-/* Adds what the walk has reached. */
+/* Adds the file, link or folder at `copier->local`. */
 static int add_entry(struct copier *copier, struct import_target to)
 {
     struct stat source;
@@ -306,8 +306,8 @@ static int add_entry(struct copier *copier, struct import_target to)
     return error;
 }
 
-/* Makes the folders that `path` needs, and holds the last of them, also when it fails. If `path` is
- * no folder yet and there is a `lone` source, its last name, kept in `names`, is that source's. */
+/* Makes the folders of `path`, and holds `to->folder` even after a failure. With a `lone` source,
+ * a last component that is not a folder becomes `to->name`, which then points into `names`. */
 static int find_target(struct copier *copier, const char *path, bool lone,
                        struct path_buffer *names, struct import_target *to)
 {
@@ -373,7 +373,7 @@ int epochfs_import(struct epochfs *fs, const char *const *sources, size_t count,
     struct import_target to;
     struct copier copier;
     const struct import_link *first;
-    int error = copier_begin(&copier, fs, options);
+    int error = copier_begin(&copier, fs, path, options);
 
     if (error)
         return error;
@@ -410,7 +410,7 @@ int epochfs_import_fd(struct epochfs *fs, int fd, const char *path,
     struct path_buffer names = {0};
     struct import_target to;
     struct copier copier;
-    int error = copier_begin(&copier, fs, options);
+    int error = copier_begin(&copier, fs, path, options);
 
     if (error)
         return error;

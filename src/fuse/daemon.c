@@ -16,11 +16,6 @@
 /* After the lifeline has ended, how long a save may pause and how long it may go on in all. */
 enum { LINGER_PAUSE_MS = 2000, LINGER_MAX_MS = 60000, LINGER_STEP_MS = 10 };
 
-int daemon_check_build(void)
-{
-    return 0;
-}
-
 int daemon_check_device(void)
 {
     int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
@@ -142,7 +137,7 @@ static void raise_readahead(const char *folder)
     }
 }
 
-/* Returns a descriptor for the signals that end the daemon, which from now on only queue up. */
+/* Blocks the signals that end the daemon, and returns a signalfd that reports them. */
 static int signals_take(void)
 {
     struct sigaction hangup;
@@ -214,7 +209,7 @@ int daemon_serve(const struct daemon_config *config)
     struct failure failure = {0};
     bool was_ready = false;
 
-    /* Each would end the daemon for what is only a failed write. */
+    /* These signals would kill the daemon when a write fails. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     list_init(&adapter.handles);

@@ -30,8 +30,7 @@ struct daemon_config {
 
 #define WITHOUT_FUSE "ls, cat, add and get work without it"
 
-/* Each fails, and names the next step, if this build or else this process cannot mount. */
-int daemon_check_build(void);
+/* Fails, and says what to do about it, if this build or this process cannot mount. */
 int daemon_check_device(void);
 
 /* Opens, mounts and serves until it is unmounted or told to end, then syncs and closes. It takes

@@ -108,7 +108,7 @@ static void *serve(void *context)
     if (error != -EINTR && error != -ENODEV)
         failure_keep(&loop->failure, error);
     pthread_mutex_unlock(&loop->lock);
-    /* Keeps libfuse from complaining of replies that have nowhere to go. */
+    /* Otherwise libfuse logs an error for each reply that the closed connection refuses. */
     if (error == -ENODEV)
         fuse_session_exit(loop->adapter->session);
     eventfd_write(loop->ended, 1);
@@ -116,7 +116,7 @@ static void *serve(void *context)
     return NULL;
 }
 
-static int shake_hands(struct request_loop *loop)
+static int answer_init(struct request_loop *loop)
 {
     char *buffer = malloc(BUFFER_SIZE);
     struct fuse_buf request;
@@ -145,7 +145,7 @@ int loop_start(struct adapter *adapter, struct request_loop **result)
     pthread_mutex_init(&loop->lock, NULL);
     loop->adapter = adapter;
     loop->ended = eventfd(0, EFD_CLOEXEC);
-    int error = loop->ended < 0 ? fail(-EMFILE, "too many open files") : shake_hands(loop);
+    int error = loop->ended < 0 ? fail(-EMFILE, "too many open files") : answer_init(loop);
     if (!error)
         error = server_add(loop);
     if (error)

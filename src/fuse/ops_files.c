@@ -20,7 +20,7 @@ static void open_file_free(struct adapter *adapter, struct open_handle *handle)
 {
     struct open_file *open = CONTAINER_OF(handle, struct open_file, handle);
 
-    /* First, since closing can take long and the next open of the file need not wait to cache. */
+    /* Closing can take long. Leaving first lets the next open of the file use the cache. */
     page_cache_leave(&adapter->cache, &open->use);
     if (open->file && epochfs_file_close(open->file))
         messages_say(&adapter->messages, "close: %s", epochfs_error());
@@ -38,7 +38,7 @@ static int open_file_new(fuse_req_t request, struct fuse_file_info *info, struct
     open->writer = fuse_req_ctx(request)->pid;
     open->use.reads = (info->flags & O_ACCMODE) != O_WRONLY;
     open->use.writes = (info->flags & O_ACCMODE) != O_RDONLY;
-    /* With no write to come, making or emptying the file is all that the close has to commit. */
+    /* A read-only open that creates or truncates has changed the file, so it must commit. */
     open->written = !open->use.writes && info->flags & (O_CREAT | O_TRUNC);
     adapter_of(request)->writers += open->use.writes;
     handle_add(adapter_of(request), &open->handle, info);
@@ -155,7 +155,7 @@ static void op_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offs
         fuse_reply_buf(request, data, (size_t)count);
 }
 
-/* What comes before any change that a process makes through a handle. */
+/* Records who is writing. Call it before any change that a process makes through a handle. */
 static int begin_change(fuse_req_t request, fuse_ino_t node, struct open_file *open)
 {
     open->writer = fuse_req_ctx(request)->pid;
@@ -174,7 +174,7 @@ static void op_write(fuse_req_t request, fuse_ino_t node, const char *data, size
     int error = mapped ? 0 : begin_change(request, node, open);
 
     open->written = true;
-    /* The kernel lets one append at a time through, but its idea of the size may be old. */
+    /* The kernel serialises appends, but computes their offset from a size that may be stale. */
     if (!error && !mapped && info->flags & O_APPEND)
         error = epochfs_getattr(adapter->fs, node, &end);
     if (!error)
@@ -206,7 +206,7 @@ int resize_node(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info
     return error;
 }
 
-/* Requests name threads, not processes. When in doubt, as with a thread that ended, say no. */
+/* A request carries a thread id, not a process id. For a thread that has ended this is false. */
 static bool lives_in_other_process(pid_t thread, pid_t caller)
 {
     char path[64];
@@ -220,9 +220,8 @@ static bool lives_in_other_process(pid_t thread, pid_t caller)
     return access(path, F_OK) == 0;
 }
 
-/* A forked child that closes an inherited descriptor must not commit half of its parent's save.
- * The parent's own close is still to come. A handle that wrote nothing must not commit it either.
- */
+/* Half of a save must not be committed by a forked child that closes an inherited descriptor, nor
+ * by a handle that wrote nothing. The writer's own close is still to come. */
 static bool close_skips_commit(fuse_req_t request, struct open_file *open)
 {
     bool foreign = lives_in_other_process(open->writer, fuse_req_ctx(request)->pid);
@@ -252,7 +251,7 @@ static void op_fsync(fuse_req_t request, fuse_ino_t node, int data_only,
     reply_changed(request, "fsync", epochfs_file_sync(open->file));
 }
 
-/* No room can be set aside for bytes whose coded size is unknown, so this only extends. */
+/* This only extends the file. Space cannot be reserved, since the coded size is unknown. */
 static void op_fallocate(fuse_req_t request, fuse_ino_t node, int mode, off_t offset, off_t size,
                          struct fuse_file_info *info)
 {

@@ -14,7 +14,7 @@ static void reply_entry(fuse_req_t request, const char *operation, int error,
         return;
     }
     struct fuse_entry_param entry = entry_from(adapter_of(request), stat);
-    /* The kernel never forgets what it did not receive. */
+    /* If the reply is lost, the kernel will send no FORGET for this lookup. */
     if (fuse_reply_entry(request, &entry))
         epochfs_forget(fs, stat->node, 1);
 }

@@ -17,7 +17,7 @@
 /* The walk recurses, so the functions with large buffers are kept from being inlined into it. */
 static int find_in_folder(struct source_scan *scan, bool ask_git);
 
-/* Tells the caller that the path of the walk is not recorded, because of this thread's error. */
+/* Tells the caller that `scan->path` is not recorded, because of this thread's error. */
 static __attribute__((noinline)) int leave_out(struct source_scan *scan, int error)
 {
     char message[PATH_MESSAGE_MAX + 32];
@@ -45,7 +45,7 @@ static __attribute__((noinline)) bool is_left_out_folder(struct source_scan *sca
            has_entry(&scan->path, "conda-meta") || mountinfo_epochfs_at(scan->path.text, &mount);
 }
 
-/* Adds what the walk has reached to the chosen files, if it counts as source. */
+/* Adds `scan->path`, or the files below it, to the chosen files if they count as source. */
 static int consider(struct source_scan *scan)
 {
     const char *path = scan->path.text;
@@ -212,7 +212,7 @@ static int record_file(struct source_scan *scan, struct epochfs_source *record, 
     ssize_t count = error ? error : read_whole(scan->path.text, &status, data);
 
     error = count < 0 ? leave_out(scan, (int)count)
-                      : source_add(record, name, status.st_mode, data, (size_t)count);
+                      : epochfs_source_add(record, name, status.st_mode, data, (size_t)count);
     path_cut(&scan->path, size);
     return error;
 }
@@ -229,6 +229,6 @@ int source_record(struct source_scan *scan, struct tree *tree)
     struct failure failure = {.code = error};
     snprintf(failure.text, sizeof failure.text, "%s", error_text());
     if (record)
-        failure_keep(&failure, source_end(record, !error));
+        failure_keep(&failure, epochfs_source_end(record, !error));
     return failure.code ? fail(failure.code, "cannot record the source: %s", failure.text) : 0;
 }

@@ -1,7 +1,6 @@
-/* Chooses the files that make up the code of a run, and records them. In a repository git says
- * which files count. Anywhere else all do, but for caches and Python environments. The archive and
- * epochfs mounts never do. Choosing needs no open archive, so a refusal can come before one is
- * made. */
+/* Chooses the files that make up the code of a run, and records them. In a repository git decides
+ * which files count. Elsewhere all do, except caches and Python environments. The archive and
+ * epochfs mounts never do. Choosing needs no open archive, so a refused `run` creates none. */
 #ifndef SOURCE_COLLECT_H
 #define SOURCE_COLLECT_H
 

@@ -35,14 +35,14 @@ int source_begin(struct tree *tree, const char *const *command, const char *comm
     if (!error)
         error = source_write(begun, PACK_MAGIC, PACK_MAGIC_SIZE);
     if (error)
-        source_end(begun, false);
+        epochfs_source_end(begun, false);
     else
         *source = begun;
     return error;
 }
 
-int source_add(struct epochfs_source *source, const char *path, uint32_t mode, const void *data,
-               size_t size)
+int epochfs_source_add(struct epochfs_source *source, const char *path, uint32_t mode,
+                       const void *data, size_t size)
 {
     uint32_t type = mode & S_IFMT ? mode & S_IFMT : S_IFREG;
     int error = failure_raise(&source->failure);
@@ -77,7 +77,7 @@ static int source_finish(struct epochfs_source *source)
     return error ? error : source_write(source, table->data, table->size);
 }
 
-int source_end(struct epochfs_source *source, bool keep)
+int epochfs_source_end(struct epochfs_source *source, bool keep)
 {
     int error = keep ? source_finish(source) : 0;
 

@@ -5,11 +5,8 @@
 
 #include "tree/tree.h"
 
-/* These behave as epochfs.h says for epochfs_source_begin() and the two calls that follow it. */
+/* As epochfs_source_begin(). record.c also defines the two public calls that follow that one. */
 int source_begin(struct tree *tree, const char *const *command, const char *commit,
                  struct epochfs_source **source);
-int source_add(struct epochfs_source *source, const char *path, uint32_t mode, const void *data,
-               size_t size);
-int source_end(struct epochfs_source *source, bool keep);
 
 #endif

@@ -23,7 +23,7 @@ static int add_run(const struct call *call)
     const char *to = call_flag(call, "to") ? call_flag(call, "to") : "/";
     const char *const *sources = (const char *const *)call->operands + 1;
     struct epochfs_options options = call->settings.options;
-    struct copy_display display;
+    struct progress progress;
     struct epochfs *fs;
     mode_t mask = umask(0);
 
@@ -34,12 +34,14 @@ static int add_run(const struct call *call)
     options.create = true;
     if (archive_open(call->operands[0], &options, &fs))
         return report(NULL);
-    copy_display_begin(&display, "Adding");
-    display.options.new_mode = S_IFDIR | (0777 & ~mask);
+    struct epochfs_copy_options copy = progress_begin_copy(&progress, "Adding");
+    /* S_IFDIR keeps the result of a umask of 0777 from meaning "the default". */
+    copy.new_mode = S_IFDIR | (0777 & ~mask);
     int error = strcmp(sources[0], "-") == 0
-                    ? epochfs_import_fd(fs, STDIN_FILENO, to, &display.options)
-                    : epochfs_import(fs, sources, (size_t)call->count - 1, to, &display.options);
-    return archive_close(fs, copy_display_end(&display, error));
+                    ? epochfs_import_fd(fs, STDIN_FILENO, to, &copy)
+                    : epochfs_import(fs, sources, (size_t)call->count - 1, to, &copy);
+    progress_end(&progress);
+    return archive_close(fs, error ? STATUS_FAILED : STATUS_OK);
 }
 
 const struct command command_add = {

@@ -5,16 +5,16 @@
 
 static int cat_read(const struct call *call, struct epochfs *fs)
 {
-    struct copy_display display;
+    struct progress progress;
     int status = STATUS_OK;
 
     for (int i = 1; i < call->count; i++) {
-        copy_display_begin(&display, "Reading");
+        struct epochfs_copy_options copy = progress_begin_copy(&progress, "Reading");
         /* Output that is not a file may end up on the terminal that shows the progress. */
-        display.progress.enabled &= lseek(STDOUT_FILENO, 0, SEEK_CUR) >= 0;
-        int error = epochfs_export_fd(fs, call->operands[i], STDOUT_FILENO, &display.options);
-        if (copy_display_end(&display, error))
+        progress.enabled &= lseek(STDOUT_FILENO, 0, SEEK_CUR) >= 0;
+        if (epochfs_export_fd(fs, call->operands[i], STDOUT_FILENO, &copy))
             status = STATUS_FAILED;
+        progress_end(&progress);
     }
     return status;
 }

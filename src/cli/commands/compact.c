@@ -27,16 +27,14 @@ static int compact_run(const struct call *call)
 {
     const char *path = call->operands[0], *new_path = call->operands[1];
     const char *made = new_path ? new_path : path;
-    struct epochfs_options options = call->settings.options;
     bool salvage = call_flag(call, "salvage");
     uint64_t before = disk_use(path);
     struct epochfs_verdict verdict;
     struct progress progress;
 
     signal(SIGXFSZ, SIG_IGN);
-    progress_begin(&progress, "Compacting");
-    options.progress = progress_set;
-    options.context = &progress;
+    struct epochfs_options options =
+        progress_begin(&progress, "Compacting", call->settings.options);
     int error = epochfs_compact(path, new_path, &options, salvage ? EPOCHFS_SALVAGE : 0,
                                 salvage ? damage_print : NULL, &progress, &verdict);
     progress_end(&progress);

@@ -3,11 +3,12 @@
 
 static int get_read(const struct call *call, struct epochfs *fs)
 {
-    struct copy_display display;
+    struct progress progress;
+    struct epochfs_copy_options copy = progress_begin_copy(&progress, "Copying");
+    int error = epochfs_export(fs, call->operands[1], call->operands[2], &copy);
 
-    copy_display_begin(&display, "Copying");
-    int error = epochfs_export(fs, call->operands[1], call->operands[2], &display.options);
-    return copy_display_end(&display, error);
+    progress_end(&progress);
+    return error ? STATUS_FAILED : STATUS_OK;
 }
 
 const struct command command_get = {

@@ -7,8 +7,8 @@ static int mount_run(const struct call *call)
     int status = launch_init(&launch, call, call->count);
 
     if (status == STATUS_OK)
-        status =
-            call_flag(call, "foreground") ? launch_foreground(&launch) : launch_background(&launch);
+        status = call_flag(call, "foreground") ? launch_foreground(&launch)
+                                               : launch_background(&launch, false);
     launch_free(&launch);
     return status;
 }

@@ -34,7 +34,6 @@ static int archive_prune(const struct call *call, const struct epochfs_retention
     struct epochfs *fs;
 
     options.read_only = dry_run;
-    options.create = false;
     int error = archive_open(call->operands[0], &options, &fs);
     if (error == -EBUSY && mountinfo_writer_of(call->operands[0], &mount))
         return control_prune(&mount, retention, pruned) ? report(NULL) : STATUS_OK;

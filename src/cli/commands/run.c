@@ -23,7 +23,7 @@ static int run_run(const struct call *call)
         status = source_find(&source, root) ? report(root) : STATUS_OK;
     }
     if (status == STATUS_OK)
-        status = launch_tethered(&launch);
+        status = launch_background(&launch, true);
     if (status == STATUS_OK)
         status = supervise_job(&launch, words);
     name_list_free(&source.files);

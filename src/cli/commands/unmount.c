@@ -1,6 +1,5 @@
 /* `epochfs unmount`. The kernel's unmount does not wait for the daemon. So this first syncs through
- * the mount, to learn of a failure, and afterwards waits for the daemon to let go of the archive's
- * lock. */
+ * the mount, to learn of a failure, and afterwards waits until the archive is unlocked. */
 #include "base/mountinfo.h"
 #include "base/spawn.h"
 #include "cli/daemonize.h"
@@ -111,8 +110,6 @@ static int unmount_run(const struct call *call)
     char folder[PATH_MAX];
     struct mount_entry mount;
 
-    if (daemon_check_build())
-        return report(NULL);
     if (path_absolute(path, folder))
         return report(path);
     if (!mountinfo_epochfs_at(folder, &mount))

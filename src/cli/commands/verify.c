@@ -86,16 +86,13 @@ static void verdict_print(const struct epochfs_verdict *verdict)
 
 static int verify_run(const struct call *call)
 {
-    struct epochfs_options options = call->settings.options;
-    struct epochfs_verdict verdict;
     struct progress progress;
+    struct epochfs_options options = progress_begin(&progress, "Verifying", call->settings.options);
+    struct epochfs_verdict verdict;
     struct failure failure = {0};
     bool json = call_flag(call, "json");
     json_t *damage = json_array();
 
-    progress_begin(&progress, "Verifying");
-    options.progress = progress_set;
-    options.context = &progress;
     int error = epochfs_verify(call->operands[0], &options, json ? damage_collect : damage_print,
                                json ? (void *)damage : &progress, &verdict);
     failure_keep(&failure, error);

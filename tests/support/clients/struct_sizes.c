@@ -1,4 +1,4 @@
-/* Compiles only if the public structures have the sizes that programs built for 1.0.0 rely on. */
+/* Compiles only if the public structures have the sizes that existing programs rely on. */
 #include <epochfs.h>
 
 #ifdef __LP64__
@@ -14,6 +14,7 @@ _Static_assert(sizeof(struct epochfs_usage) == 184, "as in 1.0.0");
 _Static_assert(sizeof(struct epochfs_save) == 48, "as in 1.0.0");
 _Static_assert(sizeof(struct epochfs_pruned) == 64, "as in 1.0.0");
 _Static_assert(sizeof(struct epochfs_event) == 64, "as in 1.0.0");
+_Static_assert(sizeof(struct epochfs_copy_options) == 96, "as first released");
 #endif
 
 int main(void)
