@@ -34,24 +34,24 @@ double text_to_double(const char *text, const char **end)
     return number;
 }
 
-size_t text_character(const char *text, size_t size)
+size_t text_character(const char *text, size_t size, uint32_t *code)
 {
     static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
 
     assert(size > 0);
-    uint32_t code = (uint8_t)text[0];
-    if (code < 0x80)
+    *code = (uint8_t)text[0];
+    if (*code < 0x80)
         return 1;
-    size_t length = (size_t)__builtin_clz(~(code << 24));
+    size_t length = (size_t)__builtin_clz(~(*code << 24));
     if (length < 2 || length > 4 || length > size)
         return 0;
-    code &= 0x7fU >> length;
+    *code &= 0x7fU >> length;
     for (size_t i = 1; i < length; i++) {
         if ((text[i] & 0xc0) != 0x80)
             return 0;
-        code = code << 6 | (text[i] & 0x3f);
+        *code = *code << 6 | (text[i] & 0x3f);
     }
-    return code < lowest[length] || code > 0x10ffff || code >> 11 == 0xd800 >> 11 ? 0 : length;
+    return *code < lowest[length] || *code > 0x10ffff || *code >> 11 == 0xd800 >> 11 ? 0 : length;
 }
 
 bool text_ends_with(const char *text, const char *end)
@@ -83,15 +83,20 @@ void text_put_int(struct buffer *out, int64_t number)
     buffer_put(out, text, (size_t)snprintf(text, sizeof text, "%" PRId64, number));
 }
 
+int text_format_double(char text[DOUBLE_TEXT_SIZE], double number, int least)
+{
+    for (int digits = least;; digits++) {
+        snprintf(text, DOUBLE_TEXT_SIZE, "%.*g", digits, number);
+        if (digits >= DBL_DECIMAL_DIG || strtod(text, NULL) == number)
+            return digits;
+    }
+}
+
 void text_put_double(struct buffer *out, double number)
 {
-    char text[40];
+    char text[DOUBLE_TEXT_SIZE];
 
-    for (int digits = 15; digits <= 17; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, number);
-        if (digits == 17 || strtod(text, NULL) == number)
-            break;
-    }
+    text_format_double(text, number, DBL_DIG);
     /* The locale's decimal point is whatever follows the first digits. */
     size_t whole = strspn(text, "-0123456789");
     buffer_put(out, text, whole);
@@ -106,20 +111,18 @@ void text_put_json_escaping(struct buffer *out, const char *text, size_t size, b
 
     buffer_u8(out, '"');
     for (size_t at = 0, length; at < size; at += max_u64(length, 1)) {
-        uint8_t byte = (uint8_t)text[at];
+        uint32_t code;
 
-        length = text_character(text + at, size - at);
-        bool high_control = c1_controls && byte == 0xc2 && length && (uint8_t)text[at + 1] < 0xa0;
-        if (length && byte >= ' ' && byte != '"' && byte != '\\' && byte != 0x7f && !high_control)
+        length = text_character(text + at, size - at, &code);
+        bool control = text_is_control(code) && (c1_controls || length == 1);
+        if (length && !control && code != '"' && code != '\\')
             continue;
         buffer_put(out, text + written, at - written);
         written = at + max_u64(length, 1);
         if (!length)
-            buffer_printf(out, "%%%02X", byte);
-        else if (byte == '"' || byte == '\\')
-            buffer_printf(out, "\\%c", byte);
+            buffer_printf(out, "%%%02X", (uint8_t)text[at]);
         else
-            buffer_printf(out, "\\u%04x", (uint8_t)text[at + length - 1]);
+            buffer_printf(out, control ? "\\u%04x" : "\\%c", code);
     }
     if (written < size)
         buffer_put(out, text + written, size - written);

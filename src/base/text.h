@@ -1,16 +1,28 @@
-/* UTF-8, numbers and JSON strings as text. No result depends on the locale. */
+/* UTF-8, numbers and JSON strings as text. What goes into a buffer is the same in every locale. */
 #ifndef BASE_TEXT_H
 #define BASE_TEXT_H
 
 #include "base/buffer.h"
 
+#include <float.h>
+
 /* Reads exactly `digits` hexadecimal digits. It fails at any other byte, such as a NUL. */
 bool text_hex(const char *text, size_t digits, uint32_t *number);
 /* Like strtod() in the C locale. `end` may be NULL. */
 double text_to_double(const char *text, const char **end);
-/* The length of the valid UTF-8 character at the start of `size` > 0 bytes, or 0. */
-size_t text_character(const char *text, size_t size);
+/* Decodes the UTF-8 character at the start of `size` > 0 bytes. Gives its length; 0 if invalid. */
+size_t text_character(const char *text, size_t size, uint32_t *code);
 bool text_ends_with(const char *text, const char *end);
+
+static inline bool text_is_control(uint32_t code)
+{
+    return code < 0x20 || (code >= 0x7f && code <= 0x9f);
+}
+
+/* Prints with the fewest significant digits, from `least` up, that read back as the same number,
+ * and returns how many those are. The decimal point is the locale's. */
+enum { DOUBLE_TEXT_SIZE = 40 };
+int text_format_double(char text[DOUBLE_TEXT_SIZE], double number, int least);
 
 void text_put(struct buffer *out, const char *text);
 void text_put_utf8(struct buffer *out, uint32_t code);

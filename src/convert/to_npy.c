@@ -26,7 +26,7 @@ static uint8_t npy_version(const struct buffer *header)
     bool wide = false;
 
     for (size_t length = 1; at < header->size && length; at += length) {
-        length = text_character((const char *)header->data + at, header->size - at);
+        length = text_character((const char *)header->data + at, header->size - at, &(uint32_t){0});
         wide |= length > 1;
     }
     if (wide && at == header->size)

@@ -1,4 +1,5 @@
 /* Compares plain values as JSON, down to the entries of dicts. */
+#include "base/text.h"
 #include "diff/private.h"
 
 #include <jansson.h>
@@ -13,21 +14,25 @@ static int report_texts(struct diff_report *report, const char *first, const cha
     return report->each(report->context, &difference);
 }
 
-/* Has Jansson print a value with the least precision at which all its numbers read back the same.
- * Unlike text_put_double(), that writes 1e-7 for 1e-07, and uses one precision for a whole list. */
-static char *json_shortest(const json_t *value)
+/* Raises `digits` to what each number within `value` needs in turn. */
+static int json_digits(json_t *value, int digits)
 {
-    for (int digits = 15;; digits++) {
-        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
-        if (!text || digits == 17)
-            return text;
-        json_t *again = json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-        bool enough = json_equal(value, again);
-        json_decref(again);
-        if (enough)
-            return text;
-        free(text);
-    }
+    char text[DOUBLE_TEXT_SIZE];
+
+    for (size_t i = 0; i < json_array_size(value); i++)
+        digits = json_digits(json_array_get(value, i), digits);
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
+        digits = json_digits(json_object_iter_value(at), digits);
+    return json_is_real(value) ? text_format_double(text, json_real_value(value), digits) : digits;
+}
+
+/* Jansson takes one precision for a whole value. It takes two passes to find the least, because a
+ * few powers of two read back from 15 digits but not from 16. */
+static char *json_shortest(json_t *value)
+{
+    int digits = json_digits(value, json_digits(value, DBL_DIG));
+
+    return json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
 }
 
 static int report_json(struct diff_report *report, json_t *first, json_t *second);
@@ -65,8 +70,7 @@ static int report_objects(struct diff_report *report, json_t *first, json_t *sec
     return result;
 }
 
-/* Of dicts and lists of dicts, the entries that differ are reported. Other lists are shown whole.
- */
+/* Reports the entries that differ in dicts and lists of dicts. Other lists are shown whole. */
 static int report_json(struct diff_report *report, json_t *first, json_t *second)
 {
     int result = 0;

@@ -55,7 +55,7 @@ static int history_lookup(struct views *views, const struct view_node *folder, c
     struct version_info version;
     struct path_info child;
     char expected[NAME_SIZE];
-    int error = path_lookup(views->tree, folder->folder.path, name, &child);
+    int error = path_lookup(views->tree, folder->path, name, &child);
 
     if (!error && has_history(&child))
         return node_for_folder(views, &history_ops, &child, found);
@@ -63,12 +63,11 @@ static int history_lookup(struct views *views, const struct view_node *folder, c
         return error;
 
     uint64_t number = strtoull(name, NULL, 10);
-    error = views_version_name(views->tree, folder->folder.path, number, expected);
+    error = views_version_name(views->tree, folder->path, number, expected);
     if (!error)
-        error = strcmp(name, expected)
-                    ? fail_missing()
-                    : path_version(views->tree, folder->folder.path, number, &version);
-    return error ? error : node_for_stored(views, folder->folder.path, &version, WHOLE_FILE, found);
+        error = strcmp(name, expected) ? fail_missing()
+                                       : path_version(views->tree, folder->path, number, &version);
+    return error ? error : node_for_stored(views, folder->path, &version, WHOLE_FILE, found);
 }
 
 static int list_child(void *listing, const struct path_info *path)
@@ -87,17 +86,17 @@ static int history_list(struct views *views, const struct view_node *folder,
     struct history_folder history = {.tree = views->tree};
     struct id_list numbers = {0};
     char name[NAME_SIZE];
-    int result = path_get(views->tree, folder->folder.path, &history.path);
+    int result = path_get(views->tree, folder->path, &history.path);
 
     if (!result && history.path.versions)
-        result = path_versions(views->tree, folder->folder.path, collect_version, &numbers);
+        result = path_versions(views->tree, folder->path, collect_version, &numbers);
     for (size_t i = 0; i < numbers.count && !result; i++) {
         result = version_name(&history, numbers.ids[i], name);
         if (!result)
             result = view_listing_add(listing, name, S_IFREG);
     }
     if (!result && history.path.has_children)
-        result = path_list(views->tree, folder->folder.path, list_child, (void *)listing);
+        result = path_list(views->tree, folder->path, list_child, (void *)listing);
     free(numbers.ids);
     return result;
 }

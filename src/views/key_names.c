@@ -14,12 +14,10 @@ enum {
 /* The size of the character at `key`, or 0 if it is a slash, a control character or not UTF-8. */
 static size_t name_character_size(const char *key, size_t left)
 {
-    const uint8_t *text = (const uint8_t *)key;
-    size_t size = text_character(key, left);
+    uint32_t code;
+    size_t size = text_character(key, left, &code);
 
-    if (text[0] < ' ' || text[0] == '/' || text[0] == 0x7f)
-        return 0;
-    return size == 2 && text[0] == 0xc2 && text[1] < 0xa0 ? 0 : size;
+    return code == '/' || text_is_control(code) ? 0 : size;
 }
 
 static bool key_is_dots(const struct item *item)

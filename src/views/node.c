@@ -81,7 +81,7 @@ int node_for_folder(struct views *views, const struct view_ops *ops, const struc
     int result = 0;
 
     *node = (struct view_node){0};
-    node->folder.path = path->id;
+    node->path = path->id;
     if (S_ISDIR(path->mode))
         result = tree_getattr(views->tree, path->ino, &node->stat);
     else if (path->has_current)

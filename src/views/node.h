@@ -46,9 +46,9 @@ struct view_node {
     union {
         uint64_t payload[13];
         struct {
-            uint64_t path;
+            uint64_t path;   /* What a folder mirrors. */
             uint64_t number; /* Of the epoch or save, in the folder of one. */
-        } folder;
+        };
         uint64_t link_ino;      /* A symbolic link that was written. */
         char latest_target[48]; /* A `latest` link. */
         struct {

@@ -207,8 +207,8 @@ static int table_get(struct views *views, const struct view_node *folder,
     static const struct cached_type subfolder = {
         .size = sizeof **found, .build = subfolder_build, .destroy = table_destroy};
 
-    return cached_table_get(views, folder->ops == &epoch_ops ? &epoch : &subfolder,
-                            folder->folder.path, folder->folder.number, found);
+    return cached_table_get(views, folder->ops == &epoch_ops ? &epoch : &subfolder, folder->path,
+                            folder->number, found);
 }
 
 static int node_for_entry(struct views *views, const struct epoch_entry *entry,
@@ -273,7 +273,7 @@ int node_for_epoch(struct views *views, const struct view_node *folder, struct r
         if (!error && path.has_current)
             node->stat.atime = node->stat.mtime = node->stat.ctime = path.current.mtime;
     }
-    node->folder.path = folder->folder.path;
-    node->folder.number = epoch.parts[0].epoch;
+    node->path = folder->path;
+    node->number = epoch.parts[0].epoch;
     return error;
 }

@@ -222,7 +222,7 @@ static int lookup_latest(struct views *views, const struct view_node *folder,
     int error = run_latest(views, run, &number);
 
     if (!error)
-        error = epoch_name(&(struct run_folder){views->tree, folder->folder.path}, number, target);
+        error = epoch_name(&(struct run_folder){views->tree, folder->path}, number, target);
     if (!error)
         node_for_latest(folder, target, found);
     return error;
@@ -231,7 +231,7 @@ static int lookup_latest(struct views *views, const struct view_node *folder,
 static int run_lookup(struct views *views, const struct view_node *folder, const char *name,
                       struct view_node *found)
 {
-    struct run_folder parent = {views->tree, folder->folder.path};
+    struct run_folder parent = {views->tree, folder->path};
     char wanted[NAME_SIZE], expected[NAME_SIZE];
     struct path_info child;
     struct run_table *run;
@@ -248,8 +248,7 @@ static int run_lookup(struct views *views, const struct view_node *folder, const
     if (!result)
         result = name_make(wanted, child_has_name, &parent, expected);
     if (!result)
-        result = strcmp(name, expected) ? fail_missing()
-                                        : run_table_get(views, folder->folder.path, &run);
+        result = strcmp(name, expected) ? fail_missing() : run_table_get(views, folder->path, &run);
     if (result)
         return result;
     result = latest ? lookup_latest(views, folder, run, found)
@@ -286,12 +285,11 @@ static int run_list(struct views *views, const struct view_node *folder,
 {
     struct path_info child;
     struct run_table *run;
-    int result = run_table_get(views, folder->folder.path, &run);
+    int result = run_table_get(views, folder->path, &run);
 
     if (result)
         return result;
-    result =
-        list_epochs(views, &(struct run_folder){views->tree, folder->folder.path}, run, listing);
+    result = list_epochs(views, &(struct run_folder){views->tree, folder->path}, run, listing);
     for (size_t i = 0; i < run->named.count && !result; i++)
         if (!path_get(views->tree, run->named.ids[i], &child))
             result = view_listing_add(listing, child.name, S_IFDIR);

@@ -113,14 +113,14 @@ static int save_lookup(struct views *views, const struct view_node *folder, cons
                        struct view_node *found)
 {
     struct numbered_save save;
-    int error = save_get(views, folder->folder.path, folder->folder.number, &save);
+    int error = save_get(views, folder->path, folder->number, &save);
 
     if (error)
         return error;
     if (!strcmp(name, save.file))
-        return node_for_stored(views, folder->folder.path, &save.version, save.index, found);
+        return node_for_stored(views, folder->path, &save.version, save.index, found);
     if (!strcmp(name, save.opened))
-        return node_for_checkpoint(views, folder->folder.path, &save.version, save.index, found);
+        return node_for_checkpoint(views, folder->path, &save.version, save.index, found);
     return fail_missing();
 }
 
@@ -128,7 +128,7 @@ static int save_list(struct views *views, const struct view_node *folder,
                      const struct view_listing *listing)
 {
     struct numbered_save save;
-    int result = save_get(views, folder->folder.path, folder->folder.number, &save);
+    int result = save_get(views, folder->path, folder->number, &save);
 
     if (!result)
         result = view_listing_add(listing, save.file, S_IFREG);
@@ -150,8 +150,8 @@ static int node_for_save(struct views *views, uint64_t path, uint64_t number,
     if (error)
         return error;
     *node = (struct view_node){.stat = file.stat};
-    node->folder.path = path;
-    node->folder.number = number;
+    node->path = path;
+    node->number = number;
     node_become_folder(node, &ops);
     return 0;
 }
@@ -200,9 +200,8 @@ static int file_saves_lookup(struct views *views, const struct view_node *folder
     uint64_t number;
 
     if (name_number(name, &number))
-        return node_for_save(views, folder->folder.path, number, found);
-    int error =
-        strcmp(name, LATEST) ? fail_missing() : file_saves_get(views, folder->folder.path, &saves);
+        return node_for_save(views, folder->path, number, found);
+    int error = strcmp(name, LATEST) ? fail_missing() : file_saves_get(views, folder->path, &saves);
     if (error)
         return error;
     error = file_saves_latest(views, saves, target);
@@ -217,7 +216,7 @@ static int file_saves_list(struct views *views, const struct view_node *folder,
 {
     struct file_saves *saves;
     char target[NAME_SIZE];
-    int result = file_saves_get(views, folder->folder.path, &saves);
+    int result = file_saves_get(views, folder->path, &saves);
 
     if (result)
         return result;

@@ -5,7 +5,7 @@ static int tensors_lookup(struct views *views, const struct view_node *folder, c
                           struct view_node *found)
 {
     struct path_info path;
-    int error = path_lookup(views->tree, folder->folder.path, name, &path);
+    int error = path_lookup(views->tree, folder->path, name, &path);
 
     if (error)
         return error;
@@ -24,7 +24,7 @@ static int list_path(void *listing, const struct path_info *path)
 static int tensors_list(struct views *views, const struct view_node *folder,
                         const struct view_listing *listing)
 {
-    return path_list(views->tree, folder->folder.path, list_path, (void *)listing);
+    return path_list(views->tree, folder->path, list_path, (void *)listing);
 }
 
 const struct view_ops tensors_ops = {.lookup = tensors_lookup, .list = tensors_list};
