@@ -64,8 +64,6 @@ static int leaves_collect(struct diff_state *diff, int side, const struct item *
         return error;
     }
     error = diff_name(diff, side, item);
-    if (!error)
-        error = array_reserve(&leaves->all, &leaves->capacity, leaves->count + 1, sizeof leaf);
     if (error)
         return error;
     leaf.names[BY_PATH] = hash_128(name->data, name->size);
@@ -73,8 +71,7 @@ static int leaves_collect(struct diff_state *diff, int side, const struct item *
         if (name->data[i] == '/')
             name->data[i] = '.';
     leaf.names[BY_DOTS] = hash_128(name->data, name->size);
-    leaves->all[leaves->count++] = leaf;
-    return 0;
+    return ARRAY_APPEND(leaves->all, leaves->count, leaves->capacity, leaf);
 }
 
 /* Pairs the leaves that have no partner yet and whose names are equal in that spelling. */

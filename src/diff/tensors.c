@@ -15,22 +15,35 @@ struct tensor_pair {
 
 /* ---- Whether two tensors are the same, bit for bit. Each gives 1, 0 or a failure. ---- */
 
-static int ranges_same(const struct tensor_pair *pair, const uint64_t offsets[2], uint64_t size)
+/* The bytes that stand for a tensor: a range of its conversion, or without one, of its file. */
+struct tensor_bytes {
+    struct conversion *conversion;
+    uint64_t start, size;
+};
+
+static int bytes_same(const struct tensor_pair *pair, const struct tensor_bytes bytes[2])
 {
     const struct diff_operand *operands = pair->operands;
+    bool may_share = !bytes[0].conversion && operands[0].stored && operands[1].stored;
+    uint64_t size = bytes[0].size;
 
+    if (size != bytes[1].size)
+        return 0;
     for (uint64_t done = 0, step; done < size; done += step) {
-        step = operands[0].stored && operands[1].stored
-                   ? file_shared(operands[0].stored, offsets[0] + done, operands[1].stored,
-                                 offsets[1] + done, size - done)
+        const uint64_t at[2] = {bytes[0].start + done, bytes[1].start + done};
+        step = may_share
+                   ? file_shared(operands[0].stored, at[0], operands[1].stored, at[1], size - done)
                    : 0;
         if (step)
             continue;
         step = min_u64(BLOCK_SIZE, size - done);
         for (int side = 0; side < 2; side++) {
             const struct byte_source *source = &operands[side].source;
-            int error = source->read(source->context, pair->blocks[side], step,
-                                     offsets[side] + done, offsets[side] + size);
+            void *block = pair->blocks[side];
+            int error = bytes[side].conversion
+                            ? conversion_read(bytes[side].conversion, block, step, at[side])
+                            : source->read(source->context, block, step, at[side],
+                                           bytes[side].start + size);
             if (error)
                 return error;
         }
@@ -40,14 +53,8 @@ static int ranges_same(const struct tensor_pair *pair, const uint64_t offsets[2]
     return 1;
 }
 
-/* A tensor converted to a file. The `size` bytes from `start` on are compared. */
-struct converted_tensor {
-    struct conversion *conversion;
-    uint64_t start, size;
-};
-
-static int converted_tensor_open(const struct diff_operand *operand, const struct item *tensor,
-                                 enum target_format format, struct converted_tensor *converted)
+static int tensor_convert(const struct diff_operand *operand, const struct item *tensor,
+                          enum target_format format, struct tensor_bytes *converted)
 {
     struct target target = {format, CAST_NONE};
     uint8_t header_size[8];
@@ -68,35 +75,28 @@ static int converted_tensor_open(const struct diff_operand *operand, const struc
 
 static int conversions_same(const struct tensor_pair *pair, enum target_format format)
 {
-    struct converted_tensor converted[2] = {{0}};
+    struct tensor_bytes converted[2] = {{0}};
     int error = 0;
 
     for (int side = 0; side < 2 && !error; side++)
-        error = converted_tensor_open(&pair->operands[side], pair->tensors[side], format,
-                                      &converted[side]);
-    bool same = converted[0].size == converted[1].size;
-    for (uint64_t done = 0; !error && same && done < converted[0].size; done += BLOCK_SIZE) {
-        size_t step = min_u64(BLOCK_SIZE, converted[0].size - done);
-        for (int side = 0; side < 2 && !error; side++)
-            error = conversion_read(converted[side].conversion, pair->blocks[side], step,
-                                    converted[side].start + done);
-        same = !error && memcmp(pair->blocks[0], pair->blocks[1], step) == 0;
-    }
+        error =
+            tensor_convert(&pair->operands[side], pair->tensors[side], format, &converted[side]);
+    int same = error ? error : bytes_same(pair, converted);
     for (int side = 0; side < 2; side++)
         if (converted[side].conversion)
             conversion_close(converted[side].conversion);
-    return error ? error : same;
+    return same;
 }
 
 static int tensors_same(const struct tensor_pair *pair)
 {
-    uint64_t offsets[2], sizes[2];
+    struct tensor_bytes raw[2] = {{0}};
 
     if (strcmp(pair->tensors[0]->dtype, pair->tensors[1]->dtype) != 0)
         return 0;
-    if (item_raw_range(pair->tensors[0], &offsets[0], &sizes[0]) &&
-        item_raw_range(pair->tensors[1], &offsets[1], &sizes[1]))
-        return sizes[0] == sizes[1] ? ranges_same(pair, offsets, sizes[0]) : 0;
+    if (item_raw_range(pair->tensors[0], &raw[0].start, &raw[0].size) &&
+        item_raw_range(pair->tensors[1], &raw[1].start, &raw[1].size))
+        return bytes_same(pair, raw);
     /* Safetensors evens out strides and byte order. Only .pt holds scales and sparse indices. */
     int same = conversions_same(pair, TARGET_SAFETENSORS);
     return same == -ENOTSUP ? conversions_same(pair, TARGET_PT) : same;

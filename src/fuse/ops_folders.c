@@ -63,14 +63,11 @@ static void op_opendir(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
 static int snapshot_add(void *context, const char *name, epochfs_node node, uint32_t type)
 {
     struct open_folder *open = context;
-    int error =
-        array_reserve(&open->entries, &open->capacity, open->count + 1, sizeof *open->entries);
+    struct readdir_entry entry = {open->names.size, node, type};
 
-    if (error)
-        return error;
-    open->entries[open->count++] = (struct readdir_entry){open->names.size, node, type};
     buffer_put(&open->names, name, strlen(name) + 1);
-    return buffer_status(&open->names);
+    int error = buffer_status(&open->names);
+    return error ? error : ARRAY_APPEND(open->entries, open->count, open->capacity, entry);
 }
 
 static int snapshot_take(struct open_folder *open, struct epochfs *fs, fuse_ino_t node)

@@ -100,10 +100,9 @@ static int pack_parse_entries(struct cursor *cursor, uint64_t data_end, struct p
             return fail(-EINVAL, "an entry of the table is cut short or too large");
         int error = entry_check(entry.path, entry.mode, entry.size);
         if (!error)
-            error = array_reserve(&pack->entries, &capacity, pack->count + 1, sizeof entry);
+            error = ARRAY_APPEND(pack->entries, pack->count, capacity, entry);
         if (error)
             return error;
-        pack->entries[pack->count++] = entry;
         offset += entry.size;
     }
     if (cursor->failed || offset != data_end)

@@ -98,7 +98,7 @@ int node_for_folder(struct views *views, const struct view_ops *ops, const struc
     return result < 0 ? result : 0;
 }
 
-static int stored_open(struct views *views, const struct view_node *node, struct view_file *file)
+int stored_open(struct views *views, const struct view_node *node, struct view_file *file)
 {
     file->offset = node->stored.offset;
     return version_ref_open(views->tree, &node->stored.version, NULL, &file->stored);

@@ -44,7 +44,7 @@ struct view_node {
     /* `ops` says which member is in use. The bytes are hashed to tell nodes apart, so a node starts
      * zeroed, and no member has padding or a pointer. */
     union {
-        uint64_t payload[13];
+        uint64_t payload[15];
         struct {
             uint64_t path;   /* What a folder mirrors. */
             uint64_t number; /* Of the epoch or save, in the folder of one. */
@@ -53,7 +53,8 @@ struct view_node {
         char latest_target[48]; /* A `latest` link. */
         struct {
             struct version_ref version;
-            uint64_t index, offset; /* Which checkpoint of the version, and where it starts. */
+            uint64_t index, offset; /* Which checkpoint or entry of a pack, and where it starts. */
+            uint64_t prefix_size;   /* A folder in source/ is that much of the entry's path. */
         } stored;
         struct {
             struct checkpoint_ref checkpoint;
@@ -61,17 +62,11 @@ struct view_node {
             uint64_t position;    /* Among the children of `item_parent`. */
             struct target target; /* For a conversion. */
         } item;
-        struct {
-            struct version_ref version;
-            uint64_t stamp;
-            uint64_t entry, prefix_size; /* A folder's path is that much of that entry's path. */
-            uint64_t offset;             /* Where a file's bytes start in the pack. */
-        } source;
     };
 };
 
 static_assert(sizeof(struct view_node) ==
-                  offsetof(struct view_node, payload) + sizeof(uint64_t[13]),
+                  offsetof(struct view_node, payload) + sizeof(uint64_t[15]),
               "the payload must cover every member of the union");
 
 /* Where the entries of a folder go. */
@@ -137,6 +132,8 @@ void node_become_file(struct view_node *node, const struct view_ops *ops, uint64
 /* A folder that mirrors a path, with the attributes of what stands there, or once did. */
 int node_for_folder(struct views *views, const struct view_ops *ops, const struct path_info *path,
                     struct view_node *node);
+/* The `open` of a file whose bytes are a range of its `stored` version. */
+int stored_open(struct views *views, const struct view_node *node, struct view_file *file);
 /* A file with the bytes of one checkpoint of a version, or of the WHOLE_FILE. */
 int node_for_stored(struct views *views, uint64_t path, const struct version_info *version,
                     uint64_t index, struct view_node *node);

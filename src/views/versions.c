@@ -2,16 +2,11 @@
 
 #include "base/error.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 int id_list_add(struct id_list *list, uint64_t id)
 {
-    int error = array_reserve(&list->ids, &list->capacity, list->count + 1, sizeof id);
-
-    if (!error)
-        list->ids[list->count++] = id;
-    return error;
+    return ARRAY_APPEND(list->ids, list->count, list->capacity, id);
 }
 
 struct subtree_walk {
@@ -43,17 +38,15 @@ int paths_walk(struct tree *tree, uint64_t top, bool skip_deleted, path_fn *each
     return result == -ENOENT ? 0 : result;
 }
 
-/* A search for a version with the lineage of `ref`, or with that `source` stamp if it is not 0. */
+/* A search for any version with the lineage, or the recorded source, of `ref`. */
 struct version_search {
     struct version_ref ref; /* Its path and number are those of the last candidate. */
-    uint64_t source;
     struct id_list retired; /* The paths with retired versions, which are searched last. */
 };
 
-static bool search_matches(const struct version_search *search, const struct version_info *version)
+static bool ref_matches(const struct version_ref *ref, const struct version_info *version)
 {
-    return search->source ? version->source == search->source
-                          : version->lineage == search->ref.lineage;
+    return ref->source ? version->source == ref->source : version->lineage == ref->lineage;
 }
 
 static int search_version(void *context, const struct version_info *version)
@@ -61,7 +54,7 @@ static int search_version(void *context, const struct version_info *version)
     struct version_search *search = context;
 
     search->ref.number = version->number;
-    return search_matches(search, version);
+    return ref_matches(&search->ref, version);
 }
 
 static int search_path(void *context, const struct path_info *path)
@@ -93,20 +86,19 @@ static int search_tree(struct tree *tree, struct version_search *search)
     return result < 0 ? result : 0;
 }
 
-/* Opens the candidate. -ENOENT if it is not, or no longer, a match. */
-static int search_open_candidate(struct tree *tree, const struct version_search *search,
-                                 struct version_info *version, struct file **file)
+/* Opens the version at the path and number of `ref`. -ENOENT if that no longer matches. */
+static int ref_open_in_place(struct tree *tree, const struct version_ref *ref,
+                             struct version_info *version, struct file **file)
 {
-    uint64_t path = search->ref.path, number = search->ref.number;
     struct file *opened;
-    int error = search->source ? file_open_source(tree, path, number, &opened)
-                               : file_open_version(tree, path, number, version, &opened);
+    int error = ref->source ? file_open_source(tree, ref->path, ref->number, &opened)
+                            : file_open_version(tree, ref->path, ref->number, version, &opened);
 
     if (error)
         return error;
-    if (search->source)
-        error = path_version(tree, path, number, version);
-    if (!error && !search_matches(search, version))
+    if (ref->source)
+        error = path_version(tree, ref->path, ref->number, version);
+    if (!error && !ref_matches(ref, version))
         error = -ENOENT;
     if (error)
         file_close(opened);
@@ -115,36 +107,20 @@ static int search_open_candidate(struct tree *tree, const struct version_search 
     return error;
 }
 
-static int search_open(struct tree *tree, struct version_search *search,
-                       struct version_info *version, struct file **file)
-{
-    int error = search_open_candidate(tree, search, version, file);
-
-    if (error != -ENOENT)
-        return error;
-    error = search_tree(tree, search);
-    if (!error)
-        error = search_open_candidate(tree, search, version, file);
-    return error == -ENOENT ? fail_gone() : error;
-}
-
 int version_ref_open(struct tree *tree, const struct version_ref *ref, struct version_info *version,
                      struct file **file)
 {
+    struct version_search search = {.ref = *ref};
     struct version_info unwanted;
 
-    return search_open(tree, &(struct version_search){.ref = *ref}, version ? version : &unwanted,
-                       file);
-}
-
-int version_ref_open_source(struct tree *tree, const struct version_ref *ref, uint64_t stamp,
-                            struct file **file)
-{
-    struct version_info unwanted;
-
-    assert(stamp);
-    return search_open(tree, &(struct version_search){.ref = *ref, .source = stamp}, &unwanted,
-                       file);
+    version = version ? version : &unwanted;
+    int error = ref_open_in_place(tree, &search.ref, version, file);
+    if (error != -ENOENT)
+        return error;
+    error = search_tree(tree, &search);
+    if (!error)
+        error = ref_open_in_place(tree, &search.ref, version, file);
+    return error == -ENOENT ? fail_gone() : error;
 }
 
 int version_ref_span(struct tree *tree, const struct version_ref *ref, uint64_t index,

@@ -10,19 +10,17 @@
 /* Bytes that were version `number` of `path` when seen. `lineage` finds them if they have moved. */
 struct version_ref {
     uint64_t path, number, lineage;
+    uint64_t source; /* If not 0, the bytes are the recorded source with this stamp instead. */
 };
 
 static inline struct version_ref version_ref_of(uint64_t path, const struct version_info *version)
 {
-    return (struct version_ref){path, version->number, version->lineage};
+    return (struct version_ref){path, version->number, version->lineage, 0};
 }
 
 /* The file may have grown by appends. `version`, if given, describes what was opened. */
 int version_ref_open(struct tree *tree, const struct version_ref *ref, struct version_info *version,
                      struct file **file);
-/* Opens the recorded source with that stamp, through `ref` or any other version that has it. */
-int version_ref_open_source(struct tree *tree, const struct version_ref *ref, uint64_t stamp,
-                            struct file **file);
 /* Where checkpoint number `index` lies in the version. */
 int version_ref_span(struct tree *tree, const struct version_ref *ref, uint64_t index,
                      struct span *span);

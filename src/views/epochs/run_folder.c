@@ -88,10 +88,8 @@ static int run_add(struct run_table *run, int shown, uint64_t epoch, uint64_t pa
     assert(shown != CHILD_UNDECIDED);
     if (shown != CHILD_NUMBERED)
         return shown == CHILD_NAMED ? id_list_add(&run->named, path) : 0;
-    if (array_reserve(&run->parts, &run->part_capacity, run->part_count + 1, sizeof *run->parts))
-        return -ENOMEM;
-    run->parts[run->part_count++] = (struct epoch_part){epoch, path};
-    return 0;
+    struct epoch_part part = {epoch, path};
+    return ARRAY_APPEND(run->parts, run->part_count, run->part_capacity, part);
 }
 
 struct run_builder {

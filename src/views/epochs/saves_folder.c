@@ -33,11 +33,8 @@ static int file_saves_add(void *context, const struct version_info *version)
 
     if (!version->checkpoints)
         return 0;
-    if (array_reserve(&saves->versions, &saves->capacity, saves->count + 1, sizeof range))
-        return -ENOMEM;
-    saves->versions[saves->count++] = range;
     saves->surplus += range.count - 1;
-    return 0;
+    return ARRAY_APPEND(saves->versions, saves->count, saves->capacity, range);
 }
 
 static int file_saves_build(struct views *views, const void *input, void *entry)

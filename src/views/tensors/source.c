@@ -45,16 +45,11 @@ static int cached_pack_read(struct cached_pack *cached, struct file *file)
     return error ? error : pack_parse(&cached->table, end - size, &cached->pack);
 }
 
-static int pack_file_open(struct views *views, const struct view_node *node, struct file **file)
-{
-    return version_ref_open_source(views->tree, &node->source.version, node->source.stamp, file);
-}
-
-static int cached_pack_build(struct views *views, const void *node, void *entry)
+static int cached_pack_build(struct views *views, const void *ref, void *entry)
 {
     struct cached_pack *cached = entry;
     struct file *file;
-    int error = pack_file_open(views, node, &file);
+    int error = version_ref_open(views->tree, ref, NULL, &file);
 
     if (!error) {
         error = cached_pack_read(cached, file);
@@ -67,19 +62,13 @@ static int cached_pack_build(struct views *views, const void *node, void *entry)
     return error;
 }
 
-static int cached_pack_get(struct views *views, const struct view_node *node,
+static int cached_pack_get(struct views *views, const struct version_ref *ref,
                            struct cached_pack **found)
 {
     static const struct cached_type type = {
         .size = sizeof **found, .build = cached_pack_build, .destroy = cached_pack_destroy};
 
-    return cached_get(views, &type, MEMO_KEY(node->source.stamp), node, found);
-}
-
-static int entry_open(struct views *views, const struct view_node *node, struct view_file *file)
-{
-    file->offset = node->source.offset;
-    return pack_file_open(views, node, &file->stored);
+    return cached_get(views, &type, MEMO_KEY(ref->source), ref, found);
 }
 
 static int entry_readlink(struct views *views, const struct view_node *link, char *target,
@@ -87,23 +76,23 @@ static int entry_readlink(struct views *views, const struct view_node *link, cha
 {
     char text[PACK_PATH_MAX];
     struct file *file;
-    int error = pack_file_open(views, link, &file);
+    int error = version_ref_open(views->tree, &link->stored.version, NULL, &file);
 
     if (error)
         return error;
-    error = stored_read(file, text, link->stat.size, link->source.offset,
-                        link->source.offset + link->stat.size);
+    error = stored_read(file, text, link->stat.size, link->stored.offset,
+                        link->stored.offset + link->stat.size);
     file_close(file);
     return error ? error : link_copy(text, link->stat.size, target, capacity);
 }
 
 static void node_become_entry(const struct pack_entry *entry, struct view_node *node)
 {
-    static const struct view_ops ops = {.open = entry_open, .readlink = entry_readlink};
+    static const struct view_ops ops = {.open = stored_open, .readlink = entry_readlink};
 
     node_become_file(node, &ops, entry->size);
     node->stat.mode = entry->mode;
-    node->source.offset = entry->offset;
+    node->stored.offset = entry->offset;
 }
 
 /* The first entry that is not before `path`. */
@@ -128,8 +117,8 @@ static int pack_lookup(const struct pack *pack, const struct view_node *folder, 
 
     if (!pack->count || strchr(name, '/'))
         return fail_missing();
-    size_t size = (size_t)snprintf(path, sizeof path, "%.*s%s", (int)folder->source.prefix_size,
-                                   pack->entries[folder->source.entry].path, name);
+    size_t size = (size_t)snprintf(path, sizeof path, "%.*s%s", (int)folder->stored.prefix_size,
+                                   pack->entries[folder->stored.index].path, name);
     size_t at = pack_search(pack, path);
     if (at == pack->count || strncmp(pack->entries[at].path, path, size) != 0)
         return fail_missing();
@@ -137,31 +126,36 @@ static int pack_lookup(const struct pack *pack, const struct view_node *folder, 
     if (entry->path[size] && entry->path[size] != '/')
         return fail_missing();
     *found = *folder;
-    found->source.entry = at;
-    found->source.prefix_size = size + 1;
+    found->stored.index = at;
+    found->stored.prefix_size = size + 1;
     if (!entry->path[size])
         node_become_entry(entry, found);
     return 0;
 }
 
-static int pack_list(const struct pack *pack, const struct view_node *folder,
-                     const struct view_listing *listing)
+static int source_list(struct views *views, const struct view_node *folder,
+                       const struct view_listing *listing)
 {
     char name[NAME_SIZE] = "";
-    int result = 0;
+    struct cached_pack *cached;
+    int result = cached_pack_get(views, &folder->stored.version, &cached);
 
-    for (size_t i = folder->source.entry; i < pack->count && !result; i++) {
+    if (result)
+        return result;
+    const struct pack *pack = &cached->pack;
+    for (size_t i = folder->stored.index; i < pack->count && !result; i++) {
         const struct pack_entry *entry = &pack->entries[i];
-        if (strncmp(entry->path, pack->entries[folder->source.entry].path,
-                    folder->source.prefix_size) != 0)
+        if (strncmp(entry->path, pack->entries[folder->stored.index].path,
+                    folder->stored.prefix_size) != 0)
             break;
-        const char *rest = entry->path + folder->source.prefix_size;
+        const char *rest = entry->path + folder->stored.prefix_size;
         size_t size = strcspn(rest, "/");
         if (size == strlen(name) && !memcmp(rest, name, size))
             continue;
         snprintf(name, sizeof name, "%.*s", (int)size, rest);
         result = view_listing_add(listing, name, rest[size] ? S_IFDIR : entry->mode & S_IFMT);
     }
+    memo_release(cached);
     return result;
 }
 
@@ -169,7 +163,7 @@ static int source_lookup(struct views *views, const struct view_node *folder, co
                          struct view_node *found)
 {
     struct cached_pack *cached;
-    int error = cached_pack_get(views, folder, &cached);
+    int error = cached_pack_get(views, &folder->stored.version, &cached);
 
     if (error)
         return error;
@@ -178,28 +172,16 @@ static int source_lookup(struct views *views, const struct view_node *folder, co
     return error;
 }
 
-static int source_list(struct views *views, const struct view_node *folder,
-                       const struct view_listing *listing)
-{
-    struct cached_pack *cached;
-    int result = cached_pack_get(views, folder, &cached);
-
-    if (result)
-        return result;
-    result = pack_list(&cached->pack, folder, listing);
-    memo_release(cached);
-    return result;
-}
-
 int node_become_source(struct views *views, struct view_node *node)
 {
     static const struct view_ops ops = {.lookup = source_lookup, .list = source_list};
     struct view_node root = *node;
 
     (void)views;
+    assert(root.item.source);
     *node = (struct view_node){.ops = &ops, .stat = root.stat};
-    node->source.version = root.item.checkpoint.version;
-    node->source.stamp = root.item.source;
+    node->stored.version = root.item.checkpoint.version;
+    node->stored.version.source = root.item.source;
     return 0;
 }
 
@@ -207,7 +189,7 @@ static int source_json_generate(struct views *views, const struct view_node *nod
                                 struct buffer *json)
 {
     struct cached_pack *cached;
-    int error = cached_pack_get(views, node, &cached);
+    int error = cached_pack_get(views, &node->stored.version, &cached);
 
     if (error)
         return error;
