@@ -204,7 +204,7 @@ static int add_other_name(struct copier *copier, struct import_target to, epochf
 static int add_leaf(struct copier *copier, struct import_target to, const struct stat *source)
 {
     struct import_link *first;
-    struct epochfs_stat made;
+    struct epochfs_stat made = {0};
 
     for (size_t step = 0; (first = map_find(&copier->linked, source->st_ino, &step));)
         if (first->device == source->st_dev)
