@@ -232,10 +232,9 @@ static int commits_read(struct event_walk *walk)
             continue;
         if (commit.changes.left)
             buffer_put(&walk->changes, commit.changes.data, commit.changes.left);
-        if (buffer_status(&walk->changes) || array_reserve(&walk->commits, &walk->commit_capacity,
-                                                           walk->commit_count + 1, sizeof commit))
+        if (buffer_status(&walk->changes) ||
+            ARRAY_APPEND(walk->commits, walk->commit_count, walk->commit_capacity, commit))
             return fail_memory();
-        walk->commits[walk->commit_count++] = commit;
     }
     return error;
 }

@@ -152,7 +152,7 @@ static int range_check(void *context, size_t index)
     while (at < end && !error) {
         struct record record;
         struct cursor payload;
-        error = log_read_at(log, at, 480, &scratch, &record, &payload);
+        error = log_read_at(log, at, GUESS_SMALL, &scratch, &record, &payload);
         if (!error) {
             part->records++;
             at = record.end;

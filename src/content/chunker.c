@@ -165,7 +165,7 @@ static void chunker_start(struct chunker *chunker, uint64_t offset)
         piece_seal(&chunker->tensor);
     if (chunker->scanner)
         scanner_free(chunker->scanner);
-    /* A checkpoint starts at the start or is appended. Short of memory, the cuts are only worse. */
+    /* A checkpoint starts at the start or is appended. Without a scanner, cuts are only worse. */
     chunker->scanner = !offset || offset == chunker->content->size ? scanner_new() : NULL;
     chunker->started = true;
     chunker->at = offset;
@@ -220,7 +220,7 @@ bool chunker_unfinished(const struct chunker *chunker)
 
 bool chunker_undecided(const struct chunker *chunker)
 {
-    /* Further on, a scanner has merely started anew. */
+    /* Later in a file, an undecided scanner is only one that was restarted. */
     return chunker->scanner && chunker->at < KIB && scanner_undecided(chunker->scanner) &&
            content_seek(chunker->content, chunker->at, false) == chunker->content->size;
 }

@@ -28,6 +28,7 @@ static void extents_splice(struct content *content, size_t at, size_t removed,
 {
     if (!removed && !added_count)
         return;
+    assert(content->count + added_count - removed <= content->capacity);
     struct extent *place = content->extents + at;
     for (size_t i = 0; i < added_count; i++) {
         chunk_ref(added[i].chunk);
@@ -42,7 +43,8 @@ static void extents_splice(struct content *content, size_t at, size_t removed,
     content->count += added_count - removed;
 }
 
-/* Puts `middle`, unless it has no chunk, in place of all from its offset to `end`. */
+/* Replaces the range from `middle.offset` to `end` with `middle`, or with a hole if it has no
+ * chunk. */
 static void extents_replace(struct content *content, struct extent middle, uint64_t end)
 {
     const struct extent *extents = content->extents;
@@ -51,7 +53,7 @@ static void extents_replace(struct content *content, struct extent middle, uint6
 
     while (last < content->count && extents[last].offset < end)
         last++;
-    /* An extent that ends just here may take the new bytes in. */
+    /* The extent that ends just here may be extended instead. */
     if (first && extent_end(&extents[first - 1]) == middle.offset)
         first--;
     if (first < last && extents[first].offset < middle.offset) {
@@ -79,6 +81,7 @@ static void extents_replace(struct content *content, struct extent middle, uint6
 int content_put(struct content *content, uint64_t offset, uint64_t length, struct chunk *chunk,
                 size_t skip)
 {
+    assert(!chunk || length <= CHUNK_MAX);
     pthread_mutex_lock(&content->lock);
     int error = array_reserve(&content->extents, &content->capacity, content->count + 2,
                               sizeof(struct extent));
@@ -101,11 +104,7 @@ void content_resize(struct content *content, uint64_t size)
 
 int content_add_span(struct content *content, const struct span *span)
 {
-    int error = array_reserve(&content->spans, &content->span_capacity, content->span_count + 1,
-                              sizeof *span);
-    if (!error)
-        content->spans[content->span_count++] = *span;
-    return error;
+    return ARRAY_APPEND(content->spans, content->span_count, content->span_capacity, *span);
 }
 
 struct chunk_slice content_slice(struct content *content, uint64_t offset, uint64_t most)

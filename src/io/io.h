@@ -78,7 +78,5 @@ extern const struct io io_system;
 
 /* lock_scope.c: the system's answer to `local_lock`. */
 const char *io_local_lock(const char *path);
-/* The same answer from a filesystem's type and its comma-separated mount options. */
-const char *io_local_lock_option(const char *type, const char *options);
 
 #endif

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-const char *io_local_lock_option(const char *type, const char *options)
+static const char *lock_option(const char *type, const char *options)
 {
     static const char *const known[][2] = {
         {"nfs", "nolock"},        {"nfs", "local_lock=all"}, {"nfs", "local_lock=flock"},
@@ -31,6 +31,5 @@ const char *io_local_lock(const char *path)
     /* An archive that does not exist yet will be on the mount of its folder. */
     if (!realpath(path, real) && !realpath(dirname(copy), real))
         return NULL;
-    return mountinfo_holder_of(real, &mount) ? io_local_lock_option(mount.type, mount.options)
-                                             : NULL;
+    return mountinfo_holder_of(real, &mount) ? lock_option(mount.type, mount.options) : NULL;
 }

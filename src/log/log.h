@@ -69,6 +69,7 @@ int log_read_bytes(struct log *log, void *data, size_t size, uint64_t offset);
 /* Reads and checks the record at `offset`, and points `payload` into `scratch`, where RECORD_SLACK
  * more bytes may be read. `guess` is the payload's likely size, which saves a second read. */
 #define RECORD_SLACK ((size_t)256)
+#define GUESS_SMALL ((size_t)480) /* With the header, one sector. */
 int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *scratch,
                 struct record *record, struct cursor *payload);
 /* The same for the target of a reference. A freed one gives -ESTALE. */
@@ -85,7 +86,7 @@ int log_scan_back(struct log *log, uint64_t from, uint64_t to, struct record *re
 int log_check_header(struct log *log, bool copy);
 /* Starts reading a range from disk, and does not wait. */
 void log_will_read(struct log *log, uint64_t offset, uint64_t size);
-/* The same for a record with a payload of `size`, and for up to `ahead` bytes of those after it. */
+/* The same for a record with a payload of `size`, and for up to `ahead` bytes after it. */
 void log_will_read_after(struct log *log, uint64_t offset, size_t size, uint64_t ahead);
 
 /* Replaces the bytes of `out` with a blob: a record of any length, its parts joined. If `used` is

@@ -61,8 +61,7 @@ int append_sync(struct log *log, uint64_t size);
 
 /* commit.c */
 void commit_put(struct buffer *out, const struct commit *commit);
-/* The time that this commit adds to a replay, as the bytes of an index that take as long to read.
- */
+/* What this commit adds to the time of a replay, in bytes of an index that take as long. */
 uint64_t commit_cost(const struct commit *commit);
 
 /* reserve.c: gives back what is reserved beyond the spare. */

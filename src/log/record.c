@@ -252,7 +252,7 @@ int log_read_blob(struct log *log, struct ref ref, enum record_type type, struct
     uint64_t from = FIRST_RECORD_AT;
 
     out->size = 0;
-    int error = log_read(log, ref, type, 480, &last, &in);
+    int error = log_read(log, ref, type, GUESS_SMALL, &last, &in);
     if (!error && used)
         error = ranges_add(used, ref.offset, ref.offset + record_length(in.left));
     for (uint64_t parts = error ? 0 : cursor_varint(&in); parts && !error; parts--) {

@@ -55,7 +55,7 @@ static int64_t prefix_end(struct log *log, uint64_t at, uint64_t last, struct bu
     while (at < last) {
         struct record record;
         struct cursor payload;
-        int error = log_read_at(log, at, 480, scratch, &record, &payload);
+        int error = log_read_at(log, at, GUESS_SMALL, scratch, &record, &payload);
         if (error && error != -EDAMAGED)
             return error;
         if (error || record.end > last)

@@ -169,7 +169,7 @@ int header_load(struct log *log)
     if (memcmp(first.magic, ARCHIVE_MAGIC, sizeof first.magic) != 0)
         return not_an_archive(log);
     if (le32toh(first.version) != ARCHIVE_VERSION && first.version == copy.version)
-        return header_accept(log, &first); /* A later version may checksum otherwise. */
+        return header_accept(log, &first); /* A later version may have another checksum. */
     return fail(-EDAMAGED, "%s: both headers are damaged; try `epochfs compact --salvage`",
                 log->path);
 }

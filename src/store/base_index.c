@@ -1,7 +1,7 @@
 /* A ring of the newest chunks, with hash chains that run from newer to older entries.
  *
- * Entries are numbered as they come, so a link to one that has dropped out is simply too old. It is
- * all advice: whoever uses an entry reads and checks the chunk. */
+ * Entries are numbered as they come, so a link to one that has dropped out is simply too old. An
+ * entry is only a hint: whoever uses one reads and checks the chunk. */
 #include "store/private.h"
 
 #include <stdlib.h>

@@ -100,7 +100,7 @@ void change_bind(struct buffer *out, const struct path *path, const struct inode
     bool counts = inode && S_ISREG(inode->attrs.mode);
 
     if (path_has_current(path)) {
-        struct version version = {path->number, 0, path->inode->attrs, path->inode->state};
+        struct version version = path_current(path);
         version.attrs.ctime = now;
         change_version(out, path, &version);
     }

@@ -224,6 +224,7 @@ static void path_free(struct path *path)
 
 void path_remove(struct names *names, struct path *path)
 {
+    assert(!path->inode && list_empty(&path->children));
     map_remove(&names->paths, path->id, path);
     path_detach(names, path);
     path_free(path);

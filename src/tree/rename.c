@@ -43,7 +43,7 @@ static int rename_check(const struct path *from, const struct path *to, unsigned
     return to->living ? fail_plain(-ENOTEMPTY) : 0;
 }
 
-/* Only a folder's entries change its mtime. */
+/* A move changes the ctime but not the mtime, even of a folder. */
 static void moved_touch(struct buffer *out, const struct path *path, int64_t now)
 {
     struct inode touched = *path->inode;

@@ -1,26 +1,14 @@
 /* Naming damage as users see it: by a version's path in .history, and by its tensors. */
 #include "audit/audit.h"
-#include "base/error.h"
+#include "base/path.h"
 #include "views/key_names.h"
 #include "views/views.h"
-
-#include <stdlib.h>
 
 struct tensor_names {
     const struct audit_finding *finding;
     struct buffer prefix;
-    char **names;
-    size_t count, capacity;
+    struct name_list list;
 };
-
-static int name_keep(struct tensor_names *found)
-{
-    if (array_reserve(&found->names, &found->capacity, found->count + 1, sizeof *found->names) ||
-        !(found->names[found->count] = strdup((const char *)found->prefix.data)))
-        return fail_memory();
-    found->count++;
-    return 0;
-}
 
 /* NOLINTNEXTLINE(misc-no-recursion): the nesting of a checkpoint is bounded. */
 static int folder_search(struct tensor_names *found, const struct item *folder)
@@ -39,7 +27,9 @@ static int folder_search(struct tensor_names *found, const struct item *folder)
         buffer_printf(&found->prefix, "%s%s", stem, item->kind == ITEM_FOLDER ? "/" : "");
         error = buffer_status(&found->prefix);
         if (!error)
-            error = item->kind == ITEM_FOLDER ? folder_search(found, item) : name_keep(found);
+            error = item->kind == ITEM_FOLDER
+                        ? folder_search(found, item)
+                        : name_list_add(&found->list, (const char *)found->prefix.data);
         found->prefix.size = size;
     }
     return error;
@@ -99,13 +89,11 @@ int damage_report(struct audit_finding *finding, epochfs_damage_fn *each, void *
     if (finding->path && !error && finding->unreadable && damage->kind == EPOCHFS_DAMAGED_FILE)
         error = tensors_name(&found);
     damage->history = (const char *)history.data;
-    damage->tensors = (const char *const *)found.names;
-    damage->tensor_count = found.count;
+    damage->tensors = (const char *const *)found.list.names;
+    damage->tensor_count = found.list.count;
     if (!error)
         error = each(context, damage);
-    while (found.count)
-        free(found.names[--found.count]);
-    free(found.names);
+    name_list_free(&found.list);
     buffer_free(&found.prefix);
     buffer_free(&history);
     return error;
