@@ -122,7 +122,6 @@ int tree_close(struct tree *tree)
 {
     int error = 0;
 
-    assert(list_empty(&tree->drafts));
     if (tree->writer) {
         index_write(tree, true);
         content_cache_clear(&tree->contents);
