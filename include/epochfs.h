@@ -254,8 +254,7 @@ struct epochfs_copy_options {
 /* The four copies go on after an entry fails, and at the end return the first failure. A file is
  * copied whole or not at all, except into a descriptor, device or pipe. What was copied stays, also
  * if a callback stops the copy. The archive's own file (the first, of merged ones) is never read or
- * overwritten; it is known by the path that opened it, so make that absolute if you call chdir().
- */
+ * overwritten. */
 
 /* Copies local files and folders into the folder `path`, as cp -a does, and makes that if it is
  * missing. With one source, `path` is its new name, unless it is a folder or ends in a slash. A

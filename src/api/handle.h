@@ -3,8 +3,7 @@
 #ifndef API_HANDLE_H
 #define API_HANDLE_H
 
-#include "base/error.h"
-#include "base/list.h"
+#include "base/path.h"
 #include "prune/auto.h"
 #include "views/views.h"
 
@@ -13,6 +12,7 @@
 struct epochfs {
     struct epochfs_options options;
     struct warner warner;
+    char archive[PATH_MAX]; /* The first one, absolute, so that chdir() does not matter. */
     struct tree *tree;
     struct views *views;
 

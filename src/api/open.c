@@ -1,9 +1,11 @@
 /* Opening and closing archives, and their background sync thread. */
 #include "api/handle.h"
+#include "api/options.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
-enum { THREADS_MAX = 256, MERGED_MAX = 8192 };
+enum { MERGED_MAX = 8192 };
 
 const char *epochfs_version(void)
 {
@@ -86,6 +88,8 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
     int error = handle_check_options(&fs->options, count);
     if (!error)
         error = tree_open(paths, count, &fs->options, &reclaiming, &fs->tree);
+    if (!error && !realpath(paths[0], fs->archive))
+        snprintf(fs->archive, sizeof fs->archive, "%s", paths[0]);
     if (!error)
         error = views_new(fs->tree, &fs->views);
     if (!error)

@@ -5,8 +5,6 @@
 
 #include <limits.h>
 
-enum { THREADS_MAX = 256 };
-
 static bool is_number(const char *text)
 {
     return !text[strspn(text, "0123456789")];

@@ -5,6 +5,8 @@
 
 #include <epochfs.h>
 
+enum { THREADS_MAX = 256 };
+
 /* Groups of options. A command takes those that mean something to it. */
 enum {
     FOR_WORKING = 1,  /* cache, threads */

@@ -11,15 +11,14 @@ int handle_record_source(void *scan, struct epochfs *fs)
 int epochfs_source_record(struct epochfs *fs, const char *root, const char *const *command,
                           unsigned flags, epochfs_problem_fn *each, void *context)
 {
-    char archive[PATH_MAX];
-    struct source_scan scan = {command, archive, .problem = each, .context = context};
+    struct source_scan scan = {command, fs->archive, .problem = each, .context = context};
 
     if (flags)
         return fail(-EINVAL, "these flags need a newer libepochfs");
-    int error = path_absolute(tree_archive(fs->tree), archive);
-    if (!error && (error = source_find(&scan, root)))
+    int error = source_find(&scan, root);
+    if (error)
         error_set("%s: %s", root, error_text());
-    if (!error)
+    else
         error = source_record(&scan, fs->tree);
     name_list_free(&scan.files);
     return error;

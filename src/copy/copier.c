@@ -15,7 +15,7 @@ int copier_begin(struct copier *copier, struct epochfs *fs, const char *path,
         unknown |= copier->options.reserved[i];
     if (unknown)
         return fail(-EINVAL, "these options need a newer libepochfs");
-    if (stat(tree_archive(fs->tree), &copier->archive))
+    if (stat(fs->archive, &copier->archive))
         copier->archive = (struct stat){0};
     copier->piece = malloc(COPY_PIECE);
     if (!copier->piece)

@@ -2,6 +2,7 @@
 #include "audit/audit.h"
 #include "base/path.h"
 #include "views/key_names.h"
+#include "views/versions.h"
 #include "views/views.h"
 
 struct tensor_names {
@@ -35,13 +36,6 @@ static int folder_search(struct tensor_names *found, const struct item *folder)
     return error;
 }
 
-static int version_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
-{
-    ssize_t count = file_read(file, data, size, offset, horizon);
-
-    return count < 0 ? (int)count : 0;
-}
-
 /* A checkpoint whose own structure is unreadable gives no names. */
 static int tensors_name(struct tensor_names *found)
 {
@@ -54,7 +48,7 @@ static int tensors_name(struct tensor_names *found)
         file_open_version(finding->tree, finding->path, finding->damage.version, &version, &file);
     if (error)
         return error == -ENOMEM ? error : 0;
-    struct byte_source reader = {version.size, version_read, file, NULL};
+    struct byte_source reader = stored_source(file, version.size);
     for (uint64_t i = 0; error != -ENOMEM && !file_span(file, i, &span); i++) {
         struct checkpoint *checkpoint;
         if (!finding_touches(finding, span.offset, span.length))

@@ -1,4 +1,6 @@
-#include "views/memo.h"
+#include "views/node.h"
+
+#include <stdlib.h>
 
 void memo_cache_init(struct memo_cache *cache, size_t budget)
 {
@@ -20,7 +22,7 @@ void memo_cache_destroy(struct memo_cache *cache)
     pthread_mutex_destroy(&cache->lock);
 }
 
-void *memo_find(struct memo_cache *cache, struct digest key, uint64_t generation)
+static struct memo *memo_find(struct memo_cache *cache, struct digest key, uint64_t generation)
 {
     pthread_mutex_lock(&cache->lock);
     struct memo *memo = memo_of(map_get(&cache->lru.entries, key.low));
@@ -34,24 +36,22 @@ void *memo_find(struct memo_cache *cache, struct digest key, uint64_t generation
     return memo;
 }
 
-void memo_keep(struct memo_cache *cache, struct digest key, uint64_t generation, struct memo *memo)
+/* Without memory, the entry only is not kept. */
+static void memo_keep(struct memo_cache *cache, struct memo *memo)
 {
+    uint64_t key = memo->key.low;
     struct list evicted; /* They are released once the lock is let go. */
 
     list_init(&evicted);
-    memo->key = key;
-    memo->generation = generation;
-    atomic_init(&memo->holds, 1);
-
     pthread_mutex_lock(&cache->lock);
-    struct lru_entry *old = map_get(&cache->lru.entries, key.low);
+    struct lru_entry *old = map_get(&cache->lru.entries, key);
     if (old) {
         lru_remove(&cache->lru, old);
         list_append(&evicted, &old->link);
     }
     while (cache->lru.bytes + memo->bytes > cache->budget && (old = lru_evict(&cache->lru)))
         list_append(&evicted, &old->link);
-    if (!lru_add(&cache->lru, &memo->entry, key.low, memo->bytes)) {
+    if (!lru_add(&cache->lru, &memo->entry, key, memo->bytes)) {
         memo->holds++;
         lru_touch(&cache->lru, &memo->entry);
     }
@@ -65,5 +65,45 @@ void memo_release(void *entry)
     struct memo *memo = entry;
 
     if (memo && --memo->holds == 0)
-        memo->destroy(memo);
+        memo->type->destroy(memo);
+}
+
+static int find_or_build(struct views *views, const struct memo_type *type, struct digest key,
+                         uint64_t generation, const void *input, void *found)
+{
+    struct memo_cache *cache = type->is_checkpoint ? &views->checkpoints : &views->tables;
+    struct digest typed_key = MEMO_KEY((uintptr_t)type, key.low, key.high);
+    struct memo *memo = memo_find(cache, typed_key, generation);
+
+    assert(type->size >= sizeof *memo);
+    if (!memo) {
+        memo = calloc(1, type->size);
+        if (!memo)
+            return fail_memory();
+        *memo = (struct memo){type, type->size, typed_key, generation, .holds = 1};
+        int error = type->build(views, input, memo);
+        if (error) {
+            type->destroy(memo);
+            return error;
+        }
+        memo_keep(cache, memo);
+    }
+    memcpy(found, &memo, sizeof memo);
+    return 0;
+}
+
+int memo_get(struct views *views, const struct memo_type *type, struct digest key,
+             const void *input, void *found)
+{
+    return find_or_build(views, type, key, 0, input, found);
+}
+
+int memo_table_get(struct views *views, const struct memo_type *type, uint64_t path,
+                   uint64_t number, void *found)
+{
+    struct table_input input = {.number = number};
+    struct digest key = {.low = path, .high = number};
+    int error = path_get(views->tree, path, &input.path);
+
+    return error ? error : find_or_build(views, type, key, input.path.generation, &input, found);
 }

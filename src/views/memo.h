@@ -8,13 +8,16 @@
 
 #include "base/hash.h"
 #include "base/lru.h"
+#include "tree/tree.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* The first member of whatever is cached. Its maker sets the first two fields. */
+struct views;
+
+/* The first member of whatever is cached. */
 struct memo {
-    void (*destroy)(struct memo *memo);
+    const struct memo_type *type;
     size_t bytes;
 
     struct digest key;
@@ -29,18 +32,36 @@ struct memo_cache {
     struct lru lru; /* lock */
 };
 
-enum memo_type { MEMO_CHECKPOINT, MEMO_META, MEMO_PACK, MEMO_RUN, MEMO_MEMBERS, MEMO_RECORDS };
+/* One type of cache entry. Keys need to be unique only within a type. */
+struct memo_type {
+    size_t size;
+    /* Fills a zeroed entry, and adds the memory that this allocates to its `memo.bytes`. */
+    int (*build)(struct views *views, const void *input, void *entry);
+    void (*destroy)(struct memo *memo); /* Also frees an entry whose `build` failed. */
+    bool is_checkpoint;                 /* Which of the two caches keeps it. */
+};
 
-/* A key from a memo_type and the numbers that say which one. */
+/* A key from the numbers that say which entry. */
 #define MEMO_KEY(...) hash_128((const uint64_t[]){__VA_ARGS__}, sizeof((uint64_t[]){__VA_ARGS__}))
 
 void memo_cache_init(struct memo_cache *cache, size_t budget);
 void memo_cache_destroy(struct memo_cache *cache);
 
-/* Holds and returns the entry made at that generation, or NULL. */
-void *memo_find(struct memo_cache *cache, struct digest key, uint64_t generation);
-/* Takes in a new entry, which the caller then holds. Short of memory, it only is not kept. */
-void memo_keep(struct memo_cache *cache, struct digest key, uint64_t generation, struct memo *memo);
+/* Finds what never changes once built, or builds and keeps it. `found` is the address of a pointer
+ * to the entry's type. The caller releases the entry. */
+int memo_get(struct views *views, const struct memo_type *type, struct digest key,
+             const void *input, void *found);
+
+/* The input from which memo_table_get() builds an entry. */
+struct table_input {
+    struct path_info path;
+    uint64_t number;
+};
+
+/* For a table about a path, which is built again after any change at or below that path. */
+int memo_table_get(struct views *views, const struct memo_type *type, uint64_t path,
+                   uint64_t number, void *found);
+
 /* Takes NULL too. */
 void memo_release(void *entry);
 

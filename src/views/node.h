@@ -140,6 +140,9 @@ int node_for_stored(struct views *views, uint64_t path, const struct version_inf
 /* The file, link or folder at a path, as it was written. A folder gets `folder_ops`. */
 int node_for_path(struct views *views, const struct view_ops *folder_ops,
                   const struct path_info *path, struct view_node *node);
+/* Like node_become_file(), for a file that `ops->generate` writes and the cache keeps whole. */
+int node_become_generated(struct views *views, struct view_node *node, const struct view_ops *ops);
+int generated_open(struct views *views, const struct view_node *node, struct view_file *file);
 /* The link `latest` in `folder`. Its target is a number, which name_make() may have marked. */
 void node_for_latest(const struct view_node *folder, const char *target, struct view_node *node);
 /* Finishes a readlink by copying `size` bytes of text and a NUL. */

@@ -193,6 +193,15 @@ def test_a_refused_copy_is_one_problem_and_leaves_the_archive(client, words, num
     assert fingerprint(Path(ARCHIVE)) == before
 
 
+def test_the_archive_is_still_spared_after_a_change_of_folder(client):
+    put(ARCHIVE, "a", b"text")
+    before = fingerprint(Path(ARCHIVE))
+    assert (
+        client("elsewhere", ARCHIVE, "export", "a", os.path.abspath(ARCHIVE)).code == -errno.EINVAL
+    )
+    assert fingerprint(Path(ARCHIVE)) == before
+
+
 @pytest.fixture
 def repository():
     files = {"train.py": "code", ".gitignore": "secret", "secret": "key", "big": bytes(5 << 20)}

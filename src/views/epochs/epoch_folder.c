@@ -202,13 +202,13 @@ static const struct view_ops epoch_ops, subfolder_ops;
 static int table_get(struct views *views, const struct view_node *folder,
                      struct epoch_table **found)
 {
-    static const struct cached_type epoch = {
+    static const struct memo_type epoch = {
         .size = sizeof **found, .build = epoch_build, .destroy = table_destroy};
-    static const struct cached_type subfolder = {
+    static const struct memo_type subfolder = {
         .size = sizeof **found, .build = subfolder_build, .destroy = table_destroy};
 
-    return cached_table_get(views, folder->ops == &epoch_ops ? &epoch : &subfolder, folder->path,
-                            folder->number, found);
+    return memo_table_get(views, folder->ops == &epoch_ops ? &epoch : &subfolder, folder->path,
+                          folder->number, found);
 }
 
 static int node_for_entry(struct views *views, const struct epoch_entry *entry,

@@ -155,10 +155,10 @@ static void run_destroy(struct memo *memo)
 
 int run_table_get(struct views *views, uint64_t path, struct run_table **found)
 {
-    static const struct cached_type type = {
+    static const struct memo_type type = {
         .size = sizeof **found, .build = run_build, .destroy = run_destroy};
 
-    return cached_table_get(views, &type, path, 0, found);
+    return memo_table_get(views, &type, path, 0, found);
 }
 
 struct run_epoch run_find_epoch(const struct run_table *run, uint64_t number)

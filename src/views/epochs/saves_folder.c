@@ -56,10 +56,10 @@ static void file_saves_destroy(struct memo *memo)
 
 static int file_saves_get(struct views *views, uint64_t path, struct file_saves **found)
 {
-    static const struct cached_type type = {
+    static const struct memo_type type = {
         .size = sizeof **found, .build = file_saves_build, .destroy = file_saves_destroy};
 
-    return cached_table_get(views, &type, path, 0, found);
+    return memo_table_get(views, &type, path, 0, found);
 }
 
 static int version_saves_compare(const void *key, const void *item)

@@ -47,11 +47,11 @@ static void cached_checkpoint_destroy(struct memo *memo)
 int cached_checkpoint_get(struct views *views, const struct checkpoint_ref *ref,
                           struct cached_checkpoint **found)
 {
-    static const struct cached_type type = {sizeof **found, cached_checkpoint_build,
-                                            cached_checkpoint_destroy, .is_checkpoint = true};
+    static const struct memo_type type = {sizeof **found, cached_checkpoint_build,
+                                          cached_checkpoint_destroy, .is_checkpoint = true};
 
     assert(ref->index != WHOLE_FILE);
-    return cached_get(views, &type, hash_128(ref, sizeof *ref), ref, found);
+    return memo_get(views, &type, hash_128(ref, sizeof *ref), ref, found);
 }
 
 /* It recurses no deeper than the parsers let a checkpoint nest. */

@@ -65,10 +65,10 @@ static int cached_pack_build(struct views *views, const void *ref, void *entry)
 static int cached_pack_get(struct views *views, const struct version_ref *ref,
                            struct cached_pack **found)
 {
-    static const struct cached_type type = {
+    static const struct memo_type type = {
         .size = sizeof **found, .build = cached_pack_build, .destroy = cached_pack_destroy};
 
-    return cached_get(views, &type, MEMO_KEY(ref->source), ref, found);
+    return memo_get(views, &type, MEMO_KEY(ref->source), ref, found);
 }
 
 static int entry_readlink(struct views *views, const struct view_node *link, char *target,

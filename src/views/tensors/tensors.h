@@ -5,7 +5,7 @@
 #ifndef VIEWS_TENSORS_TENSORS_H
 #define VIEWS_TENSORS_TENSORS_H
 
-#include "views/cached.h"
+#include "views/node.h"
 
 /* Nodes with these operations use the `item` member: an item of a checkpoint, a file that holds
  * several checkpoints, and a conversion of an item. */

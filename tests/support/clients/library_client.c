@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum { STOP = 7 };
 
@@ -92,7 +93,7 @@ int main(int argc, char **argv)
     epochfs_options_init(&options);
     options.read_only = is(twist, "read-only");
     options.create = !options.read_only;
-    if (epochfs_open(argv[2], &options, &fs))
+    if (epochfs_open(argv[2], &options, &fs) || (is(twist, "elsewhere") && chdir("/")))
         return 1;
     print_result(call(fs, (const char *const *)argv + 3, (size_t)argc - 3,
                       is(twist, "no-options") ? NULL : &copy));
