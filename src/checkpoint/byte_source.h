@@ -4,8 +4,7 @@
 
 #include "base/util.h"
 
-/* Both calls give 0 or a negative errno value. Only formats/ uses `size`, and only convert/ `crc`.
- */
+/* The calls give 0 or a negative errno value. Parsers need no `crc`, and converters no `size`. */
 struct byte_source {
     uint64_t size;
     /* Reads exactly `size` bytes, all within the file. It may prefetch up to `horizon`. */

@@ -42,9 +42,8 @@ struct item {
     const char *placeholder;    /* Shown instead of a value that cannot be, such as "<cycle>". */
 };
 
-/* Takes over a graph that has been through measure_graph(), and leaves it empty. `format` must
- * last. A graph beyond a limit gives an empty checkpoint with a flaw. Fails only for lack of
- * memory. */
+/* Takes over a graph that has been through measure_graph(), and leaves it empty. A graph beyond a
+ * limit gives an empty checkpoint with a flaw. `format` is a string constant. */
 int checkpoint_new(struct graph *graph, const char *format, struct checkpoint **checkpoint);
 void checkpoint_free(struct checkpoint *checkpoint);
 

@@ -2,7 +2,6 @@
 
 #include "base/hash.h"
 
-#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -157,15 +156,6 @@ struct value *value_new_text(struct graph *graph, enum value_kind kind, const vo
         value->text = copy;
         value->count = (uint32_t)size;
     }
-    return value;
-}
-
-struct value *value_take_text(struct graph *graph, struct buffer *text)
-{
-    if (text->failed)
-        graph_fail_memory(graph);
-    struct value *value = value_new_text(graph, VALUE_TEXT, text->data, text->size);
-    buffer_free(text);
     return value;
 }
 

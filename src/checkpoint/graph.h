@@ -138,8 +138,6 @@ struct value *value_new_int(struct graph *graph, enum value_kind kind, int64_t i
 struct value *value_new_float(struct graph *graph, double real);
 struct value *value_new_text(struct graph *graph, enum value_kind kind, const void *text,
                              size_t size);
-/* Makes text of what a buffer holds, and frees the buffer. */
-struct value *value_take_text(struct graph *graph, struct buffer *text);
 struct value *value_new_tensor(struct graph *graph, struct tensor *tensor);
 /* Adds items, none of them NULL. A tuple takes all of its items in one call. */
 bool value_extend(struct graph *graph, struct value *value, struct value *const *items,

@@ -3,7 +3,6 @@
 #include "checkpoint/private.h"
 #include "checkpoint/tensor.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 struct item_builder {

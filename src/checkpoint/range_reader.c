@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -107,8 +106,7 @@ static int decoder_bookmark(struct range_decoder *decoder)
     return bookmark_set(&decoder->bookmarks[count], &decoder->now, decoder->coded.coding);
 }
 
-/* Both decoders take up to `*used` bytes and give up to `*made`, and set the two to what they did.
- */
+/* Each decoder takes up to `*used` bytes, gives up to `*made`, and stores the real counts. */
 static int latin1_decode(struct bookmark *bookmark, const uint8_t *in, size_t *used, uint8_t *out,
                          size_t *made)
 {

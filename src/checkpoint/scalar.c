@@ -1,6 +1,5 @@
 #include "checkpoint/scalar.h"
 
-#include <assert.h>
 #include <math.h>
 
 union float_bits {

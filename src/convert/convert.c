@@ -3,7 +3,6 @@
 #include "base/hash.h"
 #include "convert/layout.h"
 
-#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 

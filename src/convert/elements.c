@@ -4,7 +4,6 @@
 #include "checkpoint/scalar.h"
 #include "checkpoint/tensor.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 #define BLOCK_SIZE (64 * KIB)
@@ -19,8 +18,7 @@ struct elements elements_of_bytes(const struct coded_range *range)
 struct elements elements_of_storage(const struct storage *storage, uint64_t offset, uint64_t size,
                                     const struct dtype *from, const struct dtype *to)
 {
-    /* A tensor that views the storage as a narrower type cannot be swapped, and is left as it is.
-     */
+    /* A view of the storage as a narrower type cannot be swapped, and is left as it is. */
     bool swapped = storage->swap_unit > 1 && from->size % storage->swap_unit == 0;
 
     return (struct elements){.range = range_part(&storage->range, offset, size),

@@ -1,6 +1,5 @@
 #include "convert/layout.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 void layout_add_elements(struct file_layout *layout, const struct elements *elements)
@@ -8,15 +7,10 @@ void layout_add_elements(struct file_layout *layout, const struct elements *elem
     uint64_t size = elements_size(elements);
     struct layout_piece piece = {layout_size(layout) + size, size, layout->text.size, *elements};
 
-    if (!size)
-        return;
-    if (array_reserve(&layout->pieces, &layout->piece_capacity, layout->piece_count + 1,
-                      sizeof piece)) {
+    if (size && ARRAY_APPEND(layout->pieces, layout->piece_count, layout->piece_capacity, piece))
         layout->text.failed = true;
-        return;
-    }
-    layout->pieces[layout->piece_count++] = piece;
-    layout->pieces_size += piece.size;
+    else
+        layout->pieces_size += size;
 }
 
 void layout_append(struct file_layout *layout, const struct file_layout *other)
@@ -40,12 +34,11 @@ void layout_add_checksum(struct file_layout *layout, uint64_t offset, uint64_t s
                          size_t original)
 {
     buffer_u32(&layout->text, 0);
-    if (array_reserve(&layout->checksums, &layout->checksum_capacity, layout->checksum_count + 1,
-                      sizeof *layout->checksums))
+    struct layout_checksum checksum = {
+        .end = layout_size(layout), .offset = offset, .size = size, .original = original};
+    if (ARRAY_APPEND(layout->checksums, layout->checksum_count, layout->checksum_capacity,
+                     checksum))
         layout->text.failed = true;
-    else
-        layout->checksums[layout->checksum_count++] = (struct layout_checksum){
-            .end = layout_size(layout), .offset = offset, .size = size, .original = original};
 }
 
 void layout_free(struct file_layout *layout)

@@ -9,29 +9,28 @@ void pickler_refuse(struct pickler *pickler, const char *why)
         pickler->error = fail(-ENOTSUP, "%s", why);
 }
 
+void pickler_opcode(struct pickler *pickler, uint8_t opcode, uint64_t argument)
+{
+    uint8_t bytes[1 + sizeof argument] = {opcode};
+
+    assert(opcode_rules[opcode].takes != TAKES_LINES);
+    store_le64(bytes + 1, argument);
+    buffer_put(pickler->out, bytes, 1 + (size_t)opcode_rules[opcode].size);
+}
+
 static void put_sized(struct pickler *pickler, uint8_t narrow, uint8_t wide, uint64_t size)
 {
-    buffer_u8(pickler->out, size > INT32_MAX ? wide : narrow);
-    if (size > INT32_MAX || narrow == wide)
-        buffer_u64(pickler->out, size);
-    else
-        buffer_u32(pickler->out, (uint32_t)size);
+    pickler_opcode(pickler, size > INT32_MAX ? wide : narrow, size);
 }
 
 void pickler_int(struct pickler *pickler, int64_t integer)
 {
-    struct buffer *out = pickler->out;
-
-    if (integer >= 0 && integer <= UINT8_MAX) {
-        buffer_u8(out, OP_BININT1);
-        buffer_u8(out, (uint8_t)integer);
-    } else if (integer >= INT32_MIN && integer <= INT32_MAX) {
-        buffer_u8(out, OP_BININT);
-        buffer_u32(out, (uint32_t)integer);
+    if (integer >= INT32_MIN && integer <= INT32_MAX) {
+        pickler_opcode(pickler, (uint64_t)integer <= UINT8_MAX ? OP_BININT1 : OP_BININT,
+                       (uint64_t)integer);
     } else {
-        buffer_u8(out, OP_LONG1);
-        buffer_u8(out, sizeof integer);
-        buffer_u64(out, (uint64_t)integer);
+        pickler_opcode(pickler, OP_LONG1, sizeof integer);
+        buffer_u64(pickler->out, (uint64_t)integer);
     }
 }
 
@@ -39,25 +38,6 @@ void pickler_text(struct pickler *pickler, const char *text, size_t size)
 {
     put_sized(pickler, OP_BINUNICODE, OP_BINUNICODE8, size);
     buffer_put(pickler->out, text, size);
-}
-
-static void put_float(struct pickler *pickler, const struct value *value)
-{
-    /* `integer` overlays `real`, and so has its bits. Pickle stores them big-endian. */
-    buffer_u8(pickler->out, OP_BINFLOAT);
-    buffer_u64(pickler->out, __builtin_bswap64((uint64_t)value->integer));
-}
-
-static void put_big(struct pickler *pickler, const struct value *value)
-{
-    struct buffer *out = pickler->out;
-
-    buffer_u8(out, value->count > UINT8_MAX ? OP_LONG4 : OP_LONG1);
-    if (value->count > UINT8_MAX)
-        buffer_u32(out, value->count);
-    else
-        buffer_u8(out, (uint8_t)value->count);
-    buffer_put(out, value->text, value->count);
 }
 
 static void put_global(struct pickler *pickler, const struct value *value)
@@ -77,18 +57,14 @@ static void put_blob(struct pickler *pickler, const struct value *value)
     const struct blob *blob = value->blob;
     struct elements elements = elements_of_bytes(&blob->range);
 
-    if (opcode_is_text(value->opcode)) {
+    if (opcode_is_text(value->opcode))
         put_sized(pickler, OP_BINUNICODE, OP_BINUNICODE8, blob->range.size);
-    } else if (value->opcode == OP_SHORT_BINSTRING) {
-        buffer_u8(pickler->out, OP_SHORT_BINSTRING);
-        buffer_u8(pickler->out, (uint8_t)blob->range.size);
-    } else if (value->opcode == OP_BINSTRING) {
+    else if (value->opcode == OP_SHORT_BINSTRING || value->opcode == OP_BYTEARRAY8)
+        pickler_opcode(pickler, value->opcode, blob->range.size);
+    else if (value->opcode == OP_BINSTRING)
         put_sized(pickler, OP_BINSTRING, OP_BINBYTES8, blob->range.size);
-    } else if (value->opcode == OP_BYTEARRAY8) {
-        put_sized(pickler, OP_BYTEARRAY8, OP_BYTEARRAY8, blob->range.size);
-    } else {
+    else
         put_sized(pickler, OP_BINBYTES, OP_BINBYTES8, blob->range.size);
-    }
     if (blob->bytes)
         buffer_put(pickler->out, blob->bytes, blob->range.size);
     else
@@ -103,8 +79,7 @@ static bool put_memo_reference(struct pickler *pickler, const struct value *valu
         return false;
     if (replacing)
         buffer_u8(pickler->out, OP_POP);
-    buffer_u8(pickler->out, OP_LONG_BINGET);
-    buffer_u32(pickler->out, (uint32_t)entry - 1);
+    pickler_opcode(pickler, OP_LONG_BINGET, entry - 1);
     return true;
 }
 
@@ -123,8 +98,7 @@ static bool remember(struct pickler *pickler, const struct value *value)
         return true;
     if (put_memo_reference(pickler, value, true))
         return false;
-    buffer_u8(pickler->out, OP_LONG_BINPUT);
-    buffer_u32(pickler->out, (uint32_t)index);
+    pickler_opcode(pickler, OP_LONG_BINPUT, index);
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): the map holds indices. */
     pickler->out->failed |= map_add(&pickler->memo, (uintptr_t)value, (void *)(index + 1)) != 0;
     return true;
@@ -210,11 +184,12 @@ static void put_fixed(struct pickler *pickler, const struct value *value)
     case VALUE_INT:
         pickler_int(pickler, value->integer);
         break;
-    case VALUE_FLOAT:
-        put_float(pickler, value);
+    case VALUE_FLOAT: /* `integer` overlays `real`, whose bits a pickle has big-endian. */
+        pickler_opcode(pickler, OP_BINFLOAT, __builtin_bswap64((uint64_t)value->integer));
         break;
     case VALUE_BIG:
-        put_big(pickler, value);
+        pickler_opcode(pickler, value->count > UINT8_MAX ? OP_LONG4 : OP_LONG1, value->count);
+        buffer_put(pickler->out, value->text, value->count);
         break;
     case VALUE_DIGITS:
         buffer_printf(pickler->out, "%c%sL\n", OP_LONG, value->text);
@@ -270,8 +245,7 @@ void pickler_value(struct pickler *pickler, const struct value *value)
 
 static int put_pickle(struct pickler pickler)
 {
-    buffer_u8(pickler.out, OP_PROTO);
-    buffer_u8(pickler.out, 2);
+    pickler_opcode(&pickler, OP_PROTO, 2);
     pickler_value(&pickler, pickler.top);
     buffer_u8(pickler.out, OP_STOP);
     map_free(&pickler.memo);

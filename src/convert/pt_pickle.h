@@ -30,6 +30,8 @@ struct pickler {
 };
 
 void pickler_value(struct pickler *pickler, const struct value *value);
+/* Writes an opcode and its argument, in as many bytes as that opcode takes. */
+void pickler_opcode(struct pickler *pickler, uint8_t opcode, uint64_t argument);
 void pickler_int(struct pickler *pickler, int64_t integer);
 void pickler_text(struct pickler *pickler, const char *text, size_t size);
 void pickler_refuse(struct pickler *pickler, const char *why);

@@ -9,12 +9,8 @@ int storages_add(struct pt_storages *storages, const struct storage_use *use)
 {
     int error = storage_check_present(use->storage, use->end);
 
-    if (!error)
-        error = array_reserve(&storages->uses, &storages->use_capacity, storages->use_count + 1,
-                              sizeof *use);
-    if (!error)
-        storages->uses[storages->use_count++] = *use;
-    return error;
+    return error ? error
+                 : ARRAY_APPEND(storages->uses, storages->use_count, storages->use_capacity, *use);
 }
 
 /* 0 if the two could share a storage. */

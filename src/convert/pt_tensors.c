@@ -2,7 +2,6 @@
 #include "checkpoint/tensor.h"
 #include "convert/pt_pickle.h"
 
-#include <assert.h>
 #include <stdio.h>
 
 enum { AFTER_STRIDES = 4, DTYPE_ARGUMENT = 6 };
@@ -109,8 +108,7 @@ static void put_array(struct pickler *pickler, const struct tensor *tensor)
     buffer_u8(pickler->out, OP_MARK);
     put_sizes(pickler, tensor->shape, tensor->rank);
     put_word(pickler, tensor->dtype->numpy);
-    buffer_u8(pickler->out, OP_BYTEARRAY8);
-    buffer_u64(pickler->out, elements_size(&elements));
+    pickler_opcode(pickler, OP_BYTEARRAY8, elements_size(&elements));
     layout_add_elements(pickler->layout, &elements);
     buffer_u8(pickler->out, OP_TUPLE);
     buffer_u8(pickler->out, OP_REDUCE);

@@ -38,8 +38,7 @@ int numbers_read(struct numbers *numbers, double *out, size_t count, uint64_t fi
     int error =
         elements_read(&numbers->elements, &numbers->reader, out, count * unit, first * unit);
 
-    /* Widening in place goes from the back, so that it overwrites no number that is still unread.
-     */
+    /* Widening in place goes from the back, so that it overwrites no unread number. */
     for (size_t i = count; !error && i--;)
         out[i] = number_load(dtype, (const uint8_t *)out + i * unit);
     return error;

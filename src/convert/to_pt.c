@@ -1,5 +1,4 @@
-/* Lays out an item as a torch zip. Its local headers have sizes and CRCs, so it has no descriptors.
- */
+/* Lays out an item as a torch zip, with sizes and CRCs in its local headers and no descriptors. */
 #include "base/error.h"
 #include "base/text.h"
 #include "convert/pt_pickle.h"

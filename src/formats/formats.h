@@ -10,16 +10,18 @@
 
 struct checkpoint;
 
-/* These numbers are stored in archives. 0 means that there is no checkpoint. */
-enum format {
-    FORMAT_TORCH_ZIP = 1,
-    FORMAT_TORCH_LEGACY = 2,
-    FORMAT_PICKLE = 3,
-    FORMAT_SAFETENSORS = 4,
-    FORMAT_NPY = 5,
-    FORMAT_NPZ = 6,
-    FORMAT_END
-};
+/* The table of formats, in the order of detection. A row has the format's constant, its number,
+ * which archives store, and its struct format_ops. The number 0 means no checkpoint. */
+#define FORMATS(ROW)                                                                               \
+    ROW(FORMAT_NPZ, 6, npz_format) /* Before torch's, so that data/x.npy counts as an array. */    \
+    ROW(FORMAT_TORCH_ZIP, 1, torch_zip_format)                                                     \
+    ROW(FORMAT_NPY, 5, npy_format)                                                                 \
+    ROW(FORMAT_SAFETENSORS, 4, safetensors_format) /* Before pickle: its start can look alike. */  \
+    ROW(FORMAT_PICKLE, 3, pickle_format)                                                           \
+    ROW(FORMAT_TORCH_LEGACY, 2, torch_legacy_format)
+
+#define FORMAT_NUMBER(constant, number, ops) constant = (number),
+enum format { FORMATS(FORMAT_NUMBER) };
 
 /* Where one checkpoint lies in a file. */
 struct span {

@@ -4,7 +4,6 @@
 #include "formats/pickle/tensors.h"
 #include "formats/registry.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 enum {
@@ -73,6 +72,9 @@ void parser_reject(struct format_parser *parser)
 
 void parser_take_pickle(struct format_parser *parser)
 {
+    /* The bytes of another checkpoint would hardly complete a pickle that refers to storages. */
+    if (parser->pickle.persistent && !parser->suspect)
+        parser->trusted = parser->at;
     parser->result = parser->pickle.result;
     if (parser->purpose == PARSE_TO_SCAN && parser->graph->storages.count)
         name_storages(parser->result, 0, 0);
@@ -129,7 +131,8 @@ void parser_free(struct format_parser *parser)
     if (parser->container)
         parser->container->release(parser->format_state);
     free(parser->format_state);
-    parser->container = parser->format_state = NULL;
+    parser->container = NULL;
+    parser->format_state = NULL;
 }
 
 bool parser_recognised(const struct format_parser *parser)

@@ -30,8 +30,7 @@ typedef void parse_step(struct format_parser *parser);
 
 /* What a container of members, such as zip, adds to a parser. */
 struct container_ops {
-    /* While searching, these take bytes as parser_feed() does, and tell whether they are a tensor.
-     */
+    /* While searching, one takes bytes like parser_feed(), and one says if they are a tensor. */
     size_t (*search)(struct format_parser *parser, const uint8_t *data, size_t size);
     void (*describe)(const struct format_parser *parser, const uint8_t *data, struct scan_run *run);
     /* Sets the graph's root from the members that the parser has met. */
@@ -99,7 +98,7 @@ void parser_reject(struct format_parser *parser);
 /* The first step of an npy array. It ends with `after_member`. */
 parse_step npy_begin;
 
-/* Takes the pickle that just ended as the result. */
+/* Takes the pickle of a torch file, which just ended, as the result. */
 void parser_take_pickle(struct format_parser *parser);
 /* Parses `held` from `offset` on as one value in JSON or Python's syntax, or returns NULL. */
 struct value *parser_literal(struct format_parser *parser, size_t offset);

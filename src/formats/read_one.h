@@ -20,8 +20,7 @@ typedef int read_one_fn(struct graph *graph, struct range_reader *reader,
                         struct parse_result *result);
 read_one_fn read_one;
 
-/* Makes a checkpoint of a graph that was read with the outcome `error`. Releases graph and reader.
- */
+/* Makes a checkpoint of the graph, unless reading it gave `error`. Releases graph and reader. */
 int open_finish(struct graph *graph, struct range_reader *reader, const char *format, int error,
                 struct checkpoint **checkpoint);
 

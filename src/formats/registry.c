@@ -1,19 +1,11 @@
 #include "formats/registry.h"
 
-#include <assert.h>
 #include <pthread.h>
 
-/* One row for each format, in the order of detection. */
-#define FORMATS(ROW)                                                                               \
-    ROW(npz_format) /* Before torch's, so that data/x.npy counts as an array. */                   \
-    ROW(torch_zip_format)                                                                          \
-    ROW(npy_format)                                                                                \
-    ROW(safetensors_format) /* Before pickle, as its first bytes can look like opcodes. */         \
-    ROW(pickle_format)                                                                             \
-    ROW(torch_legacy_format)
-
-#define DECLARE(format) extern const struct format_ops format;
-#define ADDRESS(format) &(format),
+#define DECLARE(constant, number, ops)                                                             \
+    static_assert((number) < FORMAT_LIMIT, "raise FORMAT_LIMIT");                                  \
+    extern const struct format_ops ops;
+#define ADDRESS(constant, number, ops) &(ops),
 
 FORMATS(DECLARE)
 const struct format_ops *const format_table[] = {FORMATS(ADDRESS) NULL};

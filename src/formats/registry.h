@@ -1,14 +1,14 @@
-/* The table of formats. Nothing else lists them.
+/* What a format provides, and lookups in the table of formats.
  *
- * To add a format, give it a number in `enum format`, write a file that defines its struct
- * format_ops, and add a row to the table in registry.c. npy.c is a short example, and npz.c one of
- * a format inside a zip. Fields that a format does not need stay zero. */
+ * To add a format, write a file that defines its struct format_ops, and add a row to FORMATS in
+ * formats.h. npy.c is a short example, and npz.c one of a format inside a zip. Fields that a format
+ * does not need stay zero. */
 #ifndef FORMATS_REGISTRY_H
 #define FORMATS_REGISTRY_H
 
 #include "formats/read_one.h"
 
-enum { SNIFF_SIZE_MIN = 4, SNIFF_SIZE_MAX = 10, MAGIC_SIZE_MAX = 16 };
+enum { SNIFF_SIZE_MIN = 4, SNIFF_SIZE_MAX = 10, MAGIC_SIZE_MAX = 16, FORMAT_LIMIT = 16 };
 enum sniff_answer { SNIFF_NO, SNIFF_YES, SNIFF_NEEDS_MORE };
 
 /* Bytes that a checkpoint has at `offset`. They end within MAGIC_SIZE_MAX of its start. */

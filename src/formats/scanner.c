@@ -2,7 +2,6 @@
 #include "base/hash.h"
 #include "formats/parser.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 struct scanner {

@@ -1,6 +1,5 @@
 #include "formats/pickle/opcodes.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 enum {

@@ -85,8 +85,7 @@
 enum opcode { OPCODES(OPCODE_NUMBER) };
 
 struct opcode_rule {
-    /* It is followed by a number of `size` bytes, by that and a payload so long, or by `size`
-     * lines. */
+    /* What follows it: a number of `size` bytes, that and a payload so long, or `size` lines. */
     enum { TAKES_NUMBER, TAKES_PAYLOAD, TAKES_LINES } takes;
     uint8_t size;
     bool marked;  /* It pops everything above the last mark, and the mark. */

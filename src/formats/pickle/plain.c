@@ -46,8 +46,7 @@ static enum sniff_answer plain_sniff(const uint8_t *bytes, size_t size)
     return likely ? SNIFF_YES : SNIFF_NO;
 }
 
-/* Before protocol 2 there is no magic, but a container and its first memo entry, or a common class.
- */
+/* Protocols 0 and 1 have no magic. Most start with a memoised container or a common class. */
 static const struct format_magic magics[] = {
     {MAGIC("\x80\2")},
     {MAGIC("\x80\3")},

@@ -107,7 +107,11 @@ static struct value *unpickle_escaped(struct pickle *pickle, const char *line, s
             i += 1 + digits;
         text_put_utf8(&text, code);
     }
-    return value_take_text(pickle->graph, &text);
+    if (text.failed)
+        graph_fail_memory(pickle->graph);
+    struct value *value = value_new_text(pickle->graph, VALUE_TEXT, text.data, text.size);
+    buffer_free(&text);
+    return value;
 }
 
 static struct value *unpickle_line(struct pickle *pickle)
@@ -270,8 +274,7 @@ static struct value *unpickle_share(struct value *value)
     return value;
 }
 
-/* The value that the current opcode pushes, or NULL if its operands are wrong or the graph is full.
- */
+/* The value that the current opcode pushes. NULL means wrong operands or a full graph. */
 static struct value *unpickle_value(struct pickle *pickle, struct value **operands, size_t count)
 {
     const struct opcode_rule *rule = &opcode_rules[pickle->opcode];
@@ -346,8 +349,7 @@ void unpickle_step(struct pickle *pickle, size_t base)
     unpickle_salvage(pickle);
 }
 
-/* Items wait above a mark until their batch ends. This adds them to the container below the mark.
- */
+/* Items wait above a mark until their batch ends. This adds them to the container below it. */
 static void unpickle_close_batch(struct pickle *pickle, size_t mark, size_t top)
 {
     struct value **operands = pickle->stack + mark - 1;

@@ -54,8 +54,6 @@ static void legacy_keys(struct format_parser *parser)
 
 static void legacy_object(struct format_parser *parser)
 {
-    if (parser->pickle.persistent && !parser->suspect)
-        parser->trusted = parser->at;
     parser_take_pickle(parser);
     parser_pickle(parser, true, legacy_keys);
 }

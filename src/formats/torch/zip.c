@@ -66,8 +66,6 @@ static bool torch_matches(const struct zip *zip, bool ended)
 
 static void torch_pickle_end(struct format_parser *parser)
 {
-    if (parser->pickle.persistent && !parser->suspect)
-        parser->trusted = parser->at;
     parser_take_pickle(parser);
     pickle_free(&parser->pickle);
     zip_member_skip(parser);

@@ -87,8 +87,7 @@ static int directory_load(struct zip_loader *loader, bool *found)
         return 0;
     struct coded_range entries =
         range_part(range, directory.offset, min_u64(directory.size, 4 * KIB));
-    /* In a file of many zips this may be the last one's directory, so its start is checked first.
-     */
+    /* In a file of many zips this may be the last one's directory, so check its start first. */
     if (shift != range->offset) {
         error = directory_read(loader, &entries, found);
         *found = zip->count && zip->members[0].header == range->offset;

@@ -4,8 +4,6 @@
 #include "base/hash.h"
 #include "formats/zip/zip.h"
 
-#include <assert.h>
-
 enum { SMALL_MEMBER_MAX = 4096 };
 
 static parse_step zip_record;

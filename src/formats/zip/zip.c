@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 
-#include <assert.h>
 #include <stdlib.h>
 
 enum {

@@ -49,7 +49,7 @@ struct zip {
     struct zip_member *members;
     size_t count, capacity;
     /* How many members are folders, how many each format knows, and how many have each role. */
-    uint32_t folders, known[FORMAT_END], roles[FORMAT_END][ZIP_ROLES_MAX];
+    uint32_t folders, known[FORMAT_LIMIT], roles[FORMAT_LIMIT][ZIP_ROLES_MAX];
     bool by_torch; /* Some header has flags or padding that only torch writes. */
 
     /* For forward.c. */
@@ -76,8 +76,7 @@ struct zip_ops {
     bool (*classify)(struct zip_member *member, char *name);
     /* Whether the members so far make the zip this format. `ended` says that no more follow. */
     bool (*matches)(const struct zip *zip, bool ended);
-    /* The parser's step at the data of a member that the format knows, whatever the zip's format.
-     */
+    /* The parser's step at the data of a member that this format classified, in any zip. */
     void (*enter)(struct format_parser *parser, struct zip_member *member);
     /* Sets the graph's root or its flaw. Unless the purpose is to open, the flaw is enough. */
     void (*load)(struct zip_loader *loader);
