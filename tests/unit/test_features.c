@@ -11,7 +11,7 @@
 
 #include <cmocka.h>
 
-static const struct feature later_features[] = {{"coding", false}, {"notes", true}, {NULL}};
+static const struct feature later_features[] = {{"coding", false}, {"notes", true}, {0}};
 
 static struct trial trial;
 static struct disk_file before;
