@@ -1,9 +1,6 @@
 /* Calls about open files, each handed to the tree or to the views. */
 #include "api/handle.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-
 #define fail_view() fail(-EBADF, "the views are read-only")
 
 static int file_list(struct epochfs *fs, struct epochfs_file *file, int error,

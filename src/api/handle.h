@@ -1,13 +1,10 @@
 /* What stands behind the public handles. This layer checks arguments, routes each call to the tree
  * or the views, and runs the background sync thread. */
-#ifndef API_HANDLE_H
-#define API_HANDLE_H
+#pragma once
 
 #include "base/path.h"
 #include "prune/auto.h"
 #include "views/views.h"
-
-#include <pthread.h>
 
 struct epochfs {
     struct epochfs_options options;
@@ -51,5 +48,3 @@ int handle_check_name(epochfs_node folder, const char *name);
 /* Checks the name and the description of something new, and prunes first if the disk is full. */
 int handle_prepare_new(struct epochfs *fs, epochfs_node folder, const char *name,
                        const struct epochfs_new *what);
-
-#endif

@@ -2,9 +2,6 @@
 #include "api/handle.h"
 #include "api/options.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 enum { MERGED_MAX = 8192 };
 
 const char *epochfs_version(void)

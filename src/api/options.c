@@ -3,8 +3,6 @@
 #include "base/error.h"
 #include "base/units.h"
 
-#include <limits.h>
-
 static bool is_number(const char *text)
 {
     return !text[strspn(text, "0123456789")];

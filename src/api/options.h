@@ -1,7 +1,6 @@
 /* Options as text, such as "delta=2,atomic_saves". One table lists those of epochfs_options, and
  * drives epochfs_options_parse() as well as the command line's -o, its help and its completion. */
-#ifndef API_OPTIONS_H
-#define API_OPTIONS_H
+#pragma once
 
 #include <epochfs.h>
 
@@ -46,5 +45,3 @@ int options_split(const char *list, option_fn *each, void *target);
 /* Checks that the option has a value if and only if it takes one, and sets it in `target`. The text
  * of a failure starts with the option's name. */
 int option_apply(const struct option_spec *spec, void *target, struct option_given given);
-
-#endif

@@ -2,10 +2,6 @@
 #include "api/handle.h"
 #include "base/buffer.h"
 
-#include <limits.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-
 enum { HOPS_MAX = 40 };
 
 struct path_walk {

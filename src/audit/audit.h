@@ -1,6 +1,5 @@
 /* Going through a whole archive: to verify, compact or measure it, or to list its commits. */
-#ifndef AUDIT_AUDIT_H
-#define AUDIT_AUDIT_H
+#pragma once
 
 #include "tree/tree.h"
 
@@ -36,5 +35,3 @@ int audit_compact(struct audit_request *request, const char *new_path);
 int audit_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn *each,
                 void *context);
 int audit_events(struct tree *tree, epochfs_event_fn *each, void *context);
-
-#endif

@@ -2,8 +2,6 @@
 #include "audit/private.h"
 #include "audit/replace.h"
 
-#include <stdio.h>
-
 struct compaction {
     struct audit_request *request;
     struct audit_progress progress;

@@ -2,7 +2,6 @@
  * and the places of checkpoints stay as they were. */
 #include "audit/private.h"
 #include "content/chunker.h"
-#include <stdlib.h>
 
 #define BLOCK MIB
 

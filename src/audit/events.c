@@ -2,8 +2,6 @@
  * one mentions are compared before and after. */
 #include "audit/private.h"
 
-#include <stdlib.h>
-
 /* A path as it was before a commit. */
 struct path_before {
     uint64_t id;

@@ -1,7 +1,6 @@
 /* What verify and compact share: an archive held still at one commit, and what is wrong with it.
  * Only the caller's thread uses the tree, so nothing here takes its locks. */
-#ifndef AUDIT_PRIVATE_H
-#define AUDIT_PRIVATE_H
+#pragma once
 
 #include "audit/audit.h"
 #include "tree/internal.h"
@@ -88,5 +87,3 @@ int version_copied(struct audit *audit, const struct audited_version *audited, s
 /* Turns the names of the old archive into those of the new, once every version is copied. The
  * `path` of each version is invalid afterwards. */
 int names_carry_over(struct audit *audit);
-
-#endif

@@ -1,9 +1,5 @@
 #include "audit/replace.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-
 static int name_failed(const char *path, int error)
 {
     if (error == -EEXIST)

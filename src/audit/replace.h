@@ -2,12 +2,9 @@
  *
  * The old archive is locked throughout. The new one has a working name until it is whole, synced
  * and checked, and only who holds its lock renames or removes it. */
-#ifndef AUDIT_REPLACE_H
-#define AUDIT_REPLACE_H
+#pragma once
 
 #include "log/log.h"
-
-#include <limits.h>
 
 struct replacement {
     const struct io *io;
@@ -29,5 +26,3 @@ int replacement_lock(struct replacement *replacement);
 int replacement_install(struct replacement *replacement);
 /* Unlocks, and removes a new archive that was not installed. Keeps this thread's error text. */
 void replacement_end(struct replacement *replacement);
-
-#endif

@@ -1,8 +1,6 @@
 /* Where the space went. Only manifests and the headers of chunks are read. */
 #include "audit/private.h"
 
-#include <stdlib.h>
-
 struct counted_save {
     struct epochfs_save info;
     struct ref manifest;

@@ -1,8 +1,6 @@
 /* Opening an archive for an audit, and listing what it holds. */
 #include "audit/private.h"
 
-#include <stdlib.h>
-
 void audit_progress_add(struct audit_progress *progress, uint64_t work)
 {
     progress->done += work;

@@ -1,9 +1,6 @@
 /* Decoding every chunk that a version needs, each once, and reporting the damaged versions. */
 #include "audit/private.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 enum { BATCH_CHUNKS = 256 };
 
 struct chunk_batch {

@@ -4,9 +4,6 @@
  * sound, freed nor abandoned is damage. */
 #include "audit/private.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 enum { RANGE_SIZE = 8 << 20, RANGES_MAX = 64, UNREADABLE_STEP = 4096 };
 
 struct record_check {

@@ -2,10 +2,6 @@
 
 #include "base/error.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 int array_reserve(void *array, size_t *capacity, size_t needed, size_t item_size)
 {
     void *items;

@@ -2,12 +2,9 @@
  *
  * Buffers and cursors remember a failure, so a run of calls needs one check at its end. A zeroed
  * buffer is empty. */
-#ifndef BASE_BUFFER_H
-#define BASE_BUFFER_H
+#pragma once
 
 #include "base/util.h"
-
-#include <errno.h>
 
 struct buffer {
     uint8_t *data;
@@ -57,5 +54,3 @@ uint16_t cursor_u16(struct cursor *cursor);
 uint32_t cursor_u32(struct cursor *cursor);
 uint64_t cursor_u64(struct cursor *cursor);
 uint64_t cursor_varint(struct cursor *cursor);
-
-#endif

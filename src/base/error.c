@@ -1,9 +1,5 @@
 #include "base/error.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
-
 static _Thread_local char current[ERROR_TEXT_MAX];
 
 void error_set(const char *format, ...)

@@ -1,8 +1,7 @@
 /* Errors are negative errno values. The text that goes with one is kept per thread. */
-#ifndef BASE_ERROR_H
-#define BASE_ERROR_H
+#pragma once
 
-#include <errno.h>
+#include "base/util.h"
 
 /* Damage in the archive, as opposed to a failure of the disk or a mistake by the caller. */
 #define EDAMAGED EBADMSG
@@ -41,5 +40,3 @@ struct warner {
 
 __attribute__((format(printf, 2, 3))) void warner_say(const struct warner *warner,
                                                       const char *format, ...);
-
-#endif

@@ -2,9 +2,6 @@
 
 #include "base/text.h"
 
-#include <assert.h>
-#include <stdio.h>
-
 /* Beside the control characters, these separate lines or change the direction of text. */
 static bool is_control(uint32_t code)
 {

@@ -1,8 +1,7 @@
 /* Makes names safe to show. What cannot be shown becomes \xNN, byte by byte. */
-#ifndef BASE_ESCAPE_H
-#define BASE_ESCAPE_H
+#pragma once
 
-#include <stddef.h>
+#include "base/util.h"
 
 enum escape_scope {
     ESCAPE_INVALID,  /* Only what is not UTF-8. */
@@ -14,5 +13,3 @@ enum { ESCAPE_GROWTH = 4 };
 
 /* Converts as much as fits, with a final NUL, and returns where in `text` it stopped. */
 const char *escape_text(char *to, size_t capacity, const char *text, enum escape_scope what);
-
-#endif

@@ -1,6 +1,5 @@
 /* XXH3 and CRC-32, each on the fastest path that this processor has. */
-#ifndef BASE_HASH_H
-#define BASE_HASH_H
+#pragma once
 
 #include "base/util.h"
 
@@ -15,5 +14,3 @@ struct digest hash_128(const void *data, size_t size);
 uint32_t hash_crc(uint32_t crc, const void *data, size_t size);
 /* The CRC of two ranges end to end. */
 uint32_t hash_crc_join(uint32_t first, uint32_t second, uint64_t second_size);
-
-#endif

@@ -1,6 +1,5 @@
 /* A circular, doubly linked list. Each item embeds a link, and the head is a link on its own. */
-#ifndef BASE_LIST_H
-#define BASE_LIST_H
+#pragma once
 
 #include "base/util.h"
 
@@ -47,5 +46,3 @@ static inline struct list *list_pop(struct list *head)
     list_init(link);
     return link;
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * An entry is pinned or idle, and only idle ones are evicted. The cache's owner has the lock, sets
  * the budget and frees the entries. A key may stand several times, so a hash serves as one. */
-#ifndef BASE_LRU_H
-#define BASE_LRU_H
+#pragma once
 
 #include "base/list.h"
 #include "base/map.h"
@@ -31,5 +30,3 @@ void lru_touch(struct lru *lru, struct lru_entry *entry);
 struct lru_entry *lru_evict(struct lru *lru);
 /* Every entry must have been removed. */
 void lru_free(struct lru *lru);
-
-#endif

@@ -2,8 +2,6 @@
 
 #include "base/error.h"
 
-#include <stdlib.h>
-
 static size_t map_home(const struct map *map, uint64_t key)
 {
     key *= UINT64_C(0x9e3779b97f4a7c15);

@@ -1,7 +1,6 @@
 /* A hash table from 64-bit keys to non-NULL pointers. A key may stand several times, so a hash of
  * a longer key serves too. A zeroed map is empty. It has no lock of its own. */
-#ifndef BASE_MAP_H
-#define BASE_MAP_H
+#pragma once
 
 #include "base/util.h"
 
@@ -21,5 +20,3 @@ void map_remove(struct map *map, uint64_t key, const void *value);
 /* Each value in turn, then NULL. `*step` starts at 0, and the map must not change meanwhile. */
 void *map_next(const struct map *map, size_t *step);
 void map_free(struct map *map);
-
-#endif

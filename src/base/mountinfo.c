@@ -2,9 +2,6 @@
 
 #include "base/path.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 #define EPOCHFS_TYPE "fuse.epochfs"
 
 /* How well an entry matches what is wanted; 0 if not at all. */

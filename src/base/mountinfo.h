@@ -1,10 +1,8 @@
 /* Finds mounts in the kernel's mount table. No mount is touched, because it may be stale. Each
  * function returns false if there is no such mount, or if the table cannot be read. */
-#ifndef BASE_MOUNTINFO_H
-#define BASE_MOUNTINFO_H
+#pragma once
 
-#include <limits.h>
-#include <stdbool.h>
+#include "base/util.h"
 
 struct mount_entry {
     char folder[PATH_MAX];
@@ -21,5 +19,3 @@ bool mountinfo_epochfs_at(const char *folder, struct mount_entry *entry);
 bool mountinfo_holder_of(const char *path, struct mount_entry *entry);
 /* The epochfs mount that writes to the archive at `path`. */
 bool mountinfo_writer_of(const char *path, struct mount_entry *entry);
-
-#endif

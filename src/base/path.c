@@ -2,11 +2,7 @@
 
 #include "base/buffer.h"
 
-#include <assert.h>
 #include <dirent.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 enum { LINK_HOPS_MAX = 40 }; /* As in the kernel. */
 

@@ -1,12 +1,7 @@
 /* Paths and folders of the local filesystem, and what a walk over any tree of folders needs. */
-#ifndef BASE_PATH_H
-#define BASE_PATH_H
+#pragma once
 
 #include "base/error.h"
-#include "base/util.h"
-
-#include <limits.h>
-#include <sys/stat.h>
 
 /* Makes errno this thread's error, and returns it negated. */
 static inline int fail_errno(void)
@@ -64,5 +59,3 @@ void name_list_sort(struct name_list *list);
 /* Sets `list` to the sorted names in a local folder. After a failure it is empty. */
 int name_list_read(const char *folder, struct name_list *list);
 void name_list_free(struct name_list *list);
-
-#endif

@@ -4,7 +4,6 @@
 
 #include <sched.h>
 #include <signal.h>
-#include <stdlib.h>
 
 enum { DEFAULT_THREADS_MAX = 8 };
 

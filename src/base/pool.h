@@ -1,10 +1,7 @@
 /* Worker threads that start jobs in the order given. A job must never wait for another to start. */
-#ifndef BASE_POOL_H
-#define BASE_POOL_H
+#pragma once
 
 #include "base/list.h"
-
-#include <pthread.h>
 
 struct pool;
 
@@ -28,5 +25,3 @@ void pool_free(struct pool *pool);
 
 /* Starts a thread that takes no signals: those belong to the program. */
 int thread_start(pthread_t *thread, void *(*run)(void *), void *context);
-
-#endif

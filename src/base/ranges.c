@@ -1,7 +1,5 @@
 #include "base/ranges.h"
 
-#include <stdlib.h>
-
 int ranges_add(struct ranges *ranges, uint64_t start, uint64_t end)
 {
     struct byte_range range = {start, end};

@@ -1,6 +1,5 @@
 /* A set of byte ranges. A zeroed one is empty. */
-#ifndef BASE_RANGES_H
-#define BASE_RANGES_H
+#pragma once
 
 #include "base/buffer.h"
 
@@ -24,5 +23,3 @@ int ranges_gaps(const struct ranges *ranges, uint64_t start, uint64_t end, struc
 bool ranges_equal(const struct ranges *a, const struct ranges *b);
 uint64_t ranges_size(const struct ranges *ranges);
 void ranges_free(struct ranges *ranges);
-
-#endif

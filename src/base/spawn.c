@@ -2,10 +2,8 @@
 
 #include "base/path.h"
 
-#include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 static int start(const char *const *words, int stream, int to, pid_t *child)
 {

@@ -1,6 +1,5 @@
 /* Runs another program, such as git or fusermount3, and captures its output. */
-#ifndef BASE_SPAWN_H
-#define BASE_SPAWN_H
+#pragma once
 
 #include "base/buffer.h"
 
@@ -8,5 +7,3 @@
  * The other stream is discarded. Returns its exit status, or a negative errno value: -ECHILD if
  * this process ignores SIGCHLD, which throws the status away. */
 int spawn_capture(const char *const *words, int stream, struct buffer *output);
-
-#endif

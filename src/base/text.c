@@ -1,10 +1,6 @@
 #include "base/text.h"
 
-#include <assert.h>
-#include <inttypes.h>
 #include <locale.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 bool text_hex(const char *text, size_t digits, uint32_t *number)
 {

@@ -1,6 +1,5 @@
 /* UTF-8, numbers and JSON strings as text. What goes into a buffer is the same in every locale. */
-#ifndef BASE_TEXT_H
-#define BASE_TEXT_H
+#pragma once
 
 #include "base/buffer.h"
 
@@ -33,5 +32,3 @@ void text_put_double(struct buffer *out, double number);
 void text_put_json(struct buffer *out, const char *text, size_t size);
 /* The same, but U+0080 to U+009F, which JSON allows as they are, are escaped only on request. */
 void text_put_json_escaping(struct buffer *out, const char *text, size_t size, bool c1_controls);
-
-#endif

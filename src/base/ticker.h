@@ -1,6 +1,5 @@
 /* A thread that calls a function four times a second. A zeroed ticker is stopped. */
-#ifndef BASE_TICKER_H
-#define BASE_TICKER_H
+#pragma once
 
 #include "base/pool.h"
 
@@ -16,5 +15,3 @@ struct ticker {
 int ticker_start(struct ticker *ticker, void (*tick)(void *context), void *context);
 /* Waits for a call in progress, and ends the thread. Returns whether it was running. */
 bool ticker_stop(struct ticker *ticker);
-
-#endif

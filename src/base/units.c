@@ -4,9 +4,6 @@
 #include "base/text.h"
 
 #include <ctype.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #define DIGITS "0123456789"

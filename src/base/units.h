@@ -1,7 +1,6 @@
 /* Numbers, sizes, ages and times as people write them. A parser that fails gives -EINVAL, and a
  * message that shows a valid form. */
-#ifndef BASE_UNITS_H
-#define BASE_UNITS_H
+#pragma once
 
 #include "base/util.h"
 
@@ -22,5 +21,3 @@ int parse_time(const char *text, int64_t *time);
 struct short_text size_text(uint64_t bytes);  /* "12 B", "1.5 GiB" */
 struct short_text age_text(int64_t seconds);  /* "45 s", "3 min", "5 h", "12 days" */
 struct short_text time_text(int64_t seconds); /* Since 1970, as local "2025-01-31 14:30:05". */
-
-#endif

@@ -1,14 +1,25 @@
-/* Small things that every layer needs: arithmetic, little-endian numbers, the time. */
-#ifndef BASE_UTIL_H
-#define BASE_UTIL_H
+/* What every layer needs: the usual headers of the C library, which other files do not repeat, and
+ * small helpers for arithmetic, little-endian numbers and the time. */
+#pragma once
 
 #include <assert.h>
 #include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
@@ -96,5 +107,3 @@ static inline int64_t clock_ns(clockid_t clock)
     clock_gettime(clock, &now);
     return now.tv_sec * NANOSECONDS + now.tv_nsec;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The file that holds a checkpoint, as the caller provides it. */
-#ifndef CHECKPOINT_BYTE_SOURCE_H
-#define CHECKPOINT_BYTE_SOURCE_H
+#pragma once
 
 #include "base/util.h"
 
@@ -13,5 +12,3 @@ struct byte_source {
     /* The CRC-32 of a range. It is asked for only when a read reaches a place that holds it. */
     int (*crc)(void *context, uint64_t offset, uint64_t size, uint32_t *crc);
 };
-
-#endif

@@ -2,8 +2,6 @@
 #include "checkpoint/private.h"
 #include "checkpoint/tensor.h"
 
-#include <stdlib.h>
-
 int checkpoint_new(struct graph *graph, const char *format, struct checkpoint **checkpoint)
 {
     struct checkpoint *made = malloc(sizeof *made);

@@ -3,8 +3,7 @@
  * formats/ makes it from headers and pickles, without reading tensor data. It never changes and
  * does not keep the file open, so any number of threads may share it. Offsets count from the start
  * of the file, even if the checkpoint starts later. */
-#ifndef CHECKPOINT_CHECKPOINT_H
-#define CHECKPOINT_CHECKPOINT_H
+#pragma once
 
 #include "base/buffer.h"
 
@@ -70,5 +69,3 @@ int checkpoint_describe(const struct checkpoint *checkpoint, item_name_fn *name,
                         struct buffer *json);
 /* Appends an item as JSON on one line, tensors left out. Fails only for lack of memory. */
 int item_describe(const struct item *item, struct buffer *json);
-
-#endif

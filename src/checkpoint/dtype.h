@@ -1,6 +1,5 @@
 /* The types of tensor elements, under the names that each format gives them. */
-#ifndef CHECKPOINT_DTYPE_H
-#define CHECKPOINT_DTYPE_H
+#pragma once
 
 #include "codec/codec.h"
 
@@ -49,5 +48,3 @@ static inline bool dtype_is_float(const struct dtype *dtype)
 {
     return dtype->number >= NUMBER_E4M3 && !dtype->is_complex;
 }
-
-#endif

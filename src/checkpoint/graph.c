@@ -2,10 +2,6 @@
 
 #include "base/hash.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 struct graph_block {
     struct graph_block *next;
     uint64_t data[];

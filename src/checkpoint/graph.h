@@ -4,8 +4,7 @@
  * runs out or its limit is reached the graph is `full`, and every function that makes something
  * returns NULL. Every function that inspects a value accepts NULL, so calls can be chained.
  * A flaw is a message that says why the checkpoint is incomplete. It is not an error. */
-#ifndef CHECKPOINT_GRAPH_H
-#define CHECKPOINT_GRAPH_H
+#pragma once
 
 #include "base/buffer.h"
 #include "base/map.h"
@@ -180,5 +179,3 @@ struct storage *storage_new(struct graph *graph, const struct dtype *dtype, uint
 /* Says where the data of a storage lies. `content` may be shorter or longer than the storage. */
 void storage_locate(struct storage *storage, struct coded_range content, bool big_endian);
 struct storage *storage_find(const struct graph *graph, const char *key);
-
-#endif

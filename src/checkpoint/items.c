@@ -3,8 +3,6 @@
 #include "checkpoint/private.h"
 #include "checkpoint/tensor.h"
 
-#include <stdlib.h>
-
 struct item_builder {
     struct graph *graph;
     struct buffer key;

@@ -4,7 +4,6 @@
 #include "checkpoint/scalar.h"
 #include "checkpoint/tensor.h"
 
-#include <inttypes.h>
 #include <math.h>
 
 enum { DEPTH_SHOWN = 100, KEY_TEXT_MAX = 1024, BIG_BYTES_SHOWN = 64 };

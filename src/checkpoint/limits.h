@@ -1,7 +1,6 @@
 /* The limits on what is opened as a checkpoint. A file beyond them is stored like any other, and
  * its flaw names the limit. epochfs-formats(7) lists them. */
-#ifndef CHECKPOINT_LIMITS_H
-#define CHECKPOINT_LIMITS_H
+#pragma once
 
 #include "base/util.h"
 
@@ -28,5 +27,3 @@ enum {
     ITEMS_MAX = 1000000, /* Tensors, folders and the values beside them. */
     RANK_MAX = 64,
 };
-
-#endif

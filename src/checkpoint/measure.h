@@ -7,8 +7,7 @@
  *   loops      whether a cycle was met inside it
  *
  * The counts stop at UINT32_MAX. */
-#ifndef CHECKPOINT_MEASURE_H
-#define CHECKPOINT_MEASURE_H
+#pragma once
 
 #include "checkpoint/graph.h"
 
@@ -23,5 +22,3 @@ static inline bool measure_descends(const struct value *outer, const struct valu
 {
     return inner && inner->order && inner->order < outer->order;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files behind checkpoint.h share. */
-#ifndef CHECKPOINT_PRIVATE_H
-#define CHECKPOINT_PRIVATE_H
+#pragma once
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/measure.h"
@@ -16,5 +15,3 @@ void items_build(struct graph *graph, struct item *root);
 
 /* Appends a measured value as the name of a key: text as it is, and anything else as JSON. */
 void describe_key(const struct value *key, struct buffer *name);
-
-#endif

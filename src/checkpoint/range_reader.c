@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 
-#include <stdlib.h>
 #include <zlib.h>
 
 /* A decoder keeps a window of its latest output, so reads may arrive a little out of order. To go

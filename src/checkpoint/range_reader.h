@@ -1,8 +1,7 @@
 /* Reads ranges of a file by offset, including ranges inside deflated or text-coded bytes.
  *
  * A reader is for one thread at a time. Its memory is bounded whatever the bytes expand to. */
-#ifndef CHECKPOINT_RANGE_READER_H
-#define CHECKPOINT_RANGE_READER_H
+#pragma once
 
 #include "checkpoint/byte_source.h"
 
@@ -42,5 +41,3 @@ static inline struct coded_range range_part(const struct coded_range *range, uin
 {
     return (struct coded_range){range->in, range->offset + offset, size};
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The bits of little-endian numbers: their values, signs and rounding. */
-#ifndef CHECKPOINT_SCALAR_H
-#define CHECKPOINT_SCALAR_H
+#pragma once
 
 #include "checkpoint/dtype.h"
 
@@ -12,5 +11,3 @@ void number_negate(const struct dtype *dtype, uint8_t *bytes);
 /* Rounds floats to float16 or bfloat16 as torch does: through float32, to nearest, ties to even. */
 void number_round(const struct dtype *from, const uint8_t *in, const struct dtype *to, uint8_t *out,
                   size_t count);
-
-#endif

@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <stdlib.h>
-
 static struct tensor *tensor_refuse(struct graph *graph)
 {
     graph_flaw(graph, "a tensor's shape or strides are malformed or overflow");

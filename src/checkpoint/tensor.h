@@ -1,6 +1,5 @@
 /* The geometry of tensors. No size or offset overflows in a tensor that these functions make. */
-#ifndef CHECKPOINT_TENSOR_H
-#define CHECKPOINT_TENSOR_H
+#pragma once
 
 #include "checkpoint/graph.h"
 
@@ -31,5 +30,3 @@ void tensor_put_shape(const struct tensor *tensor, struct buffer *out);
 /* The type for a numpy code such as "<f4" or "f4". One that torch lacks, such as a string or a
  * date, is allocated in the graph. NULL for objects and unknown codes. */
 const struct dtype *numpy_dtype(struct graph *graph, const char *code);
-
-#endif

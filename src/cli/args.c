@@ -1,9 +1,6 @@
 /* Parses a subcommand's flags and operands, which may come in any order up to "--". */
 #include "cli/cli.h"
 
-#include <assert.h>
-#include <stdarg.h>
-
 int usage_error(const struct command *command, const char *format, ...)
 {
     char text[ERROR_TEXT_MAX];

@@ -1,7 +1,6 @@
 /* The command line. Each subcommand is one file that defines one `struct command`, and main.c lists
  * them. Parsing, --help, suggestions and shell completion all follow from those definitions. */
-#ifndef CLI_CLI_H
-#define CLI_CLI_H
+#pragma once
 
 #include "api/options.h"
 #include "cli/output.h"
@@ -124,5 +123,3 @@ int archive_read(const struct call *call, archive_read_fn *read);
 int archive_close(struct epochfs *fs, int status);
 /* Returns `error`. If it is -EBUSY and a mount writes to the archive, the message then names it. */
 int archive_explain_busy(const char *path, int error);
-
-#endif

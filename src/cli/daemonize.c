@@ -2,12 +2,9 @@
 
 #include "base/mountinfo.h"
 
-#include <fcntl.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 static int check_folder(const char *folder)
 {

@@ -1,8 +1,7 @@
 /* Starts the daemon for `mount` and `run`. Every check comes before anything is created, and a
  * failed start removes what it created. These functions report their own failures, and return
  * an exit status. */
-#ifndef CLI_DAEMONIZE_H
-#define CLI_DAEMONIZE_H
+#pragma once
 
 #include "cli/cli.h"
 #include "fuse/daemon.h"
@@ -46,5 +45,3 @@ int supervise_job(struct launch *launch, char **words);
 bool folder_is_stale(const char *folder);
 /* Returns 0 or a negative errno value. A `lazy` one succeeds on a busy folder too. */
 int folder_unmount(const char *folder, bool lazy);
-
-#endif

@@ -1,9 +1,7 @@
 /* Picks the subcommand. */
 #include "cli/cli.h"
 
-#include <fcntl.h>
 #include <signal.h>
-#include <unistd.h>
 
 const struct command *const commands[] = {
     &command_mount,  &command_unmount, &command_run,     &command_ls,  &command_cat,

@@ -4,9 +4,6 @@
 #include "cli/cli.h"
 
 #include <math.h>
-#include <stdarg.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #define ERASE_TO_END "\033[K"
 

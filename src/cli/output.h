@@ -1,14 +1,12 @@
 /* What commands print: messages, names, JSON and progress. Results go to standard output and all
  * else to standard error. No name reaches a terminal, a message or JSON without being escaped. */
-#ifndef CLI_OUTPUT_H
-#define CLI_OUTPUT_H
+#pragma once
 
 #include "base/path.h"
 #include "base/units.h"
 
 #include <epochfs.h>
 #include <jansson.h>
-#include <stdio.h>
 
 /* Prints "epochfs: TEXT" as one line. */
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
@@ -52,5 +50,3 @@ void progress_end(struct progress *progress);
 
 /* An epochfs_problem_fn that prints the message. */
 int problem_print(void *context, const char *path, int error, const char *message);
-
-#endif

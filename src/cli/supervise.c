@@ -3,10 +3,8 @@
 #include "cli/daemonize.h"
 
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 enum {
     GRACE_SECONDS = 30,

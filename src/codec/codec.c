@@ -2,7 +2,6 @@
 #include "base/error.h"
 #include "codec/floats.h"
 
-#include <stdlib.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 

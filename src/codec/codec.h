@@ -1,8 +1,7 @@
 /* Lossless compression of one chunk, alone or against an earlier chunk (its base), in the format of
  * epochfs-codec(5). Results depend only on the arguments: the portable and the AVX2 kernels give
  * identical bytes, and every input decodes to exactly what was encoded. */
-#ifndef CODEC_CODEC_H
-#define CODEC_CODEC_H
+#pragma once
 
 #include "base/util.h"
 
@@ -76,5 +75,3 @@ void sketch_make(enum element element, const uint8_t *data, size_t size, struct 
 unsigned sketch_distance(enum element element, const struct sketch *a, const struct sketch *b);
 /* Whether `b` is likely to be a useful base for `a`, and so worth reading and decoding. */
 bool sketch_promising(enum element element, const struct sketch *a, const struct sketch *b);
-
-#endif

@@ -1,7 +1,6 @@
 /* METHOD_FLOAT: floats_plan() chooses how to code a chunk, and floats_encode() follows that plan.
  * Its estimates come from a sample. A poor one costs space, but never changes the decoded bytes. */
-#ifndef CODEC_FLOATS_H
-#define CODEC_FLOATS_H
+#pragma once
 
 #include "codec/rans_table.h"
 
@@ -51,5 +50,3 @@ size_t floats_encode(struct float_coder *floats, const struct codec_input *input
                      const struct float_plan *plan, uint8_t *out);
 bool floats_decode(struct float_coder *floats, const struct codec_coded *coded, uint8_t *out,
                    size_t size);
-
-#endif

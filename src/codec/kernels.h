@@ -3,12 +3,9 @@
  * Each element is split into a symbol, which is coded with rANS, and its noise: low bits that are
  * too random to compress, and are packed as they are. A context selects the symbol's frequency
  * table. The portable kernels define the result, and every other set must give the same bytes. */
-#ifndef CODEC_KERNELS_H
-#define CODEC_KERNELS_H
+#pragma once
 
 #include "codec/codec.h"
-
-#include <assert.h>
 
 /* Forces inlining, so that each caller gets a copy optimised for the constants that it passes. */
 #define SPECIALISED static inline __attribute__((always_inline))
@@ -153,5 +150,3 @@ const struct codec_kernels *kernels_avx2(void);
 
 /* For tests and benchmarks: codec_new() picks the fastest set. */
 void codec_use_kernels(struct codec *codec, const struct codec_kernels *kernels);
-
-#endif

@@ -1,7 +1,6 @@
 /* Builds, writes and reads the rANS frequency table of one context. A table has 1 << precision
  * slots, and each symbol owns as many as its frequency, which is at most FREQUENCY_MAX. */
-#ifndef CODEC_RANS_TABLE_H
-#define CODEC_RANS_TABLE_H
+#pragma once
 
 #include "base/buffer.h"
 #include "codec/kernels.h"
@@ -18,5 +17,3 @@ uint8_t *table_write(const uint32_t ranges[SYMBOLS], unsigned precision, uint8_t
  * more. Sets mapping->zeros if +0 or -0 has a slot. Returns false if the table is malformed. */
 bool table_read(struct cursor *cursor, struct float_mapping *mapping, unsigned precision,
                 uint32_t *slots);
-
-#endif

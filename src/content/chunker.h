@@ -2,8 +2,7 @@
  *
  * The scanner only advises on where to cut: every byte goes into some chunk and gets an extent at
  * the offset where it was written. One thread at a time uses a chunker. */
-#ifndef CONTENT_CHUNKER_H
-#define CONTENT_CHUNKER_H
+#pragma once
 
 #include "content/content.h"
 #include "store/cdc.h"
@@ -38,5 +37,3 @@ void chunker_free(struct chunker *chunker);
  * `same` bytes are as they were at the last save. Only with `may_inline` does the state get a tail.
  */
 int chunker_commit(struct chunker *chunker, uint64_t same, bool may_inline, struct state *state);
-
-#endif

@@ -1,8 +1,6 @@
 /* What a commit does to a content: find its checkpoints, then write a manifest or make a tail. */
 #include "content/chunker.h"
 
-#include <stdlib.h>
-
 enum {
     /* Tails stay in memory for as long as the archive is open, so only these go into commits. */
     INLINE_FILE_MAX = 128,

@@ -2,8 +2,7 @@
  *
  * A content is changed by at most one thread, which may read it freely. Other threads take its
  * lock. Once it is published, so that the cache finds it by stamp, it does not change. */
-#ifndef CONTENT_CONTENT_H
-#define CONTENT_CONTENT_H
+#pragma once
 
 #include "base/lru.h"
 #include "formats/formats.h"
@@ -136,5 +135,3 @@ void content_prefetch(struct content *content, uint64_t from, uint64_t to, uint6
 int manifest_load(struct content *content, struct ref ref, struct ranges *used);
 /* Waits for the content's chunks, none of them inline or still filling, and adds to its chain. */
 int manifest_save(struct content *content);
-
-#endif

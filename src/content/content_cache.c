@@ -2,8 +2,6 @@
  * reads nothing. */
 #include "content/content.h"
 
-#include <stdlib.h>
-
 enum { IDLE_BYTES_MAX = 12 << 20 };
 
 void content_cache_init(struct content_cache *cache)

@@ -5,8 +5,6 @@
  */
 #include "content/content.h"
 
-#include <stdlib.h>
-
 struct chunk_table {
     struct chunk **chunks;
     size_t count, capacity;

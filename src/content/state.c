@@ -1,8 +1,6 @@
 /* States: what the tree records of a version. */
 #include "content/content.h"
 
-#include <stdlib.h>
-
 void state_stamp(struct state *state)
 {
     uint64_t facts[] = {state->manifest.offset, state->manifest.tag, state->size, state->origin};

@@ -3,9 +3,6 @@
 #include "base/hash.h"
 #include "convert/layout.h"
 
-#include <pthread.h>
-#include <stdlib.h>
-
 struct conversion {
     struct file_layout layout;
     struct byte_source source;

@@ -3,8 +3,7 @@
  * Any offset can be read without making what comes before it, and memory is bounded. The checkpoint
  * and the context of its file must outlive what is opened here. -ENOTSUP means that the item has no
  * such form, and the error's text says why. */
-#ifndef CONVERT_CONVERT_H
-#define CONVERT_CONVERT_H
+#pragma once
 
 #include "checkpoint/byte_source.h"
 #include "checkpoint/checkpoint.h"
@@ -43,5 +42,3 @@ void numbers_close(struct numbers *numbers);
 
 /* Whether the tensor is exactly one range of the file, row-major and little-endian, and which. */
 bool item_raw_range(const struct item *tensor, uint64_t *offset, uint64_t *size);
-
-#endif

@@ -4,8 +4,6 @@
 #include "checkpoint/scalar.h"
 #include "checkpoint/tensor.h"
 
-#include <stdlib.h>
-
 #define BLOCK_SIZE (64 * KIB)
 
 struct elements elements_of_bytes(const struct coded_range *range)

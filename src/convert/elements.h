@@ -1,7 +1,6 @@
 /* A run of elements from a checkpoint's file, as they are to appear in another: row-major,
  * little-endian, and perhaps rounded. */
-#ifndef CONVERT_ELEMENTS_H
-#define CONVERT_ELEMENTS_H
+#pragma once
 
 #include "checkpoint/graph.h"
 #include "convert/convert.h"
@@ -49,5 +48,3 @@ void element_reader_release(struct element_reader *reader);
 /* For elements_read(): copies strided elements in row-major order, without converting them. */
 int strided_read(const struct elements *elements, struct element_reader *reader, uint8_t *out,
                  uint64_t first, uint64_t count);
-
-#endif

@@ -1,7 +1,5 @@
 #include "convert/layout.h"
 
-#include <stdlib.h>
-
 void layout_add_elements(struct file_layout *layout, const struct elements *elements)
 {
     uint64_t size = elements_size(elements);

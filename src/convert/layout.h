@@ -2,8 +2,7 @@
  * between those its pieces, which are elements to be read from the checkpoint's file on demand.
  *
  * A zeroed layout is empty. If memory runs out, `text.failed` is set. */
-#ifndef CONVERT_LAYOUT_H
-#define CONVERT_LAYOUT_H
+#pragma once
 
 #include "convert/elements.h"
 
@@ -46,5 +45,3 @@ void layout_free(struct file_layout *layout);
 typedef int layout_fn(struct file_layout *layout, const struct graph *graph,
                       const struct item *item, enum target_cast cast);
 layout_fn layout_pt, layout_safetensors, layout_npy;
-
-#endif

@@ -3,8 +3,7 @@
  * It uses the opcodes that torch.save would wherever the original could have, so that what loaded
  * with weights_only=True still does. pt_pickle.c writes Python's values, and pt_tensors.c tensors.
  * There are two passes: the first learns which storages are used, and the second writes. */
-#ifndef CONVERT_PT_PICKLE_H
-#define CONVERT_PT_PICKLE_H
+#pragma once
 
 #include "convert/layout.h"
 #include "convert/pt_storages.h"
@@ -42,5 +41,3 @@ void pickler_new_tensor(struct pickler *pickler, const struct tensor *tensor);
 void pickler_storage(struct pickler *pickler, const struct storage *storage);
 /* Writes the arguments of an object that rebuilds a tensor. False if they are to stay as saved. */
 bool pickler_tensor_arguments(struct pickler *pickler, const struct value *object);
-
-#endif

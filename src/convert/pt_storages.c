@@ -3,8 +3,6 @@
 #include "base/error.h"
 #include "checkpoint/tensor.h"
 
-#include <stdlib.h>
-
 int storages_add(struct pt_storages *storages, const struct storage_use *use)
 {
     int error = storage_check_present(use->storage, use->end);

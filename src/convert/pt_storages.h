@@ -1,7 +1,6 @@
 /* Decides which storages a converted .pt has. Tensors that touch or overlap share one, so ties are
  * kept, and what no tensor uses is left out. A zeroed struct is empty. */
-#ifndef CONVERT_PT_STORAGES_H
-#define CONVERT_PT_STORAGES_H
+#pragma once
 
 #include "convert/elements.h"
 
@@ -29,5 +28,3 @@ struct pt_storages {
 int storages_add(struct pt_storages *storages, const struct storage_use *use);
 int storages_assign(struct pt_storages *storages);
 void storages_free(struct pt_storages *storages);
-
-#endif

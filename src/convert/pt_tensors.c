@@ -2,8 +2,6 @@
 #include "checkpoint/tensor.h"
 #include "convert/pt_pickle.h"
 
-#include <stdio.h>
-
 enum { AFTER_STRIDES = 4, DTYPE_ARGUMENT = 6 };
 
 static void put_name(struct pickler *pickler, const char *module, const char *name)

@@ -4,8 +4,6 @@
  * the order of the storage, which takes one forward pass over the storage for each tile. */
 #include "convert/elements.h"
 
-#include <stdlib.h>
-
 #define TILE_SIZE (8 * MIB)
 #define WINDOW_SIZE (16 * KIB)
 

@@ -3,8 +3,6 @@
 #include "checkpoint/scalar.h"
 #include "convert/elements.h"
 
-#include <stdlib.h>
-
 struct numbers {
     struct elements elements;
     struct element_reader reader;

@@ -4,9 +4,6 @@
 #include "convert/pt_pickle.h"
 #include "formats/zip/zip.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 enum {
     ALIGNMENT = 64,
     VERSION_64 = 45,

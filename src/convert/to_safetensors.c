@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "convert/layout.h"
 
-#include <inttypes.h>
-
 enum { ELEMENT_SIZE_MAX = 8, HEADER_READ_MAX = 100000000 /* By the safetensors library. */ };
 
 struct safetensors_writer {

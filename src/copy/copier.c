@@ -2,8 +2,6 @@
 
 #include "api/handle.h"
 
-#include <stdlib.h>
-
 int copier_begin(struct copier *copier, struct epochfs *fs, const char *path,
                  const struct epochfs_copy_options *options)
 {

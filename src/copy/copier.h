@@ -2,8 +2,7 @@
  *
  * An entry that fails is reported and skipped, and whatever had its name before is left in place.
  * Every node that a copy holds is released before the copy returns. */
-#ifndef COPY_COPIER_H
-#define COPY_COPIER_H
+#pragma once
 
 #include "base/map.h"
 #include "base/path.h"
@@ -40,5 +39,3 @@ int copier_advance(struct copier *copier, size_t bytes);
 
 /* Sets `list` to the sorted names in a folder of the archive. After a failure it is empty. */
 int name_list_of_node(struct epochfs *fs, epochfs_node folder, struct name_list *list);
-
-#endif

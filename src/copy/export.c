@@ -3,11 +3,6 @@
  * and gets its own only once it is whole. */
 #include "copy/copier.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 /* The first copy of a file with several names. Its key in `linked` is the node. */
 struct export_link {
     struct stat status;

@@ -1,10 +1,6 @@
 /* Copies local files and folders into an archive, as cp -a would. */
 #include "copy/copier.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 /* Where an entry goes. An empty name means the folder itself. */
 struct import_target {
     epochfs_node folder;

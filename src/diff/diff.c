@@ -4,8 +4,6 @@
 #include "diff/private.h"
 #include "views/key_names.h"
 
-#include <stdlib.h>
-
 /* Formats that have no folders join the keys with dots, so a name has two spellings. */
 enum name_spelling { BY_PATH, BY_DOTS, SPELLINGS };
 

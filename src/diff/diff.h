@@ -2,8 +2,7 @@
  *
  * Tensors are compared block by block, so memory does not grow with their size, and stored chunks
  * that both sides share are not read. */
-#ifndef DIFF_DIFF_H
-#define DIFF_DIFF_H
+#pragma once
 
 #include "convert/convert.h"
 #include "views/views.h"
@@ -29,5 +28,3 @@ void diff_operand_close(struct diff_operand *operand);
 
 /* Reports every tensor, and then the plain values that differ, as epochfs_diff() describes. */
 int diff_operands(const struct diff_operand operands[2], epochfs_diff_fn *each, void *context);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of diff/ share. In each pair of items, one is NULL if that side lacks it. */
-#ifndef DIFF_PRIVATE_H
-#define DIFF_PRIVATE_H
+#pragma once
 
 #include "base/error.h"
 #include "diff/diff.h"
@@ -19,5 +18,3 @@ static inline enum epochfs_change change_between(const void *first, const void *
 int diff_tensors(struct diff_report *report, const struct diff_operand operands[2],
                  const struct item *const tensors[2]);
 int diff_values(struct diff_report *report, const struct item *const values[2]);
-
-#endif

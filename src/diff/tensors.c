@@ -1,9 +1,7 @@
 /* Compares two tensors: first bit for bit and, if they differ, as numbers. */
 #include "diff/private.h"
 
-#include <assert.h>
 #include <math.h>
-#include <stdlib.h>
 
 enum { BLOCK_NUMBERS = 32768, BLOCK_SIZE = BLOCK_NUMBERS * sizeof(double) };
 

@@ -3,7 +3,6 @@
 #include "diff/private.h"
 
 #include <jansson.h>
-#include <stdlib.h>
 
 static int report_texts(struct diff_report *report, const char *first, const char *second)
 {

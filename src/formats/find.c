@@ -6,8 +6,6 @@
 #include "base/error.h"
 #include "formats/registry.h"
 
-#include <stdlib.h>
-
 #define BLOCK_SIZE (64 * KIB)
 /* How far to search through bytes that do not start as a checkpoint. */
 #define GAP_MAX (256 * MIB)

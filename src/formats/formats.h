@@ -2,8 +2,7 @@
  *
  * The results are only advice on how to store and show a file. Bad bytes are never an error here,
  * and memory and time stay bounded whatever they are. registry.h says how to add a format. */
-#ifndef FORMATS_FORMATS_H
-#define FORMATS_FORMATS_H
+#pragma once
 
 #include "checkpoint/byte_source.h"
 #include "codec/codec.h"
@@ -69,5 +68,3 @@ void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, str
 bool scanner_unfinished(const struct scanner *scanner);
 /* Whether all the bytes so far are too few to tell if they start one. */
 bool scanner_undecided(const struct scanner *scanner);
-
-#endif

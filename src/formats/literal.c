@@ -3,9 +3,6 @@
 #include "base/text.h"
 #include "formats/parser.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 struct literal_parser {
     struct graph *graph;
     const char *at;

@@ -4,8 +4,6 @@
 #include "formats/pickle/tensors.h"
 #include "formats/registry.h"
 
-#include <stdlib.h>
-
 enum {
     FIRST_READ = 64,
     SEARCH_READ = 12,

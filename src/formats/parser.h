@@ -3,8 +3,7 @@
  *
  * A format is a chain of steps. Each step says what comes next (bytes to look at, data to skip, a
  * pickle) and which step follows that. So the result never depends on how the bytes are split. */
-#ifndef FORMATS_PARSER_H
-#define FORMATS_PARSER_H
+#pragma once
 
 #include "formats/formats.h"
 #include "formats/pickle/opcodes.h"
@@ -102,5 +101,3 @@ parse_step npy_begin;
 void parser_take_pickle(struct format_parser *parser);
 /* Parses `held` from `offset` on as one value in JSON or Python's syntax, or returns NULL. */
 struct value *parser_literal(struct format_parser *parser, size_t offset);
-
-#endif

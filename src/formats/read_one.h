@@ -1,7 +1,6 @@
 /* Reads the one checkpoint that starts a range of a file. Finding and opening both use this, so
  * they agree on what a checkpoint is. */
-#ifndef FORMATS_READ_ONE_H
-#define FORMATS_READ_ONE_H
+#pragma once
 
 #include "formats/parser.h"
 
@@ -23,5 +22,3 @@ read_one_fn read_one;
 /* Makes a checkpoint of the graph, unless reading it gave `error`. Releases graph and reader. */
 int open_finish(struct graph *graph, struct range_reader *reader, const char *format, int error,
                 struct checkpoint **checkpoint);
-
-#endif

@@ -1,7 +1,5 @@
 #include "formats/registry.h"
 
-#include <pthread.h>
-
 #define DECLARE(constant, number, ops)                                                             \
     static_assert((number) < FORMAT_LIMIT, "raise FORMAT_LIMIT");                                  \
     extern const struct format_ops ops;

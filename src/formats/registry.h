@@ -3,8 +3,7 @@
  * To add a format, write a file that defines its struct format_ops, and add a row to FORMATS in
  * formats.h. npy.c is a short example, and npz.c one of a format inside a zip. Fields that a format
  * does not need stay zero. */
-#ifndef FORMATS_REGISTRY_H
-#define FORMATS_REGISTRY_H
+#pragma once
 
 #include "formats/read_one.h"
 
@@ -51,5 +50,3 @@ const struct format_ops *format_find(enum format id);
 /* The first offset below `size` at which the magic of some format matches, or else `size`.
  * MAGIC_SIZE_MAX more bytes must be readable. */
 size_t format_search(const uint8_t *bytes, size_t size);
-
-#endif

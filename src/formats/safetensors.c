@@ -3,8 +3,6 @@
 #include "checkpoint/tensor.h"
 #include "formats/registry.h"
 
-#include <stdlib.h>
-
 struct safetensors_state {
     struct storage **storages; /* In the order of the file. */
     size_t count, next;

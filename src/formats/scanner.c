@@ -2,8 +2,6 @@
 #include "base/hash.h"
 #include "formats/parser.h"
 
-#include <stdlib.h>
-
 struct scanner {
     struct graph graph;
     struct format_parser parser;

@@ -3,8 +3,7 @@
  *
  * The kernel's node numbers are the library's, and each lookup that it counts is one hold. No lock
  * of the adapter is held while another is taken, or while the library is called. */
-#ifndef FUSE_ADAPTER_H
-#define FUSE_ADAPTER_H
+#pragma once
 
 #define FUSE_USE_VERSION 35
 
@@ -15,7 +14,6 @@
 #include "fuse/page_cache.h"
 
 #include <fuse_lowlevel.h>
-#include <stdatomic.h>
 
 /* The most that one read or write request carries. */
 #define REQUEST_DATA_MAX MIB
@@ -74,5 +72,3 @@ void ops_add_folders(struct fuse_lowlevel_ops *ops);
 int new_from(fuse_req_t request, fuse_ino_t folder, mode_t mode, struct epochfs_new *what);
 /* Sets a file's size, through its handle if `info` is given. */
 int resize_node(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info, uint64_t size);
-
-#endif

@@ -1,11 +1,6 @@
 #include "fuse/control.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
 /* Returns a positive errno value, or 0. */
 static int message_send(const struct mount_entry *mount, struct prune_message *message)

@@ -1,7 +1,6 @@
 /* Asks a daemon to prune its archive, by an ioctl on the root of its mount. This side needs no
  * libfuse. The daemon may be of another release, so a message that changes needs a new number. */
-#ifndef FUSE_CONTROL_H
-#define FUSE_CONTROL_H
+#pragma once
 
 #include "base/error.h"
 #include "base/mountinfo.h"
@@ -21,5 +20,3 @@ struct prune_message {
 /* As epochfs_prune(). Only the mount's owner and root may. */
 int control_prune(const struct mount_entry *mount, const struct epochfs_retention *retention,
                   struct epochfs_pruned *pruned);
-
-#endif

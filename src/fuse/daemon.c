@@ -4,14 +4,10 @@
 #include "base/mountinfo.h"
 #include "fuse/loop.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
-#include <unistd.h>
 
 /* After the lifeline has ended, how long a save may pause and how long it may go on in all. */
 enum { LINGER_PAUSE_MS = 2000, LINGER_MAX_MS = 60000, LINGER_STEP_MS = 10 };

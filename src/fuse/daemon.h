@@ -1,7 +1,6 @@
 /* Serving an archive at a mount point: what the command line sees of the FUSE adapter. A build
  * without libfuse has disabled.c in place of the adapter. */
-#ifndef FUSE_DAEMON_H
-#define FUSE_DAEMON_H
+#pragma once
 
 #include <epochfs.h>
 
@@ -36,5 +35,3 @@ int daemon_check_device(void);
 /* Opens, mounts and serves until it is unmounted or told to end, then syncs and closes. It takes
  * over the signals of the process. A failure after `ready` is also written to the log. */
 int daemon_serve(const struct daemon_config *config);
-
-#endif

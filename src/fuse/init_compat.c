@@ -6,7 +6,6 @@
 #include "fuse/loop.h"
 
 #include <linux/fuse.h>
-#include <unistd.h>
 
 /* Newer than the oldest kernel headers that this builds with. */
 #define INIT_EXTENDED (UINT32_C(1) << 30)

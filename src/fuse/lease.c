@@ -1,7 +1,5 @@
 #include "fuse/lease.h"
 
-#include "base/util.h"
-
 /* A lease is given only after so long without a change, and after BURST lookups since then. */
 #define QUIET NANOSECONDS
 #define LEASE (NANOSECONDS / 200)

@@ -5,11 +5,9 @@
  * checkpoint crawl. Telling the kernel to drop a name can deadlock, so instead a change waits until
  * the last lease has run out. Leases are given only in a burst of lookups, well after the last
  * change, so few changes ever wait. */
-#ifndef FUSE_LEASE_H
-#define FUSE_LEASE_H
+#pragma once
 
-#include <pthread.h>
-#include <stdint.h>
+#include "base/util.h"
 
 struct leases {
     pthread_mutex_t lock;  /* Guards the rest. */
@@ -21,5 +19,3 @@ struct leases {
 double lease_ask(struct leases *leases);
 /* Waits until every lease has run out. Call it between making a change and acknowledging it. */
 void leases_wait_out(struct leases *leases);
-
-#endif

@@ -2,11 +2,8 @@
 
 #include "base/pool.h"
 
-#include <assert.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 enum {
     THREADS_MAX = 48,

@@ -3,8 +3,7 @@
  * One more starts whenever all are busy, so writers that wait for room do not hold readers up.
  * Unlike libfuse's loop, this one bounds its memory with every version of the library: each thread
  * has one buffer, for the request and for the reply. */
-#ifndef FUSE_LOOP_H
-#define FUSE_LOOP_H
+#pragma once
 
 #include "fuse/adapter.h"
 
@@ -22,5 +21,3 @@ char *loop_reply_space(void);
 
 /* init_compat.c: answers the session's first request. */
 int handshake_answer(struct adapter *adapter, const struct fuse_buf *request);
-
-#endif

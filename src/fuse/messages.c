@@ -4,11 +4,7 @@
 #include "base/escape.h"
 #include "base/hash.h"
 
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <syslog.h>
-#include <unistd.h>
 
 enum { PERIOD_SECONDS = 10, BURST = 20, MESSAGE_MAX = 2 * ERROR_TEXT_MAX };
 

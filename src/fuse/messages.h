@@ -1,11 +1,8 @@
 /* The daemon's messages, one line each. A client that retries cannot flood them: a message that
  * repeats, or comes after a burst, is only counted, and the count is written with the next one. */
-#ifndef FUSE_MESSAGES_H
-#define FUSE_MESSAGES_H
+#pragma once
 
 #include "base/util.h"
-
-#include <pthread.h>
 
 struct message_log {
     int fd; /* -1 for syslog. */
@@ -22,5 +19,3 @@ __attribute__((format(printf, 2, 3))) void messages_say(struct message_log *mess
                                                         const char *format, ...);
 /* Writes the count of omitted messages, then `final` unless it is NULL. No limit applies. */
 void messages_end(struct message_log *messages, const char *final);
-
-#endif

@@ -2,10 +2,6 @@
 #include "fuse/adapter.h"
 #include "fuse/control.h"
 
-#include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 /* How long the kernel may keep what changes only through this mount. */
 static const double STABLE_SECONDS = 24 * 60 * 60;
 

@@ -2,12 +2,6 @@
 #include "fuse/adapter.h"
 #include "fuse/loop.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 struct open_file {
     struct open_handle handle;
     struct epochfs_file *file;

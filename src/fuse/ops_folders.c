@@ -4,9 +4,6 @@
 #include "fuse/adapter.h"
 #include "fuse/loop.h"
 
-#include <stdlib.h>
-#include <sys/stat.h>
-
 enum { DOT_ENTRIES = 2 };
 
 struct readdir_entry {

@@ -1,9 +1,6 @@
 /* Requests about names and attributes. */
 #include "fuse/adapter.h"
 
-#include <limits.h>
-#include <sys/stat.h>
-
 static void reply_entry(fuse_req_t request, const char *operation, int error,
                         const struct epochfs_stat *stat)
 {

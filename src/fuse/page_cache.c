@@ -3,9 +3,6 @@
 #include "base/pool.h"
 #include "fuse/adapter.h"
 
-#include <assert.h>
-#include <stdlib.h>
-
 /* A file that is open. The cache's lock guards every field. */
 struct page_cache_node {
     epochfs_node number;

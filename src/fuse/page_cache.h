@@ -6,14 +6,12 @@
  *
  * Dropping pages waits for reads in flight, so a thread that holds no lock does it. It is kept
  * rare, because a daemon killed during that wait lingers until its connection is aborted. */
-#ifndef FUSE_PAGE_CACHE_H
-#define FUSE_PAGE_CACHE_H
+#pragma once
 
 #include "base/list.h"
 #include "base/map.h"
 
 #include <epochfs.h>
-#include <pthread.h>
 
 struct fuse_req;
 struct fuse_session;
@@ -53,5 +51,3 @@ void page_cache_reply_write(struct page_cache *cache, const struct page_cache_us
 
 /* A file changed without a request. This never waits for one, so the caller may hold any lock. */
 void page_cache_changed(struct page_cache *cache, epochfs_node node);
-
-#endif

@@ -3,8 +3,7 @@
  * A back end gives what a reader needs, and may add writing and renaming. Tests put in a table that
  * loses power, fills the disk or fails a call. Calls return 0 or a count, or a negative errno
  * value, and set no error text. */
-#ifndef IO_IO_H
-#define IO_IO_H
+#pragma once
 
 #include "base/util.h"
 
@@ -78,5 +77,3 @@ extern const struct io io_system;
 
 /* lock_scope.c: the system's answer to `local_lock`. */
 const char *io_local_lock(const char *path);
-
-#endif

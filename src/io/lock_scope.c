@@ -4,8 +4,6 @@
 
 #include <libgen.h>
 #include <mntent.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 static const char *lock_option(const char *type, const char *options)
 {

@@ -1,7 +1,6 @@
 /* The framing of changes, which commits and indexes consist of: a type, a 16-bit size, and fields.
  * The log reads the changes that state features. The tree gives the others their meaning. */
-#ifndef LOG_CHANGES_H
-#define LOG_CHANGES_H
+#pragma once
 
 #include "log/fields.h"
 #include "log/layout.h"
@@ -12,5 +11,3 @@ void change_end(struct buffer *out, size_t start);
 
 /* Takes the next change from `in`, and returns its type, or 0 if it is malformed. */
 unsigned change_take(struct cursor *in, struct cursor *fields);
-
-#endif

@@ -5,8 +5,6 @@
  * the change that states one, as it refuses every change that it does not know. */
 #include "log/private.h"
 
-#include <stdio.h>
-
 enum { SHOWN_NAME_MAX = 64 };
 
 /* To add a feature: give it a row here and in epochfs(5), and call log_use_feature() before writing

@@ -1,6 +1,5 @@
 /* References to records, and tagged fields: the parts of the format that can grow. */
-#ifndef LOG_FIELDS_H
-#define LOG_FIELDS_H
+#pragma once
 
 #include "base/buffer.h"
 
@@ -44,5 +43,3 @@ static inline bool field_has(const struct fields *fields, unsigned tag)
 uint64_t field_number(const struct fields *fields, unsigned tag);
 struct cursor field_bytes(const struct fields *fields, unsigned tag);
 struct ref field_ref(const struct fields *fields, unsigned tag);
-
-#endif

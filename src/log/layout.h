@@ -1,9 +1,7 @@
 /* The fixed parts of an archive, as epochfs(5) specifies them. All numbers are little-endian. */
-#ifndef LOG_LAYOUT_H
-#define LOG_LAYOUT_H
+#pragma once
 
-#include <assert.h>
-#include <stdint.h>
+#include "base/util.h"
 
 #define ARCHIVE_MAGIC "\211epochfs"
 #define RECORD_MAGIC UINT32_C(0xe9f5c0d3)
@@ -112,5 +110,3 @@ enum change_field {
     FIELD_CONTINUES = 22, /* The inode's old bytes are all still there. */
     FIELD_READABLE = 23,  /* A program that does not know this feature may still read. */
 };
-
-#endif

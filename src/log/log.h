@@ -12,15 +12,12 @@
  *   freeing        sync, a commit that lists ranges below that mark, sync, seal, sync, punch
  *
  * Every function may be called from any thread, but log_find_head() from one at a time. */
-#ifndef LOG_LOG_H
-#define LOG_LOG_H
+#pragma once
 
 #include "base/error.h"
 #include "base/ranges.h"
 #include "io/io.h"
 #include "log/changes.h"
-
-#include <inttypes.h>
 
 struct log;
 
@@ -195,5 +192,3 @@ int log_mark(struct log *log, uint64_t commits, struct ranges *live);
 int log_commit_freed(struct log *log, struct ranges *live, uint64_t horizon);
 /* Makes that durable, and gives the blocks back. */
 int log_punch(struct log *log);
-
-#endif

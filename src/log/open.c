@@ -1,8 +1,6 @@
 /* Opening and closing a log, and reading its state. */
 #include "log/private.h"
 
-#include <stdlib.h>
-
 static int log_start(struct log *log)
 {
     const struct log_options *options = &log->options;

@@ -1,12 +1,8 @@
 /* The state that the files of this layer share. Lock order: `lock`, then `sync_lock` or
  * `freed_lock`. */
-#ifndef LOG_PRIVATE_H
-#define LOG_PRIVATE_H
+#pragma once
 
 #include "log/log.h"
-
-#include <pthread.h>
-#include <stdatomic.h>
 
 struct log {
     char *path;
@@ -72,5 +68,3 @@ int freed_load(struct log *log, struct ref ref);
 /* Whether `offset` was freed by a commit that this reader has not yet seen. This thread's error
  * text stays as it was. */
 bool freed_lately(struct log *log, uint64_t offset);
-
-#endif

@@ -1,8 +1,6 @@
 /* Walking back from the head to an index, then handing over the changes since, oldest first. */
 #include "log/private.h"
 
-#include <stdlib.h>
-
 struct replay_walk {
     struct log *log;
     struct replay *replay;

@@ -2,7 +2,6 @@
 #include "base/hash.h"
 #include "log/private.h"
 
-#include <stdio.h>
 #include <sys/random.h>
 
 static uint64_t header_checksum(const struct disk_header *header)

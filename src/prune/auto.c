@@ -2,9 +2,6 @@
 
 #include "prune/prune.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-
 enum {
     COMMITS_KEPT = 256, /* For `at=` and followers. All of them would pin a block for each save. */
     REST_FACTOR = 10,   /* Looking takes at most about a tenth of the time. */

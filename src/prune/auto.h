@@ -1,7 +1,6 @@
 /* Background pruning. A writer prunes as options.history says, and warns once when
  * the disk runs low. That has a thread of its own, so that no sync waits for it. */
-#ifndef PRUNE_AUTO_H
-#define PRUNE_AUTO_H
+#pragma once
 
 #include "base/error.h"
 #include "base/ticker.h"
@@ -37,5 +36,3 @@ void pruner_finish(struct pruner *pruner);
 bool pruner_reclaim(void *pruner, int error);
 /* The same ahead of a change that needs room but makes no chunk. */
 void pruner_make_room(struct pruner *pruner);
-
-#endif

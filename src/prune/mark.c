@@ -5,8 +5,6 @@
 #include "prune/prune.h"
 #include "tree/internal.h"
 
-#include <stdlib.h>
-
 enum { GAIN_MIN = 4096 };
 
 struct marker {

@@ -1,8 +1,7 @@
 /* Forgetting retired versions, and giving back the space that nothing needs any more.
  *
  * retention.c chooses the versions, and mark.c does the rest. Writers may go on meanwhile. */
-#ifndef PRUNE_PRUNE_H
-#define PRUNE_PRUNE_H
+#pragma once
 
 #include "tree/tree.h"
 
@@ -43,5 +42,3 @@ int retention_choose(struct tree *tree, const struct epochfs_retention *retentio
 /* Chooses and prunes, as epochfs_prune() does. */
 int prune_by_retention(struct tree *tree, const struct epochfs_retention *retention, bool dry_run,
                        struct epochfs_pruned *pruned, epochfs_save_fn *each, void *context);
-
-#endif

@@ -7,9 +7,6 @@
 #include "prune/prune.h"
 #include "saves/names.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 /* A path that has history, children or a checkpoint. */
 struct retention_path {
     uint64_t id;

@@ -2,10 +2,6 @@
 
 #include "base/buffer.h"
 
-#include <assert.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 #define DIGITS "0123456789"
 #define SEPARATORS "-_=.: "
 enum { DIGITS_MAX = 18 };

@@ -1,8 +1,7 @@
 /* What a name says about its file: its epoch number, its extension, whether it is temporary.
  *
  * These are pure functions of names of at most EPOCHFS_NAME_MAX bytes. Letter case is ignored. */
-#ifndef SAVES_NAMES_H
-#define SAVES_NAMES_H
+#pragma once
 
 #include "base/util.h"
 
@@ -25,5 +24,3 @@ bool name_temporary(const char *name);
 /* The series of a path from the root: the path with its epoch number taken out. `checkpoint` says
  * whether the file holds one. The caller frees the result, which is NULL for lack of memory. */
 char *name_series(const char *path, bool checkpoint);
-
-#endif

@@ -5,11 +5,6 @@
 #include "base/units.h"
 #include "source/record.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 /* Anything larger is data rather than code. */
 #define FILE_SIZE_MAX (4 * MIB)
 #define TOTAL_SIZE_MAX (256 * MIB)

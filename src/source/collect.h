@@ -1,8 +1,7 @@
 /* Chooses the files that make up the code of a run, and records them. In a repository git decides
  * which files count. Elsewhere all do, except caches and Python environments. The archive and
  * epochfs mounts never do. Choosing needs no open archive, so a refused `run` creates none. */
-#ifndef SOURCE_COLLECT_H
-#define SOURCE_COLLECT_H
+#pragma once
 
 #include "base/path.h"
 #include "tree/tree.h"
@@ -26,5 +25,3 @@ struct source_scan {
 int source_find(struct source_scan *scan, const char *root);
 /* Reads the chosen files into a source pack. */
 int source_record(struct source_scan *scan, struct tree *tree);
-
-#endif

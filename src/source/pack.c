@@ -3,8 +3,6 @@
 #include "base/error.h"
 
 #include <epochfs.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 
 static void put_string(struct buffer *table, const char *text)
 {

@@ -2,8 +2,7 @@
  *
  * It holds no times or owners, so nearly equal trees give nearly equal bytes. A table that
  * pack_parse() accepts describes a tree: no path escapes, repeats or lies below a file. */
-#ifndef SOURCE_PACK_H
-#define SOURCE_PACK_H
+#pragma once
 
 #include "base/buffer.h"
 
@@ -35,5 +34,3 @@ int pack_parse(const struct buffer *table, uint64_t data_end, struct pack *pack)
 
 /* Orders paths with "/" lowest, so that all paths below a folder stand together: a, a/b, a.c. */
 int pack_compare(const char *first, const char *second);
-
-#endif

@@ -3,9 +3,6 @@
 #include "base/error.h"
 #include "source/pack.h"
 
-#include <stdlib.h>
-#include <sys/stat.h>
-
 struct epochfs_source {
     struct file *file;
     uint64_t size;

@@ -4,8 +4,6 @@
  * entry is only a hint: whoever uses one reads and checks the chunk. */
 #include "store/private.h"
 
-#include <stdlib.h>
-
 enum {
     RING_SIZE = 1 << 17, /* 128 GiB of full chunks, in 11 MiB. */
     BUCKETS = 1 << 14,

@@ -1,8 +1,6 @@
 /* A chunk's way from a writer's bytes to the log, and the budget that bounds it. */
 #include "store/private.h"
 
-#include <stdlib.h>
-
 enum {
     FILLING_MAX = 40 << 20,
     FIRST_CAPACITY = 4 << 10,

@@ -1,8 +1,6 @@
 /* Decoded chunks. Each is decoded once, however many threads want it; failures are not kept. */
 #include "store/private.h"
 
-#include <stdlib.h>
-
 enum { ENTRY_OVERHEAD = 512 };
 
 struct cache_entry {

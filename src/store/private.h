@@ -1,6 +1,5 @@
 /* What the files of this layer share. Lock order: `reuse`, then any one of the others. */
-#ifndef STORE_PRIVATE_H
-#define STORE_PRIVATE_H
+#pragma once
 
 #include "base/lru.h"
 #include "store/store.h"
@@ -101,5 +100,3 @@ int cache_read(struct store *store, const struct chunk_info *info, void *data, s
                size_t offset);
 /* Waits for the prefetches, and frees the entries. */
 void cache_drain(struct chunk_cache *cache);
-
-#endif

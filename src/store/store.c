@@ -1,8 +1,6 @@
 /* Making and freeing a store, and the workspaces in which chunks are coded. */
 #include "store/private.h"
 
-#include <stdlib.h>
-
 enum { EXTRA_WORKSPACES = 2 }; /* For readers that decode while all workers are busy. */
 
 int store_new(struct log *log, const struct store_options *options, struct store **result)

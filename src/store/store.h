@@ -3,16 +3,13 @@
  * A chunk is filled by one thread, submitted, and from then on never changes. It can be read at
  * every stage. A stored chunk is reused, whole or as a base, only after it was read back and
  * checked. Bytes in memory have one budget for all writers and one for the cache. */
-#ifndef STORE_STORE_H
-#define STORE_STORE_H
+#pragma once
 
 #include "base/hash.h"
 #include "base/map.h"
 #include "base/pool.h"
 #include "codec/codec.h"
 #include "log/log.h"
-
-#include <stdatomic.h>
 
 #define CHUNK_MAX CODEC_INPUT_MAX
 #define DEPTH_MAX 16
@@ -139,5 +136,3 @@ int store_mark(struct store *store, const struct chunk_info *info, struct map *s
 void store_hold(struct store *store);
 void store_freeze(struct store *store);
 void store_release(struct store *store);
-
-#endif

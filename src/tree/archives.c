@@ -1,8 +1,6 @@
 /* Replaying archives into names: at open, and whenever a reader sees that a writer has moved on. */
 #include "tree/private.h"
 
-#include <stdlib.h>
-
 static int archive_apply(void *context, struct cursor changes, bool after_loss)
 {
     struct archive *archive = context;

@@ -2,8 +2,6 @@
  * finds equal chunks and bases. Only size depends on it, so what cannot be read is skipped. */
 #include "tree/private.h"
 
-#include <stdlib.h>
-
 enum { MANIFESTS_MAX = 1024, CHUNKS_MAX = 1 << 16 };
 
 struct newest_files {

@@ -1,9 +1,6 @@
 /* What each change does to the tree. Changes come from the disk, so each is checked first. */
 #include "tree/namespace.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 struct change {
     struct names *names;
     enum apply_mode mode;

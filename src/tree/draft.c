@@ -1,8 +1,6 @@
 /* The life of a draft: from the first writer's open to the last one's close. */
 #include "tree/private.h"
 
-#include <stdlib.h>
-
 #define COMMIT_AFTER (5 * NANOSECONDS)
 
 int draft_join(struct tree *tree, struct inode *inode, struct draft **result)

@@ -1,9 +1,6 @@
 /* Opening, committing and closing files. */
 #include "tree/private.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-
 static struct file *file_new(struct tree *tree, int flags)
 {
     struct file *file = calloc(1, sizeof *file);

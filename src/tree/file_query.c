@@ -1,8 +1,6 @@
 /* What a version's manifest can tell without its bytes being read. */
 #include "tree/private.h"
 
-#include <stdlib.h>
-
 int file_span(struct file *file, uint64_t index, struct span *span)
 {
     if (index >= file->content->span_count)

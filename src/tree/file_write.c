@@ -1,9 +1,6 @@
 /* Changing an open file. */
 #include "tree/private.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-
 enum { COPY_STEP = 64 << 10 };
 
 #define APPENDING UINT64_MAX

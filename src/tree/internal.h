@@ -5,8 +5,7 @@
  * and the log's. A write that meets a full disk prunes while it holds its draft, so nothing may
  * take a draft's lock while it has a later one. Nothing waits for a worker while it has the hold or
  * tree->lock. */
-#ifndef TREE_INTERNAL_H
-#define TREE_INTERNAL_H
+#pragma once
 
 #include "tree/namespace.h"
 #include "tree/tree.h"
@@ -58,5 +57,3 @@ int tree_check_writable(struct tree *tree);
 
 /* Opens a content for reading, with readahead. It takes over the reference, also when it fails. */
 int file_open_content(struct tree *tree, struct content *content, struct file **file);
-
-#endif

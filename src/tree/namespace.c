@@ -1,8 +1,5 @@
 #include "tree/namespace.h"
 
-#include <stdlib.h>
-#include <unistd.h>
-
 #define INODE_FLAG (UINT64_C(1) << 63)
 
 bool name_is_valid(const char *name, size_t size)

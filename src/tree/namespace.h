@@ -4,12 +4,9 @@
  * writer sees what the next reader will. Only holds, merging and compact edit a tree directly.
  * Whatever the changes are, these hold: a path with an inode lies in one with a folder, a folder
  * has one path, and an inode keeps its type. Nothing here locks. */
-#ifndef TREE_NAMESPACE_H
-#define TREE_NAMESPACE_H
+#pragma once
 
 #include "content/content.h"
-
-#include <sys/stat.h>
 
 #define ID_LIMIT (UINT64_C(1) << 47) /* Leaves room for the number of a merged archive. */
 
@@ -160,5 +157,3 @@ void change_all(struct buffer *out, const struct names *names);
 
 /* Adds a copy of one archive's tree to a merged one. */
 int names_merge(struct names *merged, const struct names *archive);
-
-#endif

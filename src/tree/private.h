@@ -1,6 +1,5 @@
 /* Open files and their drafts, and what else only the files of this folder share. */
-#ifndef TREE_PRIVATE_H
-#define TREE_PRIVATE_H
+#pragma once
 
 #include "content/chunker.h"
 #include "tree/internal.h"
@@ -139,5 +138,3 @@ int file_content(struct file *file, struct content **content);
 
 /* Once: makes the chunks of the newest files known for dedup and as bases. */
 void tree_load_base_index(struct tree *tree);
-
-#endif

@@ -1,8 +1,6 @@
 /* Opening, syncing and closing a tree, and committing changes to it. */
 #include "tree/private.h"
 
-#include <stdlib.h>
-
 /* With the tick's delay and the sync's own time, this keeps the promise of five seconds. */
 #define SYNC_AFTER (3 * NANOSECONDS)
 

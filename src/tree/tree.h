@@ -3,8 +3,7 @@
  * Every function takes the locks it needs. Callbacks run under the tree's lock, so they must not
  * call back. The functions that mirror one in epochfs.h behave as it says there. Inode numbers stay
  * below 1 << 63, and the names of the views are not reserved here. */
-#ifndef TREE_TREE_H
-#define TREE_TREE_H
+#pragma once
 
 #include "formats/formats.h"
 
@@ -144,5 +143,3 @@ uint64_t file_shared(struct file *a, uint64_t a_offset, struct file *b, uint64_t
 int file_create_source(struct tree *tree, struct file **file);
 /* Closes such a file, and records it with every file committed from now on. */
 int file_adopt_source(struct file *file);
-
-#endif

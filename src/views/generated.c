@@ -1,8 +1,6 @@
 /* Files that a view generates whole, such as meta.json. The cache keeps their bytes. */
 #include "views/node.h"
 
-#include <stdlib.h>
-
 struct generated_file {
     struct memo memo;
     struct buffer content;

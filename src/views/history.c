@@ -1,10 +1,6 @@
 /* .history: every path is a folder of its versions, and of the paths that were ever below it. */
 #include "views/node.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 /* A longer extension is left out of the names of versions. */
 enum { EXTENSION_MAX = 32 };
 

@@ -2,10 +2,6 @@
 
 #include "base/text.h"
 
-#include <assert.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 enum {
     STEM_MAX = 236,   /* Leaves room for one "%" and ".bf16.safetensors". */
     PREFIX_MAX = 200, /* How much of a name is kept before "%~" and a number. */

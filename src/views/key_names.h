@@ -3,8 +3,7 @@
  * A key that can be a file name is its own name. In any other, each offending byte and each "%"
  * becomes %XX. A name that is still too long, or taken, ends in "%~" and a number. So no two
  * entries of a folder share a name, and a name depends only on the keys in its folder. */
-#ifndef VIEWS_KEY_NAMES_H
-#define VIEWS_KEY_NAMES_H
+#pragma once
 
 #include "checkpoint/checkpoint.h"
 #include "saves/names.h"
@@ -23,5 +22,3 @@ void name_wanted(const char *name, char wanted[NAME_SIZE]);
 
 /* Whether the name is a number as the views spell them, with no leading zeros, and which. */
 bool name_number(const char *name, uint64_t *number);
-
-#endif

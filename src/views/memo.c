@@ -1,7 +1,5 @@
 #include "views/node.h"
 
-#include <stdlib.h>
-
 void memo_cache_init(struct memo_cache *cache, size_t budget)
 {
     cache->budget = budget;

@@ -3,15 +3,11 @@
  * An entry never changes once it is in a cache, and holds no open file. It stays usable until it is
  * released, in the cache or not. Entries are made with no lock held, so two threads may both make
  * one; the later replaces the earlier. */
-#ifndef VIEWS_MEMO_H
-#define VIEWS_MEMO_H
+#pragma once
 
 #include "base/hash.h"
 #include "base/lru.h"
 #include "tree/tree.h"
-
-#include <pthread.h>
-#include <stdatomic.h>
 
 struct views;
 
@@ -64,5 +60,3 @@ int memo_table_get(struct views *views, const struct memo_type *type, uint64_t p
 
 /* Takes NULL too. */
 void memo_release(void *entry);
-
-#endif

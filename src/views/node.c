@@ -4,8 +4,6 @@
  * grants no more access than the original does, and a copy of it is an ordinary file. */
 #include "views/node.h"
 
-#include <unistd.h>
-
 uint32_t path_committed_type(const struct path_info *path)
 {
     if (S_ISDIR(path->mode) || S_ISLNK(path->mode))

@@ -3,17 +3,13 @@
  * A node never changes after the lookup that made it, and holds no open file and no cache entry.
  * A folder that mirrors the tree keeps a path id and asks the tree again at every call, while files
  * and opened checkpoints refer to fixed bytes. No lock is held while an operation runs. */
-#ifndef VIEWS_NODE_H
-#define VIEWS_NODE_H
+#pragma once
 
 #include "base/error.h"
 #include "views/key_names.h"
 #include "views/memo.h"
 #include "views/versions.h"
 #include "views/views.h"
-
-#include <assert.h>
-#include <sys/stat.h>
 
 struct views {
     struct tree *tree;
@@ -147,5 +143,3 @@ int generated_open(struct views *views, const struct view_node *node, struct vie
 void node_for_latest(const struct view_node *folder, const char *target, struct view_node *node);
 /* Finishes a readlink by copying `size` bytes of text and a NUL. */
 int link_copy(const char *text, size_t size, char *target, size_t capacity);
-
-#endif

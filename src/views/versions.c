@@ -2,8 +2,6 @@
 
 #include "base/error.h"
 
-#include <stdlib.h>
-
 int id_list_add(struct id_list *list, uint64_t id)
 {
     return ARRAY_APPEND(list->ids, list->count, list->capacity, id);

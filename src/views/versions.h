@@ -1,8 +1,7 @@
 /* References to stored versions, which still open after their file was renamed or overwritten.
  *
  * A reference keeps nothing alive. Once its bytes are pruned, opening it gives -ESTALE. */
-#ifndef VIEWS_VERSIONS_H
-#define VIEWS_VERSIONS_H
+#pragma once
 
 #include "convert/convert.h"
 #include "tree/tree.h"
@@ -41,5 +40,3 @@ int id_list_add(struct id_list *list, uint64_t id);
 /* Calls `each` for every path below `top`, under the tree's lock, until a result is not 0, and
  * returns that result. `skip_deleted` leaves out the paths at which nothing stands now. */
 int paths_walk(struct tree *tree, uint64_t top, bool skip_deleted, path_fn *each, void *context);
-
-#endif

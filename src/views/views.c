@@ -1,10 +1,6 @@
 /* The table of held nodes, and the calls of views.h, which dispatch to a node's operations. */
 #include "views/tensors/tensors.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 #define VIEW_BIT (UINT64_C(1) << 63)
 #define CHECKPOINT_BUDGET (32 * MIB)
 #define TABLE_BUDGET (16 * MIB)

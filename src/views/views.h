@@ -2,8 +2,7 @@
  *
  * Each function behaves like the one of the same name in epochfs.h, and any thread may call it. The
  * content of a file's node never changes: new content gets a new node. */
-#ifndef VIEWS_VIEWS_H
-#define VIEWS_VIEWS_H
+#pragma once
 
 #include "tree/tree.h"
 
@@ -44,5 +43,3 @@ int views_version_name(struct tree *tree, uint64_t path, uint64_t number,
                        char name[EPOCHFS_NAME_MAX + 1]);
 /* Fills in the `history` and `tensors` of a finding's damage, and calls `each` with it. */
 int damage_report(struct audit_finding *finding, epochfs_damage_fn *each, void *context);
-
-#endif

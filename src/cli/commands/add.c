@@ -1,8 +1,6 @@
 /* `epochfs add`: copies files and folders into an archive. */
 #include "cli/cli.h"
 
-#include <unistd.h>
-
 /* Runs before the archive is opened, so that a mistyped source makes no archive. */
 static int check_sources(const struct call *call)
 {

@@ -1,8 +1,6 @@
 /* `epochfs cat`: writes files of an archive to standard output. */
 #include "cli/cli.h"
 
-#include <unistd.h>
-
 static int cat_read(const struct call *call, struct epochfs *fs)
 {
     struct progress progress;

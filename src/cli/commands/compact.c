@@ -2,7 +2,6 @@
 #include "cli/cli.h"
 
 #include <signal.h>
-#include <stdlib.h>
 
 /* The file's size, less the holes that pruning made. Blocks reserved past the end do not count. */
 static uint64_t disk_use(const char *path)

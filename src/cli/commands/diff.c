@@ -1,8 +1,6 @@
 /* `epochfs diff`: prints how two checkpoints differ. */
 #include "cli/cli.h"
 
-#include <inttypes.h>
-
 static const char *const change_names[] = {
     [EPOCHFS_IDENTICAL] = "identical", [EPOCHFS_ADDED] = "added",     [EPOCHFS_REMOVED] = "removed",
     [EPOCHFS_RESHAPED] = "reshaped",   [EPOCHFS_CHANGED] = "changed",

@@ -2,10 +2,6 @@
 #include "base/buffer.h"
 #include "cli/cli.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 enum { BAR_WIDTH = 24, BARS_MAX = 40 };
 
 /* The saves that hold checkpoints. */

@@ -1,8 +1,6 @@
 /* `epochfs log`: prints what each commit changed. */
 #include "cli/cli.h"
 
-#include <inttypes.h>
-
 static const char *const action_names[] = {
     [EPOCHFS_LOG_ADDED] = "added",     [EPOCHFS_LOG_REPLACED] = "replaced",
     [EPOCHFS_LOG_WRITTEN] = "written", [EPOCHFS_LOG_RENAMED] = "renamed",

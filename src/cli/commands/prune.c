@@ -2,8 +2,6 @@
 #include "cli/cli.h"
 #include "fuse/control.h"
 
-#include <inttypes.h>
-
 static int show_version(void *context, const struct epochfs_save *save)
 {
     (void)context;

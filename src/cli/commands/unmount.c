@@ -4,12 +4,10 @@
 #include "base/spawn.h"
 #include "cli/daemonize.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
-#include <unistd.h>
 
 enum { UNLOCK_SECONDS = 30 };
 

@@ -1,8 +1,6 @@
 /* `epochfs verify`: checks an archive, and prints the damage. */
 #include "cli/cli.h"
 
-#include <inttypes.h>
-
 static const char *const kind_names[] = {
     [EPOCHFS_DAMAGED_HEADER] = "header",     [EPOCHFS_DAMAGED_RECORDS] = "records",
     [EPOCHFS_DAMAGED_INDEX] = "index",       [EPOCHFS_DAMAGED_COMMIT] = "commit",

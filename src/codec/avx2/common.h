@@ -3,8 +3,7 @@
  *
  * Each block of elements passes through several short loops, with the results between them in the
  * L1 cache. A single loop is slower, as its long dependency chain stalls out-of-order execution. */
-#ifndef CODEC_AVX2_COMMON_H
-#define CODEC_AVX2_COMMON_H
+#pragma once
 
 #include "codec/kernels.h"
 
@@ -184,5 +183,4 @@ VECTOR u32x8 contexts_of(const struct mapping_vectors *m, u32x8 base, unsigned w
     return vector_min(vector_excess(exponent, m->lowest), m->last_context);
 }
 
-#endif
 #endif

@@ -1,7 +1,5 @@
 #include "formats/pickle/opcodes.h"
 
-#include <stdlib.h>
-
 enum {
     SHORT_PAYLOAD = 32,  /* Payloads this short are always held, to recognise a file by. */
     UNSURE_BYTES = 4096, /* By then it must have shown that it is a pickle. */

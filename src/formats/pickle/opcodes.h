@@ -3,8 +3,7 @@
  * opcodes.c splits the opcodes and checks the stack's shape, which is enough to find the end. While
  * `building`, values.c also makes their values. That stops when the graph is full, and the checking
  * goes on. */
-#ifndef FORMATS_PICKLE_OPCODES_H
-#define FORMATS_PICKLE_OPCODES_H
+#pragma once
 
 #include "checkpoint/graph.h"
 
@@ -171,5 +170,3 @@ void unpickle_step(struct pickle *pickle, size_t base);
 void unpickle_salvage(struct pickle *pickle);
 /* The value that many places below the top of the stack, or NULL. */
 const struct value *unpickle_peek(const struct pickle *pickle, size_t below);
-
-#endif

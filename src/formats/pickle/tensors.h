@@ -1,6 +1,5 @@
 /* Recognises torch tensors and numpy arrays among the values of a pickle. */
-#ifndef FORMATS_PICKLE_TENSORS_H
-#define FORMATS_PICKLE_TENSORS_H
+#pragma once
 
 #include "checkpoint/measure.h"
 
@@ -8,5 +7,3 @@ rebuild_fn rebuild_object;
 /* For the scanner: names each storage by the keys that lead to it, which stay the same from one
  * save to the next even if its position changes. `name` and `depth` start at 0. */
 void name_storages(struct value *value, uint64_t name, unsigned depth);
-
-#endif

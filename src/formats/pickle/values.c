@@ -4,9 +4,6 @@
 #include "checkpoint/scalar.h"
 #include "formats/pickle/opcodes.h"
 
-#include <errno.h>
-#include <stdlib.h>
-
 enum {
     BLOB_HELD_MAX = 1024,
     GLOBAL_SIZE_MAX = 4096,

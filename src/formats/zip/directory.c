@@ -2,8 +2,6 @@
 #include "base/error.h"
 #include "formats/zip/zip.h"
 
-#include <stdlib.h>
-
 /* A zip with a longer comment is parsed from the front instead. */
 enum { TAIL_SIZE = 512 };
 /* Room for any one entry. */

@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#include <stdlib.h>
-
 enum {
     UNKNOWN_MEMBERS_MAX = 16,
     DEFLATE_RATIO_MAX = 1040, /* No deflate stream expands more. */

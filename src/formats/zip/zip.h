@@ -3,8 +3,7 @@
  * The members come from the central directory (directory.c). Where that is missing or has not been
  * written yet, they come from the local headers, in order (forward.c). What the members mean is up
  * to the formats, through struct zip_ops. */
-#ifndef FORMATS_ZIP_ZIP_H
-#define FORMATS_ZIP_ZIP_H
+#pragma once
 
 #include "formats/registry.h"
 
@@ -109,5 +108,3 @@ static inline bool zip_has_only(const struct zip *zip, enum format format)
 read_one_fn zip_read_index;
 /* Steps: the first of a zip, one that skips the rest of a member, and the one after a member. */
 parse_step zip_begin, zip_member_skip, zip_member_end;
-
-#endif

@@ -5,9 +5,6 @@
  * name of an opened folder. */
 #include "views/epochs/epochs.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 struct epoch_entry {
     uint64_t path;
     uint32_t type;

@@ -4,8 +4,7 @@
  * the same number (epoch_folder.c), and `latest` links to the highest complete one (latest.c). A
  * checkpoint file with no number shows as a folder of all that was saved to it (saves_folder.c).
  * All of this is decided from names and from what the tree records, without reading any file. */
-#ifndef VIEWS_EPOCHS_EPOCHS_H
-#define VIEWS_EPOCHS_EPOCHS_H
+#pragma once
 
 #include "views/tensors/tensors.h"
 
@@ -48,5 +47,3 @@ int node_for_epoch(struct views *views, const struct view_node *folder, struct r
 
 /* The name for the opened folder of a checkpoint file, unless something else has that name. */
 void name_without_extension(const char *file, char wanted[NAME_SIZE]);
-
-#endif

@@ -1,10 +1,6 @@
 /* A written folder under .epochs: its epochs, `latest`, and the children with no number. */
 #include "views/epochs/epochs.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 /* No format can be told from fewer bytes than this. */
 enum { BLANK_SIZE = 16 };
 

@@ -5,10 +5,6 @@
  * the saves of a file that is only ever overwritten have the numbers of its versions. */
 #include "views/epochs/epochs.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 /* The saves in one version, which are numbered from `first`. */
 struct version_saves {
     uint64_t first, count;

@@ -1,8 +1,6 @@
 /* Parses checkpoints on demand, and serves their dicts, lists and modules as folders. */
 #include "views/tensors/tensors.h"
 
-#include <stdlib.h>
-
 /* ---- Parsing ---- */
 
 static int span_parse(const struct checkpoint_ref *ref, struct file *file,

@@ -4,9 +4,6 @@
 #include "source/pack.h"
 #include "views/tensors/tensors.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 struct cached_pack {
     struct memo memo;
     struct buffer table; /* The strings of `pack` point into it. */

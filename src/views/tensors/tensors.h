@@ -2,8 +2,7 @@
  *
  * Nothing inside an opened checkpoint ever changes, so the kernel may cache all of it. A node names
  * its item by position and not by pointer, so the parsed checkpoint may be evicted at any time. */
-#ifndef VIEWS_TENSORS_TENSORS_H
-#define VIEWS_TENSORS_TENSORS_H
+#pragma once
 
 #include "views/node.h"
 
@@ -41,5 +40,3 @@ int node_become_shard(struct views *views, const struct version_info *version,
                       struct view_node *node);
 int shard_parse(struct views *views, const struct checkpoint_ref *ref, struct file *file,
                 struct checkpoint **checkpoint);
-
-#endif
