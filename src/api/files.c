@@ -115,12 +115,12 @@ bool epochfs_file_unfinished(struct epochfs_file *file)
 
 int epochfs_file_commit(struct epochfs_file *file)
 {
-    return file->stored ? file_commit(file->stored) : 0;
+    return file->stored ? file_commit(file->stored, false) : 0;
 }
 
 int epochfs_file_sync(struct epochfs_file *file)
 {
-    int error = file->stored ? file_commit_midway(file->stored) : 0;
+    int error = file->stored ? file_commit(file->stored, true) : 0;
 
     return error ? error : epochfs_sync(file->fs);
 }

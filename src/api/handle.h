@@ -2,6 +2,7 @@
  * or the views, and runs the background sync thread. */
 #pragma once
 
+#include "audit/audit.h"
 #include "base/path.h"
 #include "prune/auto.h"
 #include "views/views.h"
@@ -33,13 +34,12 @@ struct epochfs_file {
 int handle_open(const char *const *paths, size_t count, const struct epochfs_options *options,
                 const struct tree_setup *setup, struct epochfs **fs);
 
-/* epochfs_verify() and epochfs_compact() with such a set-up, which also says whether to salvage. */
-int handle_verify(const char *path, const struct epochfs_options *options,
-                  const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
-                  struct epochfs_verdict *verdict);
-int handle_compact(const char *path, const char *new_path, const struct epochfs_options *options,
-                   const struct tree_setup *setup, epochfs_damage_fn *each, void *context,
-                   struct epochfs_verdict *verdict);
+/* Runs audit_verify() or audit_compact() as the public calls do, with the request's set-up. */
+int handle_audit(struct audit_request request, int (*run)(struct audit_request *request),
+                 epochfs_damage_fn *each, void *context, struct epochfs_verdict *verdict);
+
+/* Records source that source_find() chose before the archive was open. `scan` is its scan. */
+int handle_record_source(void *scan, struct epochfs *fs);
 
 /* Refuses options that make no sense for `count` archives. */
 int handle_check_options(const struct epochfs_options *options, size_t count);

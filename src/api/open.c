@@ -56,10 +56,8 @@ int handle_check_options(const struct epochfs_options *options, size_t count)
 static int handle_free(struct epochfs *fs)
 {
     pruner_finish(&fs->pruner);
-    if (fs->views)
-        views_free(fs->views);
+    views_free(fs->views);
     int error = fs->tree ? tree_close(fs->tree) : 0;
-    pthread_mutex_destroy(&fs->lock);
     free(fs);
     return error;
 }

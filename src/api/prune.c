@@ -1,7 +1,6 @@
 /* Calls about an archive's space and its past. */
 #include "prune/prune.h"
 #include "api/handle.h"
-#include "audit/audit.h"
 
 int epochfs_usage(struct epochfs *fs, struct epochfs_usage *usage, epochfs_save_fn *each,
                   void *context)

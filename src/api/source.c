@@ -1,6 +1,6 @@
-#include "api/source.h"
-
+/* Calls that record the source of a run. */
 #include "api/handle.h"
+#include "source/collect.h"
 #include "source/record.h"
 
 int handle_record_source(void *scan, struct epochfs *fs)

@@ -1,9 +1,8 @@
 /* Going through a whole archive: to verify, compact or measure it, or to list its commits. */
 #pragma once
 
+#include "base/ranges.h"
 #include "tree/tree.h"
-
-struct ranges;
 
 /* Damage, as far as the tree can name it: `history` and `tensors` are left to the caller. */
 struct audit_finding {
@@ -13,11 +12,9 @@ struct audit_finding {
     const struct ranges *unreadable; /* Of the file; NULL unless its manifest could be read. */
 };
 
-/* Whether any of these bytes of the file are among the unreadable ones. */
-bool finding_touches(const struct audit_finding *finding, uint64_t offset, uint64_t size);
-
 struct audit_request {
     const char *path;
+    const char *new_path; /* For compact, or NULL to replace the archive. */
     const struct epochfs_options *options;
     const struct tree_setup *setup;
     int (*found)(void *context, struct audit_finding *finding);
@@ -29,7 +26,7 @@ struct audit_request {
 /* These two open the archive themselves. */
 int audit_verify(struct audit_request *request);
 /* It salvages if the set-up says so. */
-int audit_compact(struct audit_request *request, const char *new_path);
+int audit_compact(struct audit_request *request);
 
 /* These two work on an open tree, and call back with no lock held. */
 int audit_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn *each,

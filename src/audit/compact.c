@@ -196,7 +196,7 @@ static int new_check(struct compaction *compaction)
                 compaction->request->path, error_text());
 }
 
-int audit_compact(struct audit_request *request, const char *new_path)
+int audit_compact(struct audit_request *request)
 {
     struct compaction compaction = {.request = request, .progress.options = request->options};
     struct log_options logging = {
@@ -205,7 +205,8 @@ int audit_compact(struct audit_request *request, const char *new_path)
         .salvage = request->setup->salvage,
     };
 
-    int error = replacement_begin(&compaction.replacement, request->path, new_path, &logging);
+    int error =
+        replacement_begin(&compaction.replacement, request->path, request->new_path, &logging);
     if (!error)
         error = replacement_make(&compaction.replacement);
     if (!error)

@@ -30,8 +30,7 @@ static int reading_begin(struct content_reader *reading, struct audit *audit,
 
 static void reading_end(struct content_reader *reading)
 {
-    if (reading->file)
-        file_close(reading->file);
+    file_close(reading->file);
     ranges_free(&reading->readable);
     ranges_free(&reading->unreadable);
     free(reading->block);

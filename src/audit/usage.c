@@ -101,11 +101,9 @@ static int chunk_next(struct usage_count *tally, struct chain_walk *walk,
     if (error)
         return error;
     uint64_t offset = walk->ref.offset;
-    struct counted_chunk *chunk = malloc(sizeof *chunk);
-    if (!chunk || map_add(&tally->chunks, offset, chunk)) {
-        free(chunk);
+    struct counted_chunk *chunk = map_add_new(&tally->chunks, offset, sizeof *chunk);
+    if (!chunk)
         return fail_memory();
-    }
     *chunk = (struct counted_chunk){header->base, (uint32_t)header->size_coded,
                                     (uint32_t)header->size_alone, .size = (uint32_t)header->size};
     *result = chunk;
@@ -199,7 +197,6 @@ int audit_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn 
                 void *context)
 {
     struct usage_count tally = {.tree = tree, .usage = usage};
-    void *chunk;
 
     *usage = (struct epochfs_usage){0};
     if (tree->count > 1)
@@ -213,11 +210,9 @@ int audit_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn 
             error = each(context, &tally.saves[i].info);
         free((char *)tally.saves[i].info.path);
     }
-    for (size_t step = 0; (chunk = map_next(&tally.chunks, &step));)
-        free(chunk);
     free(tally.saves);
     map_free(&tally.sources);
-    map_free(&tally.chunks);
+    map_free_with_values(&tally.chunks);
     ranges_free(&tally.live);
     return error;
 }

@@ -145,11 +145,6 @@ int audit_report(struct audit *audit, struct audit_finding *finding)
     return request->found ? request->found(request->context, finding) : 0;
 }
 
-bool finding_touches(const struct audit_finding *finding, uint64_t offset, uint64_t size)
-{
-    return ranges_overlap(finding->unreadable, offset, offset + size);
-}
-
 void audit_catch_up(struct audit *audit)
 {
     log_find_head(audit->log); /* If that fails, the freed ranges stay as they were. */

@@ -18,6 +18,20 @@ int array_reserve(void *array, size_t *capacity, size_t needed, size_t item_size
     return 0;
 }
 
+size_t array_search(const uint64_t *first, size_t count, size_t stride, uint64_t key)
+{
+    size_t low = 0;
+
+    for (size_t high = count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (*(const uint64_t *)((const char *)first + middle * stride) < key)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 uint8_t *buffer_extend(struct buffer *buffer, size_t size)
 {
     if (buffer->failed || size > PTRDIFF_MAX - buffer->size ||
@@ -37,32 +51,12 @@ void buffer_put(struct buffer *buffer, const void *data, size_t size)
         memcpy(to, data, size);
 }
 
-static void buffer_number(struct buffer *buffer, uint64_t value, size_t size)
+void buffer_number(struct buffer *buffer, uint64_t value, size_t size)
 {
     uint8_t bytes[8];
 
     store_le64(bytes, value);
     buffer_put(buffer, bytes, size);
-}
-
-void buffer_u8(struct buffer *buffer, uint8_t value)
-{
-    buffer_number(buffer, value, 1);
-}
-
-void buffer_u16(struct buffer *buffer, uint16_t value)
-{
-    buffer_number(buffer, value, 2);
-}
-
-void buffer_u32(struct buffer *buffer, uint32_t value)
-{
-    buffer_number(buffer, value, 4);
-}
-
-void buffer_u64(struct buffer *buffer, uint64_t value)
-{
-    buffer_number(buffer, value, 8);
 }
 
 void buffer_varint(struct buffer *buffer, uint64_t value)
@@ -119,28 +113,14 @@ const uint8_t *cursor_take(struct cursor *cursor, uint64_t size)
     return data;
 }
 
-uint8_t cursor_u8(struct cursor *cursor)
+uint64_t cursor_number(struct cursor *cursor, size_t size)
 {
-    const uint8_t *data = cursor_take(cursor, 1);
-    return data ? *data : 0;
-}
+    const uint8_t *data = cursor_take(cursor, size);
+    uint64_t value = 0;
 
-uint16_t cursor_u16(struct cursor *cursor)
-{
-    const uint8_t *data = cursor_take(cursor, 2);
-    return data ? load_le16(data) : 0;
-}
-
-uint32_t cursor_u32(struct cursor *cursor)
-{
-    const uint8_t *data = cursor_take(cursor, 4);
-    return data ? load_le32(data) : 0;
-}
-
-uint64_t cursor_u64(struct cursor *cursor)
-{
-    const uint8_t *data = cursor_take(cursor, 8);
-    return data ? load_le64(data) : 0;
+    for (size_t i = size; data && i-- > 0;)
+        value = value << 8 | data[i];
+    return value;
 }
 
 uint64_t cursor_varint(struct cursor *cursor)

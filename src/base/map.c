@@ -88,3 +88,20 @@ void map_free(struct map *map)
     free(map->slots);
     *map = (struct map){0};
 }
+
+void *map_add_new(struct map *map, uint64_t key, size_t size)
+{
+    void *value = calloc(1, size);
+
+    if (value && !map_add(map, key, value))
+        return value;
+    free(value);
+    return NULL;
+}
+
+void map_free_with_values(struct map *map)
+{
+    for (size_t i = 0; i < map->capacity; i++)
+        free(map->slots[i].value);
+    map_free(map);
+}

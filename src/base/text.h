@@ -32,3 +32,15 @@ void text_put_double(struct buffer *out, double number);
 void text_put_json(struct buffer *out, const char *text, size_t size);
 /* The same, but U+0080 to U+009F, which JSON allows as they are, are escaped only on request. */
 void text_put_json_escaping(struct buffer *out, const char *text, size_t size, bool c1_controls);
+
+enum escape_scope {
+    ESCAPE_INVALID,  /* Only what is not UTF-8. */
+    ESCAPE_CONTROLS, /* Also control characters, and those that change the direction of text. */
+};
+
+/* The most bytes that one byte becomes. */
+enum { ESCAPE_GROWTH = 4 };
+
+/* Makes a name safe to show: what cannot be shown becomes \xNN, byte by byte. It converts as much
+ * as fits, with a final NUL, and returns where in `text` it stopped. */
+const char *escape_text(char *to, size_t capacity, const char *text, enum escape_scope what);

@@ -47,8 +47,6 @@ bool ticker_stop(struct ticker *ticker)
     pthread_cond_signal(&ticker->wake);
     pthread_mutex_unlock(&ticker->lock);
     pthread_join(ticker->thread, NULL);
-    pthread_cond_destroy(&ticker->wake);
-    pthread_mutex_destroy(&ticker->lock);
     ticker->tick = NULL;
     return true;
 }

@@ -86,13 +86,6 @@ static inline void store_le64(void *to, uint64_t value)
     memcpy(to, &value, sizeof value);
 }
 
-static inline struct timespec time_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return now;
-}
-
 static inline struct timespec time_from(int64_t nanoseconds)
 {
     int64_t rest = (nanoseconds % NANOSECONDS + NANOSECONDS) % NANOSECONDS;

@@ -1,6 +1,6 @@
 #include "cli/output.h"
 
-#include "base/escape.h"
+#include "base/text.h"
 #include "cli/cli.h"
 
 #include <math.h>

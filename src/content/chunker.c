@@ -163,8 +163,7 @@ static void chunker_start(struct chunker *chunker, uint64_t offset)
 {
     if (chunker->started)
         piece_seal(&chunker->tensor);
-    if (chunker->scanner)
-        scanner_free(chunker->scanner);
+    scanner_free(chunker->scanner);
     /* A checkpoint starts at the start or is appended. Without a scanner, cuts are only worse. */
     chunker->scanner = !offset || offset == chunker->content->size ? scanner_new() : NULL;
     chunker->started = true;
@@ -239,8 +238,7 @@ void chunker_restart(struct chunker *chunker)
 
 void chunker_free(struct chunker *chunker)
 {
-    if (chunker->scanner)
-        scanner_free(chunker->scanner);
+    scanner_free(chunker->scanner);
     chunk_unref(chunker->tensor);
     chunk_unref(chunker->other);
     *chunker = (struct chunker){.content = chunker->content};

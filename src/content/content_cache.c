@@ -24,7 +24,6 @@ static void content_free(struct content *content)
     free(content->extents);
     free(content->spans);
     store_unref(content->store);
-    pthread_mutex_destroy(&content->lock);
     free(content);
 }
 
@@ -55,7 +54,6 @@ void content_cache_destroy(struct content_cache *cache)
 {
     content_cache_clear(cache);
     lru_free(&cache->lru);
-    pthread_mutex_destroy(&cache->lock);
 }
 
 int content_new(struct content_cache *cache, struct store *store, struct content **result)

@@ -8,18 +8,12 @@ static uint64_t extent_end(const struct extent *extent)
 
 size_t content_find(const struct content *content, uint64_t offset)
 {
-    size_t low = 0, high = content->count;
+    size_t count = content->count;
 
-    if (high && extent_end(&content->extents[high - 1]) <= offset)
-        return high;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (extent_end(&content->extents[middle]) <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    if (count && extent_end(&content->extents[count - 1]) <= offset)
+        return count; /* An append, which is most calls. */
+    size_t after = ARRAY_SEARCH(content->extents, count, offset, offset + 1);
+    return after - (after && extent_end(&content->extents[after - 1]) > offset);
 }
 
 /* Replaces `removed` extents at `at` with `added` others, for which there must be room. */

@@ -60,7 +60,6 @@ void conversion_close(struct conversion *conversion)
     if (!conversion)
         return;
     element_reader_release(&conversion->reader);
-    pthread_mutex_destroy(&conversion->lock);
     layout_free(&conversion->layout);
     free(conversion);
 }
@@ -72,27 +71,11 @@ struct layout_segment {
     uint64_t offset, size; /* Within the piece. */
 };
 
-/* The index of the first of `count` sorted structs whose first field, `end`, is above `offset`. */
-static size_t first_after(const void *array, size_t count, size_t each, uint64_t offset)
-{
-    size_t low = 0;
-
-    for (size_t high = count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (*(const uint64_t *)((const char *)array + middle * each) <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 static struct layout_segment segment_at(const struct file_layout *layout, uint64_t offset,
                                         uint64_t most)
 {
     const uint8_t *text = layout->text.data;
-    size_t next = first_after(layout->pieces, layout->piece_count, sizeof *layout->pieces, offset);
+    size_t next = ARRAY_SEARCH(layout->pieces, layout->piece_count, end, offset + 1);
 
     if (next == layout->piece_count)
         return (struct layout_segment){.text = text + (offset - layout->pieces_size), .size = most};
@@ -159,7 +142,7 @@ static int checksums_fill(struct conversion *conversion, uint8_t *data, size_t s
     const size_t count = conversion->layout.checksum_count;
     uint8_t field[4];
 
-    for (size_t n = first_after(all, count, sizeof *all, offset);
+    for (size_t n = ARRAY_SEARCH(all, count, end, offset + 1);
          n < count && all[n].end - sizeof field < offset + size; n++) {
         struct layout_checksum *original = &all[all[n].original];
         int error = original->known ? 0 : checksum_compute(conversion, original);

@@ -7,14 +7,14 @@
 #include "convert/elements.h"
 
 struct layout_piece {
-    uint64_t end, size; /* In the converted file. `end` must be the first field. */
+    uint64_t end, size; /* In the converted file. */
     size_t text_before; /* How much of the layout's text comes before it. */
     struct elements elements;
 };
 
 /* Four bytes of the text that stand for the CRC of a range of the converted file. */
 struct layout_checksum {
-    uint64_t end; /* Of the four bytes. It must be the first field. */
+    uint64_t end; /* Of the four bytes. */
     uint64_t offset, size;
     size_t original;        /* The index of the first checksum of this range. */
     _Atomic uint64_t known; /* In that first one: the CRC plus one, or 0 until it is computed. */

@@ -23,11 +23,7 @@ int copier_begin(struct copier *copier, struct epochfs *fs, const char *path,
 
 int copier_end(struct copier *copier)
 {
-    void *first;
-
-    for (size_t step = 0; (first = map_next(&copier->linked, &step));)
-        free(first);
-    map_free(&copier->linked);
+    map_free_with_values(&copier->linked);
     free(copier->piece);
     return failure_raise(&copier->failure);
 }

@@ -163,11 +163,10 @@ static int remember_link(struct copier *copier, const struct epochfs_stat *stat)
 {
     if (stat->links < 2 || map_get(&copier->linked, stat->node))
         return 0;
-    struct export_link *first = calloc(1, sizeof *first + copier->local.size + 1);
-    if (!first || map_add(&copier->linked, stat->node, first)) {
-        free(first);
+    struct export_link *first =
+        map_add_new(&copier->linked, stat->node, sizeof *first + copier->local.size + 1);
+    if (!first)
         return fail_memory();
-    }
     memcpy(first->path, copier->local.text, copier->local.size);
     return lstat(first->path, &first->status) ? fail_writing(copier) : 0;
 }
@@ -321,7 +320,7 @@ static int export_path(struct epochfs *fs, const char *path, const char *dest, i
     if (error)
         return error;
     snprintf(copier.partial, sizeof copier.partial, ".epochfs-partial-%d-%lx", getpid(),
-             time_now().tv_nsec);
+             (unsigned long)(clock_ns(CLOCK_REALTIME) % NANOSECONDS));
     error = dest ? path_push(&copier.inside, path) : 0;
     if (!error && !(error = epochfs_resolve(fs, path, true, &stat))) {
         copier.total = S_ISREG(stat.mode) ? stat.allocated : 0;

@@ -29,7 +29,7 @@ static struct epochfs_new new_like(const struct stat *source)
 static struct stat made_here(const struct copier *copier, mode_t mode)
 {
     mode_t allowed = copier->options.new_mode ? copier->options.new_mode & 0777 : 0755;
-    struct timespec now = time_now();
+    struct timespec now = time_from(clock_ns(CLOCK_REALTIME));
 
     return (struct stat){
         .st_mode = mode & (S_IFMT | allowed),
@@ -209,18 +209,13 @@ static int add_leaf(struct copier *copier, struct import_target to, const struct
                                          : add_special(copier, to, source, &made);
     if (error)
         return error;
-    if (source->st_nlink < 2) {
+    bool linked = source->st_nlink > 1;
+    first = linked ? map_add_new(&copier->linked, source->st_ino, sizeof *first) : NULL;
+    if (first)
+        *first = (struct import_link){source->st_dev, made.node};
+    else
         epochfs_forget(copier->fs, made.node, 1);
-        return 0;
-    }
-    first = malloc(sizeof *first);
-    if (!first || map_add(&copier->linked, source->st_ino, first)) {
-        free(first);
-        epochfs_forget(copier->fs, made.node, 1);
-        return fail_memory();
-    }
-    *first = (struct import_link){source->st_dev, made.node};
-    return 0;
+    return linked && !first ? fail_memory() : 0;
 }
 
 /* Finds or makes a folder, and holds it. */

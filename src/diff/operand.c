@@ -14,7 +14,8 @@ static int operand_open_item(struct views *views, const struct view_node *node,
         return error;
     operand->checkpoint = operand->cached->checkpoint;
     error = version_ref_open(views->tree, &node->item.checkpoint.version, NULL, &operand->stored);
-    operand->source = stored_source(operand->stored, file_size(operand->stored));
+    if (!error)
+        operand->source = stored_source(operand->stored, file_size(operand->stored));
     return error;
 }
 
@@ -99,11 +100,8 @@ int diff_operand_open(struct views *views, epochfs_node id, struct diff_operand 
 
 void diff_operand_close(struct diff_operand *operand)
 {
-    if (operand->parsed)
-        checkpoint_free(operand->parsed);
-    if (operand->view)
-        view_file_close(operand->view);
-    if (operand->stored)
-        file_close(operand->stored);
+    checkpoint_free(operand->parsed);
+    view_file_close(operand->view);
+    file_close(operand->stored);
     memo_release(operand->cached);
 }

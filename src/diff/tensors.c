@@ -81,8 +81,7 @@ static int conversions_same(const struct tensor_pair *pair, enum target_format f
             tensor_convert(&pair->operands[side], pair->tensors[side], format, &converted[side]);
     int same = error ? error : bytes_same(pair, converted);
     for (int side = 0; side < 2; side++)
-        if (converted[side].conversion)
-            conversion_close(converted[side].conversion);
+        conversion_close(converted[side].conversion);
     return same;
 }
 
@@ -189,8 +188,7 @@ static int tensors_measure(const struct tensor_pair *pair, struct epochfs_differ
         error = numbers_measure(pair, numbers, difference);
     }
     for (int side = 0; side < 2; side++)
-        if (numbers[side])
-            numbers_close(numbers[side]);
+        numbers_close(numbers[side]);
     return error;
 }
 

@@ -201,7 +201,11 @@ static int serve_mounted(struct adapter *adapter, int signals, bool *was_ready)
 
 int daemon_serve(const struct daemon_config *config)
 {
-    struct adapter adapter = {.config = config, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct adapter adapter = {.config = config,
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .cache.lock = PTHREAD_MUTEX_INITIALIZER,
+                              .leases.lock = PTHREAD_MUTEX_INITIALIZER,
+                              .messages = {.fd = config->log, .lock = PTHREAD_MUTEX_INITIALIZER}};
     struct failure failure = {0};
     bool was_ready = false;
 
@@ -209,9 +213,6 @@ int daemon_serve(const struct daemon_config *config)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     list_init(&adapter.handles);
-    messages_init(&adapter.messages, config->log);
-    page_cache_init(&adapter.cache);
-    pthread_mutex_init(&adapter.leases.lock, NULL);
 
     int signals = signals_take();
     int error = signals < 0 ? signals : archive_open(&adapter);
@@ -235,7 +236,7 @@ int daemon_serve(const struct daemon_config *config)
         fuse_session_destroy(adapter.session);
     if (signals >= 0)
         close(signals);
-    page_cache_free(&adapter.cache);
+    map_free(&adapter.cache.nodes);
     messages_end(&adapter.messages, failure.code && was_ready ? failure.text : NULL);
     return failure_raise(&failure);
 }

@@ -175,7 +175,6 @@ int loop_stop(struct request_loop *loop)
     int error = failure_raise(&loop->failure);
     if (loop->ended >= 0)
         close(loop->ended);
-    pthread_mutex_destroy(&loop->lock);
     free(loop);
     return error;
 }

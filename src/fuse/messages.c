@@ -1,18 +1,12 @@
 #include "fuse/messages.h"
 
 #include "base/error.h"
-#include "base/escape.h"
 #include "base/hash.h"
+#include "base/text.h"
 
 #include <syslog.h>
 
 enum { PERIOD_SECONDS = 10, BURST = 20, MESSAGE_MAX = 2 * ERROR_TEXT_MAX };
-
-void messages_init(struct message_log *messages, int fd)
-{
-    *messages = (struct message_log){.fd = fd};
-    pthread_mutex_init(&messages->lock, NULL);
-}
 
 static void write_line(const struct message_log *messages, const char *message)
 {
@@ -73,5 +67,4 @@ void messages_end(struct message_log *messages, const char *final)
     tell_left_out(messages);
     if (final)
         write_line(messages, final);
-    pthread_mutex_destroy(&messages->lock);
 }

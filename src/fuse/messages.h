@@ -14,7 +14,6 @@ struct message_log {
     uint64_t left_out;    /* lock */
 };
 
-void messages_init(struct message_log *messages, int fd);
 __attribute__((format(printf, 2, 3))) void messages_say(struct message_log *messages,
                                                         const char *format, ...);
 /* Writes the count of omitted messages, then `final` unless it is NULL. No limit applies. */

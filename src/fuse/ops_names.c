@@ -46,7 +46,7 @@ static void op_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
 
 static int set_attributes(struct epochfs *fs, fuse_ino_t node, const struct stat *from, int asked)
 {
-    struct timespec now = time_now();
+    struct timespec now = time_from(clock_ns(CLOCK_REALTIME));
     struct epochfs_stat values = {
         .mode = from->st_mode,
         .uid = from->st_uid,

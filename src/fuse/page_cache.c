@@ -1,6 +1,5 @@
 #include "fuse/page_cache.h"
 
-#include "base/pool.h"
 #include "fuse/adapter.h"
 
 /* A file that is open. The cache's lock guards every field. */
@@ -12,70 +11,44 @@ struct page_cache_node {
 };
 
 struct page_drop {
-    struct list link;
+    struct job job;
+    struct fuse_session *session;
     epochfs_node node;
     uint64_t offset;
     size_t size;      /* 0 for the whole file. */
     fuse_req_t write; /* To answer afterwards, or NULL. */
 };
 
-void page_cache_init(struct page_cache *cache)
+static void drop_pages(struct job *job)
 {
-    *cache = (struct page_cache){0};
-    pthread_mutex_init(&cache->lock, NULL);
-    pthread_cond_init(&cache->wake, NULL);
-    list_init(&cache->drops);
-}
+    struct page_drop *drop = CONTAINER_OF(job, struct page_drop, job);
 
-void page_cache_free(struct page_cache *cache)
-{
-    map_free(&cache->nodes);
-    pthread_cond_destroy(&cache->wake);
-    pthread_mutex_destroy(&cache->lock);
+    fuse_lowlevel_notify_inval_inode(drop->session, drop->node, (off_t)drop->offset,
+                                     (off_t)drop->size);
+    if (drop->write)
+        fuse_reply_write(drop->write, drop->size);
+    free(drop);
 }
 
 /* Needs the lock. If it fails, the kernel still drops the pages when it sees the new mtime. */
 static bool drop_queue(struct page_cache *cache, struct page_drop wanted)
 {
-    struct page_drop *drop = cache->session ? malloc(sizeof *drop) : NULL;
+    struct page_drop *drop = cache->dropper ? malloc(sizeof *drop) : NULL;
 
     if (!drop)
         return false;
     *drop = wanted;
-    list_append(&cache->drops, &drop->link);
-    pthread_cond_signal(&cache->wake);
+    drop->job.run = drop_pages;
+    drop->session = cache->session;
+    pool_submit(cache->dropper, &drop->job);
     return true;
-}
-
-static void *drop_pages(void *context)
-{
-    struct page_cache *cache = context;
-    struct fuse_session *session = CONTAINER_OF(cache, struct adapter, cache)->session;
-
-    pthread_mutex_lock(&cache->lock);
-    while (cache->session || !list_empty(&cache->drops)) {
-        if (list_empty(&cache->drops)) {
-            pthread_cond_wait(&cache->wake, &cache->lock);
-            continue;
-        }
-        struct page_drop *drop = CONTAINER_OF(list_pop(&cache->drops), struct page_drop, link);
-        pthread_mutex_unlock(&cache->lock);
-        fuse_lowlevel_notify_inval_inode(session, drop->node, (off_t)drop->offset,
-                                         (off_t)drop->size);
-        if (drop->write)
-            fuse_reply_write(drop->write, drop->size);
-        free(drop);
-        pthread_mutex_lock(&cache->lock);
-    }
-    pthread_mutex_unlock(&cache->lock);
-    return NULL;
 }
 
 int page_cache_start(struct page_cache *cache, struct fuse_session *session)
 {
     pthread_mutex_lock(&cache->lock);
-    int error = thread_start(&cache->thread, drop_pages, cache);
-    cache->session = error ? NULL : session;
+    cache->session = session;
+    int error = pool_new(1, &cache->dropper);
     pthread_mutex_unlock(&cache->lock);
     return error;
 }
@@ -89,25 +62,10 @@ void page_cache_stop(struct page_cache *cache)
     while ((node = map_next(&cache->nodes, &step)))
         if (node->mappers)
             drop_queue(cache, (struct page_drop){.node = node->number});
-    cache->session = NULL;
-    pthread_cond_signal(&cache->wake);
+    struct pool *dropper = cache->dropper;
+    cache->dropper = NULL;
     pthread_mutex_unlock(&cache->lock);
-    pthread_join(cache->thread, NULL);
-}
-
-static struct page_cache_node *node_find_or_add(struct page_cache *cache, epochfs_node number)
-{
-    struct page_cache_node *node = map_get(&cache->nodes, number);
-
-    if (node)
-        return node;
-    node = calloc(1, sizeof *node);
-    if (!node || map_add(&cache->nodes, number, node)) {
-        free(node);
-        return NULL;
-    }
-    node->number = number;
-    return node;
+    pool_free(dropper);
 }
 
 static bool goes_direct(const struct page_cache *cache, const struct page_cache_node *node,
@@ -134,8 +92,9 @@ int page_cache_enter(struct page_cache *cache, const struct epochfs_stat *stat,
                      struct page_cache_use *use)
 {
     pthread_mutex_lock(&cache->lock);
-    struct page_cache_node *node = node_find_or_add(cache, stat->node);
-    if (node) {
+    struct page_cache_node *node = map_get(&cache->nodes, stat->node);
+    if (node || (node = map_add_new(&cache->nodes, stat->node, sizeof *node))) {
+        node->number = stat->node;
         use->node = node;
         use->direct = goes_direct(cache, node, stat, use);
         use->keep = !use->direct && stat->flags & EPOCHFS_STABLE_NODE;
@@ -179,7 +138,7 @@ void page_cache_changed(struct page_cache *cache, epochfs_node number)
     pthread_mutex_lock(&cache->lock);
     /* Expiring the attributes alone touches no page. Done here, it precedes the reply to whatever
      * caused the change, and the next open or read finds the new size or mtime and drops them. */
-    if (cache->session)
+    if (cache->dropper)
         fuse_lowlevel_notify_inval_inode(cache->session, number, -1, 0);
     /* Access through a mapping never checks the attributes, so its pages must be dropped. */
     const struct page_cache_node *node = map_get(&cache->nodes, number);

@@ -8,8 +8,8 @@
  * rare, because a daemon killed during that wait lingers until its connection is aborted. */
 #pragma once
 
-#include "base/list.h"
 #include "base/map.h"
+#include "base/pool.h"
 
 #include <epochfs.h>
 
@@ -18,13 +18,11 @@ struct fuse_session;
 
 struct page_cache {
     bool maps_direct; /* The kernel can map a direct file. Set before the first request. */
-    pthread_t thread;
+    struct fuse_session *session;
 
     pthread_mutex_t lock;
-    pthread_cond_t wake;
-    struct fuse_session *session; /* lock: NULL unless the thread takes work. */
-    struct map nodes;             /* lock: the open files by node number. */
-    struct list drops;            /* lock */
+    struct pool *dropper; /* lock: the thread, or NULL unless it takes work. */
+    struct map nodes;     /* lock: the open files by node number. */
 };
 
 /* One open of a file. The caller sets `reads` and `writes`. */
@@ -35,11 +33,10 @@ struct page_cache_use {
     struct page_cache_node *node;
 };
 
-void page_cache_init(struct page_cache *cache);
+/* The cache starts zeroed, with its lock initialised. */
 int page_cache_start(struct page_cache *cache, struct fuse_session *session);
 /* Has the kernel write out its mapped pages, and ends the thread. Requests must still be served. */
 void page_cache_stop(struct page_cache *cache);
-void page_cache_free(struct page_cache *cache);
 
 int page_cache_enter(struct page_cache *cache, const struct epochfs_stat *stat,
                      struct page_cache_use *use);

@@ -28,9 +28,6 @@ static void log_free(struct log *log)
         log->io->close(log->file);
     ranges_free(&log->freed);
     ranges_free(&log->punched);
-    pthread_mutex_destroy(&log->lock);
-    pthread_mutex_destroy(&log->sync_lock);
-    pthread_mutex_destroy(&log->freed_lock);
     free(log->path);
     free(log);
 }

@@ -5,27 +5,24 @@ enum { EXTRA_WORKSPACES = 2 }; /* For readers that decode while all workers are 
 
 int store_new(struct log *log, const struct store_options *options, struct store **result)
 {
-    struct store *store = calloc(1, sizeof *store);
-    pthread_rwlockattr_t kind;
+    struct store *store = malloc(sizeof *store);
 
     if (!store) {
         log_close(log);
         return fail_memory();
     }
-    store->refs = 1;
-    store->log = log;
-    store->options = *options;
-    /* Otherwise busy workers would keep prune waiting for ever. */
-    pthread_rwlockattr_init(&kind);
-    pthread_rwlockattr_setkind_np(&kind, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    pthread_rwlock_init(&store->reuse, &kind);
-    pthread_rwlockattr_destroy(&kind);
-    pthread_mutex_init(&store->lock, NULL);
-    pthread_cond_init(&store->chunk_done, NULL);
-    pthread_cond_init(&store->workspace_free, NULL);
-    pthread_mutex_init(&store->bases.lock, NULL);
-    pthread_mutex_init(&store->cache.lock, NULL);
-    pthread_cond_init(&store->cache.changed, NULL);
+    *store = (struct store){
+        .refs = 1,
+        .log = log,
+        .options = *options,
+        /* It prefers writers. Otherwise busy workers would keep prune waiting for ever. */
+        .reuse = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+        .bases.lock = PTHREAD_MUTEX_INITIALIZER,
+        .cache = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER},
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .chunk_done = PTHREAD_COND_INITIALIZER,
+        .workspace_free = PTHREAD_COND_INITIALIZER,
+    };
     lru_init(&store->cache.lru);
     *result = store;
     return 0;
@@ -52,8 +49,7 @@ void block_free(uint8_t *block)
 
 static void workspace_free(struct workspace *workspace)
 {
-    if (workspace->codec)
-        codec_free(workspace->codec);
+    codec_free(workspace->codec);
     for (size_t i = 0; i < COUNT_OF(workspace->records); i++)
         buffer_free(&workspace->records[i]);
     block_free(workspace->planes[0]);
@@ -121,13 +117,6 @@ int store_unref(struct store *store)
         block_free(store->spare_blocks[--store->spare_count]);
     free(store->bases.ring);
     free(store->bases.buckets);
-    pthread_rwlock_destroy(&store->reuse);
-    pthread_mutex_destroy(&store->lock);
-    pthread_cond_destroy(&store->chunk_done);
-    pthread_cond_destroy(&store->workspace_free);
-    pthread_mutex_destroy(&store->bases.lock);
-    pthread_mutex_destroy(&store->cache.lock);
-    pthread_cond_destroy(&store->cache.changed);
     free(store);
     return error;
 }

@@ -60,7 +60,6 @@ void draft_leave(struct draft *draft, bool writer)
         return;
     chunker_free(&draft->chunker);
     content_unref(draft->content);
-    pthread_mutex_destroy(&draft->lock);
     free(draft);
 }
 

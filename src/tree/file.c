@@ -33,7 +33,6 @@ void file_abandon(struct file *file)
     content_unref(file->content);
     if (file->ino)
         tree_forget(file->tree, file->ino, 1);
-    pthread_mutex_destroy(&file->lock);
     free(file);
 }
 
@@ -121,7 +120,7 @@ int file_adopt_source(struct file *file)
 {
     struct tree *tree = file->tree;
 
-    int error = file_commit(file);
+    int error = file_commit(file, false);
     pthread_mutex_lock(&tree->lock);
     if (!error)
         tree->source = file->draft->inode->state.manifest;
@@ -138,7 +137,7 @@ static int commit_locked(struct file *file, bool wanted, bool midway)
     return file->failure.code ? failure_raise(&file->failure) : error;
 }
 
-static int commit(struct file *file, bool midway)
+int file_commit(struct file *file, bool midway)
 {
     struct draft *draft = file->draft;
 
@@ -152,21 +151,13 @@ static int commit(struct file *file, bool midway)
     return error;
 }
 
-int file_commit(struct file *file)
-{
-    return commit(file, false);
-}
-
-int file_commit_midway(struct file *file)
-{
-    return commit(file, true);
-}
-
 int file_close(struct file *file)
 {
-    struct draft *draft = file->draft;
     int error = 0;
 
+    if (!file)
+        return 0;
+    struct draft *draft = file->draft;
     /* A close can arrive after the next writer's open, and must not commit half of that save. */
     if (draft) {
         pthread_mutex_lock(&draft->lock);

@@ -70,16 +70,7 @@ bool path_under(const struct path *path, const struct path *top)
 
 size_t path_version_index(const struct path *path, uint64_t number)
 {
-    size_t low = 0, high = path->count;
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (path->versions[middle].number < number)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return ARRAY_SEARCH(path->versions, path->count, number, number);
 }
 
 struct version *path_retired(const struct path *path, uint64_t number)
@@ -110,12 +101,10 @@ void path_mark_unused(struct names *names, const struct path *path)
 
 struct inode *inode_add(struct names *names, uint64_t ino)
 {
-    struct inode *inode = calloc(1, sizeof *inode);
+    struct inode *inode = map_add_new(&names->inodes, ino, sizeof *inode);
 
-    if (!inode || map_add(&names->inodes, ino, inode)) {
-        free(inode);
+    if (!inode)
         return NULL;
-    }
     inode->ino = ino;
     names->next_ino = max_u64(names->next_ino, ino + 1);
     buffer_u64(&names->maybe_unused, ino | INODE_FLAG);

@@ -62,11 +62,7 @@ static void tree_free(struct tree *tree)
 {
     content_cache_destroy(&tree->contents);
     archives_free(tree);
-    if (tree->pool)
-        pool_free(tree->pool);
-    pthread_mutex_destroy(&tree->lock);
-    pthread_mutex_destroy(&tree->base_index_lock);
-    pthread_mutex_destroy(&tree->upkeep);
+    pool_free(tree->pool);
     free(tree);
 }
 

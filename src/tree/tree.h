@@ -72,10 +72,9 @@ ssize_t file_copy(struct file *from, uint64_t from_offset, struct file *to, uint
                   size_t size);
 int64_t file_seek(struct file *file, uint64_t offset, bool hole);
 bool file_unfinished(struct file *file);
-int file_commit(struct file *file);
-/* The same, but the file still counts as being written. */
-int file_commit_midway(struct file *file);
-int file_close(struct file *file);
+/* With `midway`, the file still counts as being written. */
+int file_commit(struct file *file, bool midway);
+int file_close(struct file *file); /* Takes NULL too. */
 void file_abandon(struct file *file);
 
 /* ---- Paths and their history, as last committed ---- */

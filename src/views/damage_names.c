@@ -22,7 +22,8 @@ static int folder_search(struct tensor_names *found, const struct item *folder)
         char stem[NAME_SIZE];
         uint64_t offset, length;
         item_place(item, &offset, &length);
-        if (item->kind != ITEM_FOLDER && !finding_touches(found->finding, offset, length))
+        if (item->kind != ITEM_FOLDER &&
+            !ranges_overlap(found->finding->unreadable, offset, offset + length))
             continue;
         item_stem(item, stem);
         buffer_printf(&found->prefix, "%s%s", stem, item->kind == ITEM_FOLDER ? "/" : "");
@@ -51,7 +52,7 @@ static int tensors_name(struct tensor_names *found)
     struct byte_source reader = stored_source(file, version.size);
     for (uint64_t i = 0; error != -ENOMEM && !file_span(file, i, &span); i++) {
         struct checkpoint *checkpoint;
-        if (!finding_touches(finding, span.offset, span.length))
+        if (!ranges_overlap(finding->unreadable, span.offset, span.offset + span.length))
             continue;
         error = checkpoint_open(&reader, &span, &checkpoint);
         if (error)

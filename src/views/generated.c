@@ -16,17 +16,16 @@ static int generated_build(struct views *views, const void *input, void *entry)
     return error;
 }
 
-static void generated_destroy(struct memo *memo)
+static void generated_clear(void *entry)
 {
-    buffer_free(&((struct generated_file *)memo)->content);
-    free(memo);
+    buffer_free(&((struct generated_file *)entry)->content);
 }
 
 static int generated_get(struct views *views, const struct view_node *node,
                          struct generated_file **found)
 {
     static const struct memo_type type = {
-        .size = sizeof **found, .build = generated_build, .destroy = generated_destroy};
+        .size = sizeof **found, .build = generated_build, .clear = generated_clear};
     struct digest payload = hash_128(node->payload, sizeof node->payload);
 
     assert(node->ops->generate);

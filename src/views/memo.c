@@ -17,7 +17,6 @@ void memo_cache_destroy(struct memo_cache *cache)
     for (struct lru_entry *entry; (entry = lru_evict(&cache->lru));)
         memo_release(memo_of(entry));
     lru_free(&cache->lru);
-    pthread_mutex_destroy(&cache->lock);
 }
 
 static struct memo *memo_find(struct memo_cache *cache, struct digest key, uint64_t generation)
@@ -62,8 +61,10 @@ void memo_release(void *entry)
 {
     struct memo *memo = entry;
 
-    if (memo && --memo->holds == 0)
-        memo->type->destroy(memo);
+    if (!memo || --memo->holds)
+        return;
+    memo->type->clear(memo);
+    free(memo);
 }
 
 static int find_or_build(struct views *views, const struct memo_type *type, struct digest key,
@@ -81,7 +82,7 @@ static int find_or_build(struct views *views, const struct memo_type *type, stru
         *memo = (struct memo){type, type->size, typed_key, generation, .holds = 1};
         int error = type->build(views, input, memo);
         if (error) {
-            type->destroy(memo);
+            memo_release(memo);
             return error;
         }
         memo_keep(cache, memo);

@@ -33,8 +33,8 @@ struct memo_type {
     size_t size;
     /* Fills a zeroed entry, and adds the memory that this allocates to its `memo.bytes`. */
     int (*build)(struct views *views, const void *input, void *entry);
-    void (*destroy)(struct memo *memo); /* Also frees an entry whose `build` failed. */
-    bool is_checkpoint;                 /* Which of the two caches keeps it. */
+    void (*clear)(void *entry); /* Frees what it points to, also after `build` failed. */
+    bool is_checkpoint;         /* Which of the two caches keeps it. */
 };
 
 /* A key from the numbers that say which entry. */

@@ -73,16 +73,11 @@ int views_new(struct tree *tree, struct views **views)
 
 void views_free(struct views *views)
 {
-    size_t step = 0;
-
     if (!views)
         return;
-    for (struct held_node *held; (held = map_next(&views->nodes, &step));)
-        free(held);
-    map_free(&views->nodes);
+    map_free_with_values(&views->nodes);
     memo_cache_destroy(&views->checkpoints);
     memo_cache_destroy(&views->tables);
-    pthread_mutex_destroy(&views->lock);
     free(views);
 }
 
@@ -108,11 +103,8 @@ static int node_hold_locked(struct views *views, epochfs_node folder, struct dig
     while ((held = map_get(&views->nodes, id)) && held->identity.high != identity.high)
         id = (id + 1) | VIEW_BIT;
     if (!held) {
-        held = malloc(sizeof *held);
-        if (!held || map_add(&views->nodes, id, held)) {
-            free(held);
+        if (!(held = map_add_new(&views->nodes, id, sizeof *held)))
             return fail_memory();
-        }
         *held = (struct held_node){.node = *node, .identity = identity};
         held->parent = map_get(&views->nodes, folder);
         if (held->parent)
@@ -280,10 +272,10 @@ struct file *view_file_stored(struct view_file *file, uint64_t *offset)
 
 void view_file_close(struct view_file *file)
 {
-    if (file->conversion)
-        conversion_close(file->conversion);
-    if (file->stored)
-        file_close(file->stored);
+    if (!file)
+        return;
+    conversion_close(file->conversion);
+    file_close(file->stored);
     memo_release(file->memo);
     free(file);
 }

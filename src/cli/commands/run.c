@@ -1,6 +1,7 @@
 /* `epochfs run`: mounts for as long as a command runs. */
-#include "api/source.h"
+#include "api/handle.h"
 #include "cli/daemonize.h"
+#include "source/collect.h"
 
 static int run_run(const struct call *call)
 {

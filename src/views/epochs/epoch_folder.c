@@ -48,32 +48,23 @@ static int table_add(struct epoch_table *table, const struct epoch_entry *fields
     char name[NAME_SIZE];
 
     name_make(wanted, table_has_name, table, name);
-    if (array_reserve(&table->all, &table->capacity, table->count + 1, sizeof(void *)))
-        return -ENOMEM;
     size_t size = strlen(name) + 1;
-    struct epoch_entry *entry = malloc(sizeof *entry + size);
+    struct epoch_entry *entry = map_add_new(&table->by_name, name_hash(name), sizeof *entry + size);
     if (!entry)
         return fail_memory();
     *entry = *fields;
     memcpy(entry->name, name, size);
-    table->all[table->count++] = entry;
     /* The pointers are an estimate for the array, the map and the allocator. */
     table->memo.bytes += sizeof *entry + size + 8 * sizeof(void *);
-    return map_add(&table->by_name, name_hash(name), entry);
+    return ARRAY_APPEND(table->all, table->count, table->capacity, entry);
 }
 
-static void table_clear(struct epoch_table *table)
+static void table_clear(void *entry)
 {
-    for (size_t i = 0; i < table->count; i++)
-        free(table->all[i]);
+    struct epoch_table *table = entry;
+
     free(table->all);
-    map_free(&table->by_name);
-}
-
-static void table_destroy(struct memo *memo)
-{
-    table_clear((struct epoch_table *)memo);
-    free(memo);
+    map_free_with_values(&table->by_name);
 }
 
 static int table_add_path(void *table, const struct path_info *path)
@@ -200,9 +191,9 @@ static int table_get(struct views *views, const struct view_node *folder,
                      struct epoch_table **found)
 {
     static const struct memo_type epoch = {
-        .size = sizeof **found, .build = epoch_build, .destroy = table_destroy};
+        .size = sizeof **found, .build = epoch_build, .clear = table_clear};
     static const struct memo_type subfolder = {
-        .size = sizeof **found, .build = subfolder_build, .destroy = table_destroy};
+        .size = sizeof **found, .build = subfolder_build, .clear = table_clear};
 
     return memo_table_get(views, folder->ops == &epoch_ops ? &epoch : &subfolder, folder->path,
                           folder->number, found);

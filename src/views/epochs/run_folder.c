@@ -140,34 +140,26 @@ static int run_build(struct views *views, const void *input, void *entry)
     return error;
 }
 
-static void run_destroy(struct memo *memo)
+static void run_clear(void *entry)
 {
-    struct run_table *run = (struct run_table *)memo;
+    struct run_table *run = entry;
 
     free(run->parts);
     free(run->named.ids);
-    free(run);
 }
 
 int run_table_get(struct views *views, uint64_t path, struct run_table **found)
 {
     static const struct memo_type type = {
-        .size = sizeof **found, .build = run_build, .destroy = run_destroy};
+        .size = sizeof **found, .build = run_build, .clear = run_clear};
 
     return memo_table_get(views, &type, path, 0, found);
 }
 
 struct run_epoch run_find_epoch(const struct run_table *run, uint64_t number)
 {
-    size_t low = 0, high = run->part_count;
+    size_t low = ARRAY_SEARCH(run->parts, run->part_count, epoch, number), high = low;
 
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (run->parts[middle].epoch < number)
-            low = middle + 1;
-        else
-            high = middle;
-    }
     while (high < run->part_count && run->parts[high].epoch == number)
         high++;
     return (struct run_epoch){high > low ? run->parts + low : NULL, high - low};

@@ -44,26 +44,17 @@ static int file_saves_build(struct views *views, const void *input, void *entry)
     return error;
 }
 
-static void file_saves_destroy(struct memo *memo)
+static void file_saves_clear(void *entry)
 {
-    free(((struct file_saves *)memo)->versions);
-    free(memo);
+    free(((struct file_saves *)entry)->versions);
 }
 
 static int file_saves_get(struct views *views, uint64_t path, struct file_saves **found)
 {
     static const struct memo_type type = {
-        .size = sizeof **found, .build = file_saves_build, .destroy = file_saves_destroy};
+        .size = sizeof **found, .build = file_saves_build, .clear = file_saves_clear};
 
     return memo_table_get(views, &type, path, 0, found);
-}
-
-static int version_saves_compare(const void *key, const void *item)
-{
-    const struct version_saves *range = item;
-    uint64_t number = *(const uint64_t *)key;
-
-    return number < range->first ? -1 : number - range->first >= range->count;
 }
 
 /* ---- The folder of one save ---- */
@@ -81,17 +72,16 @@ static int file_has_name(const void *file, const char *name)
 
 static int save_get(struct views *views, uint64_t path, uint64_t number, struct numbered_save *save)
 {
-    const struct version_saves *range = NULL;
     struct file_saves *saves;
     char wanted[NAME_SIZE];
     int error = file_saves_get(views, path, &saves);
 
     if (error)
         return error;
-    if (saves->count)
-        range =
-            bsearch(&number, saves->versions, saves->count, sizeof *range, version_saves_compare);
-    if (range) {
+    size_t after = ARRAY_SEARCH(saves->versions, saves->count, first, number + 1);
+    const struct version_saves *range = after ? &saves->versions[after - 1] : NULL;
+    bool found = range && number - range->first < range->count;
+    if (found) {
         save->version = range->version;
         save->index = saves->is_shard ? WHOLE_FILE : number - range->first;
         memcpy(save->file, saves->path.name, NAME_SIZE);
@@ -99,7 +89,7 @@ static int save_get(struct views *views, uint64_t path, uint64_t number, struct 
         name_make(wanted, file_has_name, save->file, save->opened);
     }
     memo_release(saves);
-    return range ? 0 : fail_missing();
+    return found ? 0 : fail_missing();
 }
 
 static int save_lookup(struct views *views, const struct view_node *folder, const char *name,

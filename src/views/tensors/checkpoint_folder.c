@@ -33,20 +33,16 @@ static int cached_checkpoint_build(struct views *views, const void *input, void 
     return 0;
 }
 
-static void cached_checkpoint_destroy(struct memo *memo)
+static void cached_checkpoint_clear(void *entry)
 {
-    struct cached_checkpoint *cached = (struct cached_checkpoint *)memo;
-
-    if (cached->checkpoint)
-        checkpoint_free(cached->checkpoint);
-    free(cached);
+    checkpoint_free(((struct cached_checkpoint *)entry)->checkpoint);
 }
 
 int cached_checkpoint_get(struct views *views, const struct checkpoint_ref *ref,
                           struct cached_checkpoint **found)
 {
     static const struct memo_type type = {sizeof **found, cached_checkpoint_build,
-                                          cached_checkpoint_destroy, .is_checkpoint = true};
+                                          cached_checkpoint_clear, .is_checkpoint = true};
 
     assert(ref->index != WHOLE_FILE);
     return memo_get(views, &type, hash_128(ref, sizeof *ref), ref, found);

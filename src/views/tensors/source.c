@@ -10,13 +10,12 @@ struct cached_pack {
     struct pack pack;
 };
 
-static void cached_pack_destroy(struct memo *memo)
+static void cached_pack_clear(void *entry)
 {
-    struct cached_pack *cached = (struct cached_pack *)memo;
+    struct cached_pack *cached = entry;
 
     free(cached->pack.entries);
     buffer_free(&cached->table);
-    free(cached);
 }
 
 static int cached_pack_read(struct cached_pack *cached, struct file *file)
@@ -63,7 +62,7 @@ static int cached_pack_get(struct views *views, const struct version_ref *ref,
                            struct cached_pack **found)
 {
     static const struct memo_type type = {
-        .size = sizeof **found, .build = cached_pack_build, .destroy = cached_pack_destroy};
+        .size = sizeof **found, .build = cached_pack_build, .clear = cached_pack_clear};
 
     return memo_get(views, &type, MEMO_KEY(ref->source), ref, found);
 }

@@ -75,15 +75,18 @@ static int damage_ignore(void *context, const struct epochfs_damage *damage)
 
 int trial_verify(struct trial *trial, struct epochfs_verdict *verdict)
 {
-    return handle_verify(TRIAL_PATH, &trial->options, &(struct tree_setup){.io = &trial->disk.io},
-                         damage_ignore, NULL, verdict);
+    struct tree_setup setup = {.io = &trial->disk.io};
+    struct audit_request request = {TRIAL_PATH, .options = &trial->options, .setup = &setup};
+
+    return handle_audit(request, audit_verify, damage_ignore, NULL, verdict);
 }
 
 int trial_compact(struct trial *trial, bool salvage)
 {
     struct tree_setup setup = {.io = &trial->disk.io, .salvage = salvage};
+    struct audit_request request = {TRIAL_PATH, .options = &trial->options, .setup = &setup};
 
-    return handle_compact(TRIAL_PATH, NULL, &trial->options, &setup, damage_ignore, NULL, NULL);
+    return handle_audit(request, audit_compact, damage_ignore, NULL, NULL);
 }
 
 bool trial_fail(struct trial *trial, const char *format, ...)
