@@ -16,9 +16,8 @@ int handle_check_name(epochfs_node folder, const char *name)
 int handle_prepare_new(struct epochfs *fs, epochfs_node folder, const char *name,
                        const struct epochfs_new *what)
 {
-    for (size_t i = 0; i < COUNT_OF(what->reserved); i++)
-        if (what->reserved[i])
-            return fail(-EINVAL, "this epochfs_new needs a newer libepochfs");
+    if (!all_zero(what->reserved, sizeof what->reserved))
+        return fail(-EINVAL, "this epochfs_new needs a newer libepochfs");
     pruner_make_room(&fs->pruner);
     return handle_check_name(folder, name);
 }

@@ -37,9 +37,8 @@ static void syncer_tick(void *context)
 
 int handle_check_options(const struct epochfs_options *options, size_t count)
 {
-    for (size_t i = 0; i < COUNT_OF(options->reserved); i++)
-        if (options->reserved[i])
-            return fail(-EINVAL, "these options need a newer libepochfs");
+    if (!all_zero(options->reserved, sizeof options->reserved))
+        return fail(-EINVAL, "these options need a newer libepochfs");
     if (options->delta > EPOCHFS_DELTA_MAX)
         return fail(-EINVAL, "delta may be at most %d", EPOCHFS_DELTA_MAX);
     if (options->threads > THREADS_MAX)

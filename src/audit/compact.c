@@ -120,7 +120,7 @@ static int new_write(struct compaction *compaction)
         error = log_commit_index(store_log(tree->writer), &compaction->index);
     /* With no seal, damage anywhere in the copy would pass for a tear before its only commits. */
     if (!error)
-        error = log_seal(store_log(tree->writer));
+        error = log_sync(store_log(tree->writer), SEAL_REQUIRED);
     failure_keep(&failure, error);
     failure_keep(&failure, tree_close(tree));
     return failure_raise(&failure);

@@ -5,17 +5,9 @@ static _Thread_local char current[ERROR_TEXT_MAX];
 void error_set(const char *format, ...)
 {
     char text[ERROR_TEXT_MAX];
-    va_list arguments;
 
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     memcpy(current, text, strlen(text) + 1);
-}
-
-void error_clear(void)
-{
-    current[0] = '\0';
 }
 
 const char *error_text(void)
@@ -46,12 +38,9 @@ int failure_raise(const struct failure *failure)
 void warner_say(const struct warner *warner, const char *format, ...)
 {
     char text[2 * ERROR_TEXT_MAX];
-    va_list arguments;
 
     if (!warner->say)
         return;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     warner->say(warner->context, text);
 }

@@ -10,7 +10,6 @@ enum { ERROR_TEXT_MAX = 1024 };
 
 /* Sets this thread's text. The arguments may include error_text(). */
 __attribute__((format(printf, 1, 2))) void error_set(const char *format, ...);
-void error_clear(void);
 const char *error_text(void);
 
 /* The usual wording for a positive errno value, safe in threads. */

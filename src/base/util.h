@@ -26,6 +26,20 @@
 #define NANOSECONDS INT64_C(1000000000)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* In a function whose last named parameter is `format`, prints its arguments into a char array. */
+#define FORMAT_ARGUMENTS(array, format)                                                            \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        vsnprintf(array, sizeof(array), format, arguments);                                        \
+        va_end(arguments);                                                                         \
+    } while (0)
+
+static inline bool all_zero(const void *bytes, size_t size)
+{
+    return !size || (!*(const char *)bytes && !memcmp(bytes, (const char *)bytes + 1, size - 1));
+}
+
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -25,13 +25,9 @@ void graph_free(struct graph *graph)
 
 void graph_flaw(struct graph *graph, const char *format, ...)
 {
-    va_list arguments;
-
     if (graph->flaw[0])
         return;
-    va_start(arguments, format);
-    vsnprintf(graph->flaw, sizeof graph->flaw, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(graph->flaw, format);
 }
 
 void graph_fail_memory(struct graph *graph)

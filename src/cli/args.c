@@ -4,11 +4,8 @@
 int usage_error(const struct command *command, const char *format, ...)
 {
     char text[ERROR_TEXT_MAX];
-    va_list arguments;
 
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     say("%s (see 'epochfs %s%s--help')", text, command ? command->name : "", command ? " " : "");
     return STATUS_USAGE;
 }

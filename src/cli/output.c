@@ -19,11 +19,8 @@ static bool can_draw(void)
 void say(const char *format, ...)
 {
     char text[PATH_MESSAGE_MAX], line[2 * sizeof text];
-    va_list arguments;
 
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(text, format);
     escape_text(line, sizeof line, text, ESCAPE_CONTROLS);
     /* A line of progress may be there, with the cursor at its start. */
     fprintf(stderr, "%sepochfs: %s\n", can_draw() ? ERASE_TO_END : "", line);

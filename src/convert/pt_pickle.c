@@ -1,7 +1,6 @@
 #include "convert/pt_pickle.h"
 
 #include "base/error.h"
-#include "base/text.h"
 
 void pickler_refuse(struct pickler *pickler, const char *why)
 {

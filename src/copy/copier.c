@@ -8,10 +8,7 @@ int copier_begin(struct copier *copier, struct epochfs *fs, const char *path,
     *copier = (struct copier){.fs = fs};
     if (options)
         copier->options = *options;
-    uint64_t unknown = copier->options.flags;
-    for (size_t i = 0; i < COUNT_OF(options->reserved); i++)
-        unknown |= copier->options.reserved[i];
-    if (unknown)
+    if (options && (options->flags || !all_zero(options->reserved, sizeof options->reserved)))
         return fail(-EINVAL, "these options need a newer libepochfs");
     if (stat(fs->archive, &copier->archive))
         copier->archive = (struct stat){0};

@@ -38,11 +38,8 @@ static void tell_left_out(struct message_log *messages)
 void messages_say(struct message_log *messages, const char *format, ...)
 {
     char message[MESSAGE_MAX];
-    va_list arguments;
 
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
+    FORMAT_ARGUMENTS(message, format);
     uint64_t hash = hash_64(message, strlen(message), 0);
     int64_t now = clock_ns(CLOCK_MONOTONIC);
 

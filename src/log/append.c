@@ -259,7 +259,7 @@ int log_commit_index(struct log *log, struct buffer *index)
     return error;
 }
 
-static int sync_and_seal(struct log *log, bool must_seal)
+int log_sync(struct log *log, enum log_sealing sealing)
 {
     if (log->options.mode == IO_READ)
         return 0;
@@ -279,18 +279,7 @@ static int sync_and_seal(struct log *log, bool must_seal)
     if (!error && log->head.synced < end)
         error = commit_write(log, (struct commit){0});
     pthread_mutex_unlock(&log->lock);
-    return must_seal ? error : 0;
-}
-
-/* The data is safe even if the disk has no room for the seal. The next sync tries again. */
-int log_sync(struct log *log)
-{
-    return sync_and_seal(log, false);
-}
-
-int log_seal(struct log *log)
-{
-    return sync_and_seal(log, true);
+    return sealing == SEAL_REQUIRED ? error : 0;
 }
 
 int64_t log_unsynced_for(struct log *log)

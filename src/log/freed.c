@@ -190,7 +190,7 @@ out:
 
 int log_punch(struct log *log)
 {
-    int error = log_sync(log);
+    int error = log_sync(log, SEAL_IF_ROOM);
 
     if (!error)
         error = append_sync(log, log_end(log));

@@ -59,7 +59,7 @@ int log_close(struct log *log)
     int error = 0;
 
     if (log->options.mode != IO_READ) {
-        error = log_sync(log);
+        error = log_sync(log, SEAL_IF_ROOM);
         if (!error && log->written_back)
             error = append_sync(log, log->end);
         space_trim(log);

@@ -129,9 +129,9 @@ int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *s
         bytes = scratch->data;
     }
     *payload = cursor_over(bytes + HEADER_SIZE, record->size);
-    for (size_t i = HEADER_SIZE + record->size; i < record_length(record->size); i++)
-        if (bytes[i])
-            return damaged(log, offset, "has damaged padding");
+    if (!all_zero(payload->data + record->size,
+                  record_length(record->size) - HEADER_SIZE - record->size))
+        return damaged(log, offset, "has damaged padding");
     if (hash_64(payload->data, payload->left, 0) != record->payload_sum)
         return damaged(log, offset, "fails its checksum");
     return 0;

@@ -72,11 +72,6 @@ static int header_complete(struct log *log, const uint8_t *start, bool may_be_em
     return error ? error : append_sync(log, log->size);
 }
 
-static bool all_zero(const uint8_t *bytes, size_t size)
-{
-    return !bytes[0] && !memcmp(bytes, bytes + 1, size - 1);
-}
-
 /* Whether the power failed before the first sync, so that a block of the header is still zeros. */
 static bool creation_torn(const struct log *log, const uint8_t *start, bool has_header)
 {
@@ -185,8 +180,7 @@ int log_check_header(struct log *log, bool copy)
     if (error)
         return error;
     memcpy(&header, bytes, sizeof header);
-    bool sound = header_valid(&header) && le64toh(header.salt) == log->salt;
-    for (size_t i = sizeof header; i < sizeof bytes; i++)
-        sound &= !bytes[i];
+    bool sound = header_valid(&header) && le64toh(header.salt) == log->salt &&
+                 all_zero(bytes + sizeof header, sizeof bytes - sizeof header);
     return sound ? 0 : fail(-EDAMAGED, "%s: a header is damaged", log->path);
 }

@@ -1,6 +1,7 @@
 #include "prune/auto.h"
 
 #include "prune/prune.h"
+#include "tree/internal.h"
 
 enum {
     COMMITS_KEPT = 256, /* For `at=` and followers. All of them would pin a block for each save. */
@@ -78,7 +79,7 @@ static void disk_watch(struct pruner *pruner)
                    "the disk of %s is running low, with %" PRIu64 " MiB left; `epochfs prune "
                    "--keep N` would free up to %" PRIu64 " MiB of old versions, also while it is "
                    "mounted, and `-o history=N` does so unasked",
-                   tree_archive(pruner->tree), disk.available / MIB, pruned.freed / MIB);
+                   pruner->tree->archives[0].path, disk.available / MIB, pruned.freed / MIB);
     }
     pace_rest(&pruner->watching, generation, start);
 }

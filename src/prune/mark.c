@@ -182,7 +182,7 @@ static int prune_locked(struct marker *marker)
     if (!error && !dry_run)
         error = log_check_punch(log);
     if (!error && !dry_run)
-        error = log_sync(log);
+        error = log_sync(log, SEAL_IF_ROOM);
     if (!error)
         error = log_mark(log, marker->request->commits_kept, &marker->live);
     if (!error) {

@@ -63,15 +63,6 @@ void draft_leave(struct draft *draft, bool writer)
     free(draft);
 }
 
-static int draft_inode_state(struct tree *tree, void *context, struct state *state)
-{
-    const struct draft *draft = context;
-
-    (void)tree;
-    *state = draft->inode->state;
-    return 0;
-}
-
 int draft_begin(struct draft *draft, uint64_t offset, bool empty)
 {
     struct tree *tree = draft->tree;
@@ -81,7 +72,8 @@ int draft_begin(struct draft *draft, uint64_t offset, bool empty)
     if (!error && empty)
         error = content_new(&tree->contents, tree->writer, &content);
     else if (!error && !old)
-        error = tree_content(tree, draft_inode_state, draft, true, &content);
+        error = tree_content(tree, inode_state, &(struct inode_query){.ino = draft->inode->ino},
+                             true, &content);
     if (error)
         return error;
     if (content) {

@@ -29,11 +29,7 @@ int tree_content(struct tree *tree, state_finder *find, void *context, bool edit
     return error;
 }
 
-struct inode_query {
-    uint64_t ino, stamp;
-};
-
-static int inode_state(struct tree *tree, void *context, struct state *state)
+int inode_state(struct tree *tree, void *context, struct state *state)
 {
     struct inode_query *query = context;
     struct inode *inode;

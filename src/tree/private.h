@@ -131,6 +131,11 @@ int draft_commit(struct draft *draft, bool midway);
 typedef int state_finder(struct tree *tree, void *context, struct state *state);
 int tree_content(struct tree *tree, state_finder *find, void *context, bool edit,
                  struct content **content);
+/* A state_finder for the inode `ino`. It sets `stamp`. */
+struct inode_query {
+    uint64_t ino, stamp;
+};
+state_finder inode_state;
 /* What the file shows now. The caller gets a reference. */
 int file_content(struct file *file, struct content **content);
 

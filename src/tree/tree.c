@@ -128,7 +128,7 @@ int tree_close(struct tree *tree)
 
 int tree_sync(struct tree *tree)
 {
-    return tree->writer ? log_sync(store_log(tree->writer)) : 0;
+    return tree->writer ? log_sync(store_log(tree->writer), SEAL_IF_ROOM) : 0;
 }
 
 int tree_tick(struct tree *tree)
@@ -139,11 +139,6 @@ int tree_tick(struct tree *tree)
         return 0;
     int error = log_unsynced_for(store_log(tree->writer)) >= SYNC_AFTER ? tree_sync(tree) : 0;
     return !error && drafts_tick(tree) ? tree_sync(tree) : error;
-}
-
-const char *tree_archive(const struct tree *tree)
-{
-    return tree->archives[0].path;
 }
 
 int tree_statfs(struct tree *tree, struct epochfs_space *space)

@@ -37,8 +37,6 @@ bool tree_writable(struct tree *tree);
 /* That it is writable, and that the disk has room for more than what frees space. */
 int tree_check_room(struct tree *tree);
 int tree_statfs(struct tree *tree, struct epochfs_space *space);
-/* The path of the first archive. */
-const char *tree_archive(const struct tree *tree);
 
 /* ---- Inodes ---- */
 

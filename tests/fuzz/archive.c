@@ -176,7 +176,7 @@ static bool succeeds(int64_t result)
         fprintf(stderr, "unclean error %" PRId64 ": %s\n", result, epochfs_error());
         abort();
     }
-    error_clear();
+    error_set("%s", "");
     return result >= 0;
 }
 
