@@ -243,7 +243,7 @@ typedef int epochfs_problem_fn(void *context, const char *path, int error, const
 struct epochfs_copy_options {
     uint32_t flags; /* None is defined yet, and an unknown one gives -EINVAL. */
     /* Permissions of the folders that an import's `path` needs, and without the execute bits, of a
-     * file from a descriptor. 0 means 0755. Bits above 0777 are ignored, and so is the umask. */
+     * file from a descriptor. 0 means 0755; of other values only 0777 counts, with no umask. */
     uint32_t new_mode;
     int (*progress)(void *context, uint64_t done, uint64_t total); /* Bytes; total 0 if unknown. */
     epochfs_problem_fn *problem; /* Told of every failure, unless these options are refused. */
@@ -252,9 +252,9 @@ struct epochfs_copy_options {
 };
 
 /* The four copies go on after an entry fails, and at the end return the first failure. A file is
- * copied whole or not at all, except into a descriptor, device or pipe. What was copied stays, also
- * if a callback stops the copy. The archive's own file (the first, of merged ones) is never read or
- * overwritten. */
+ * copied whole or not at all, except into a descriptor, device or pipe. An import first unlinks a
+ * target that has hard links or is no regular file. What was copied stays, also if a callback stops
+ * the copy. The archive's own file (the first, of merged ones) is never read or overwritten. */
 
 /* Copies local files and folders into the folder `path`, as cp -a does, and makes that if it is
  * missing. With one source, `path` is its new name, unless it is a folder or ends in a slash. A

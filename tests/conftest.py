@@ -12,7 +12,7 @@ sys.path[:0] = [
     str(Path(__file__).parent / name) for name in ("spec", "support", "support/clients")
 ]
 
-from harness import Mount, detach, mount_points
+from harness import Mount, detach, mount_points  # noqa: E402
 
 # Tests run side by side, and bit-identical training needs a fixed number of threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

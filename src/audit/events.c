@@ -109,9 +109,8 @@ static int changes_note(struct event_walk *walk, struct cursor in)
         struct fields fields;
         struct cursor bytes;
         unsigned type = change_take(&in, &bytes);
-        if (!type || !fields_parse(bytes, &fields))
-            break; /* Applying it will say so. */
-        error = change_note(walk, type, &fields);
+        if (type && fields_parse(bytes, &fields)) /* Applying it will refuse or skip any other. */
+            error = change_note(walk, type, &fields);
     }
     return error;
 }

@@ -68,7 +68,6 @@ static int saves_note(struct usage_count *tally)
     int error = 0;
 
     for (const struct path *path = root; path && !error; path = path_after(path, root)) {
-
         for (size_t i = 0; i < path->count && !error; i++)
             error = version_note(tally, path, path->versions[i], true);
         if (!error && path_has_current(path) && path->inode->paths == path)

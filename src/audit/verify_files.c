@@ -97,21 +97,21 @@ static int version_report(struct audit *audit, const struct audited_version *aud
                           struct audit_finding *finding)
 {
     char *path = audited->path ? path_text(audited->path) : NULL;
-    char name[NAME_SIZE_MAX + 1], nameless[32];
+    char name[NAME_SIZE_MAX + 1];
     struct buffer saved = {0};
 
     lost_found_name(audited, name);
-    snprintf(nameless, sizeof nameless, "inode-%" PRIu64, audited->number);
+    if (!audited->path && asprintf(&path, "inode-%" PRIu64, audited->number) < 0)
+        path = NULL;
     if (finding->damage.kind == EPOCHFS_DAMAGED_FILE && audited->partly_readable &&
         *audit->lost_found)
         buffer_printf(&saved, "%s/%s", audit->lost_found, name);
     finding->path = audited->path && S_ISREG(audited->attrs.mode) ? audited->path->id : 0;
-    finding->damage.path = audited->path ? path : nameless;
+    finding->damage.path = path;
     finding->damage.saved_as = (const char *)saved.data;
     finding->damage.version = audited->path ? audited->number : 0;
     finding->damage.current = audited->current;
-    int error =
-        !finding->damage.path || saved.failed ? fail_memory() : audit_report(audit, finding);
+    int error = !path || saved.failed ? fail_memory() : audit_report(audit, finding);
     free(path);
     buffer_free(&saved);
     return error;

@@ -23,7 +23,7 @@ static int span_found(void *context, const struct span *span)
 static int spans_update(struct chunker *chunker, uint64_t same)
 {
     struct content *content = chunker->content;
-    struct byte_source reader = {content->size, read_exactly, content, NULL};
+    struct byte_source source = {content->size, read_exactly, content, NULL};
     uint64_t from = 0;
 
     for (; content->span_count; content->span_count--) {
@@ -37,8 +37,8 @@ static int spans_update(struct chunker *chunker, uint64_t same)
     /* A saver that set the size first and then died has left a hole, not a whole checkpoint. */
     if (chunker_unfinished(chunker) && chunker->at > from &&
         content_seek(content, chunker->at, false) == content->size)
-        reader.size = min_u64(chunker->at, content->size);
-    int error = from < reader.size ? find_checkpoints(&reader, from, span_found, content) : 0;
+        source.size = min_u64(chunker->at, content->size);
+    int error = from < source.size ? find_checkpoints(&source, from, span_found, content) : 0;
     return error == -EDAMAGED ? 0 : error; /* Old damage must not keep new bytes out. */
 }
 

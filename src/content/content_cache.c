@@ -65,7 +65,6 @@ int content_new(struct content_cache *cache, struct store *store, struct content
     content->cache = cache;
     content->store = store_ref(store);
     content->refs = 1;
-
     pthread_mutex_init(&content->lock, NULL);
     pthread_mutex_lock(&cache->lock);
     list_append(&cache->all, &content->link);

@@ -1,7 +1,7 @@
-/* What importing and exporting share. Both work through the public API.
+/* What importing and exporting share. They read and write the archive through the public API.
  *
- * An entry that fails is reported and skipped, and whatever had its name before is left in place.
- * Every node that a copy holds is released before the copy returns. */
+ * An entry that fails is reported and skipped, with the guarantees that epochfs.h gives. Every node
+ * that a copy holds is released before the copy returns. */
 #pragma once
 
 #include "base/map.h"

@@ -29,7 +29,7 @@ typedef void parse_step(struct format_parser *parser);
 
 /* What a container of members, such as zip, adds to a parser. */
 struct container_ops {
-    /* While searching, one takes bytes like parser_feed(), and one says if they are a tensor. */
+    /* While searching, `search` takes bytes like parser_feed(), and `describe` finds tensors. */
     size_t (*search)(struct format_parser *parser, const uint8_t *data, size_t size);
     void (*describe)(const struct format_parser *parser, const uint8_t *data, struct scan_run *run);
     /* Sets the graph's root from the members that the parser has met. */

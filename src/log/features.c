@@ -97,8 +97,10 @@ int log_use_feature(struct log *log, const char *name)
     struct commit commit = {.changes = cursor_over(change.data, change.size)};
     int error = buffer_status(&change);
     pthread_mutex_lock(&log->lock);
-    if (!error && !(log->features >> row & 1) && !(error = append_commit(log, commit)))
+    if (!error && !(log->features >> row & 1) && !(error = append_commit(log, commit))) {
         log->features |= UINT64_C(1) << row;
+        log->replay_cost += INDEX_DUE; /* So that damage to this commit does not hide it. */
+    }
     pthread_mutex_unlock(&log->lock);
     buffer_free(&change);
     return error;

@@ -173,8 +173,9 @@ bool log_wants_index(struct log *log, bool closing);
  * commit that names it. */
 int log_commit_index(struct log *log, struct buffer *index);
 
-/* Syncs and seals. The data is safe even if the disk has no room for the seal. */
 enum log_sealing { SEAL_IF_ROOM, SEAL_REQUIRED };
+/* Syncs and seals. The data is safe without the seal, so only SEAL_REQUIRED fails for lack of it.
+ */
 int log_sync(struct log *log, enum log_sealing sealing);
 /* For how many nanoseconds something has waited for a sync. */
 int64_t log_unsynced_for(struct log *log);

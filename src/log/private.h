@@ -4,6 +4,8 @@
 
 #include "log/log.h"
 
+#define INDEX_DUE UINT32_MAX /* A replay cost that has an index written after the next commit. */
+
 struct log {
     char *path;
     struct log_options options;

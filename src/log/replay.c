@@ -62,7 +62,7 @@ static int walk_try_index(struct replay_walk *walk, const struct commit *commit)
     if (error != -EDAMAGED && error != -ESTALE)
         return error ? error : 1;
     walk->index.size = 0;
-    walk->cost += UINT32_MAX; /* Have a new one written soon. */
+    walk->cost += INDEX_DUE;
     warner_say(&walk->log->options.warner, "%s: the index at offset %" PRIu64 " is damaged",
                walk->log->path, commit->index.offset);
     return 0;

@@ -89,7 +89,6 @@ int draft_begin(struct draft *draft, uint64_t offset, bool empty)
     if (empty) {
         draft->round++;
         draft->parked = 0;
-
         draft->write_failure.code = 0;
     }
     draft->same = min_u64(draft->same, offset);

@@ -11,7 +11,7 @@ struct tensor_names {
     struct name_list list;
 };
 
-/* NOLINTNEXTLINE(misc-no-recursion): the nesting of a checkpoint is bounded. */
+/* It recurses no deeper than the parsers let a checkpoint nest. */
 static int folder_search(struct tensor_names *found, const struct item *folder)
 {
     size_t size = found->prefix.size;
@@ -49,12 +49,12 @@ static int tensors_name(struct tensor_names *found)
         file_open_version(finding->tree, finding->path, finding->damage.version, &version, &file);
     if (error)
         return error == -ENOMEM ? error : 0;
-    struct byte_source reader = stored_source(file, version.size);
+    struct byte_source source = stored_source(file, version.size);
     for (uint64_t i = 0; error != -ENOMEM && !file_span(file, i, &span); i++) {
         struct checkpoint *checkpoint;
         if (!ranges_overlap(finding->unreadable, span.offset, span.offset + span.length))
             continue;
-        error = checkpoint_open(&reader, &span, &checkpoint);
+        error = checkpoint_open(&source, &span, &checkpoint);
         if (error)
             continue;
         found->prefix.size = 0;

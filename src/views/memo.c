@@ -33,7 +33,7 @@ static struct memo *memo_find(struct memo_cache *cache, struct digest key, uint6
     return memo;
 }
 
-/* Without memory, the entry only is not kept. */
+/* If memory runs out, the entry is still usable but not cached. */
 static void memo_keep(struct memo_cache *cache, struct memo *memo)
 {
     uint64_t key = memo->key.low;

@@ -19,7 +19,7 @@ struct memo {
     struct digest key;
     uint64_t generation;
     atomic_size_t holds;
-    struct lru_entry entry; /* The cache's lock. It is always idle, since a hold outlasts it. */
+    struct lru_entry entry; /* cache->lock. Never pinned: `holds` keeps an evicted one alive. */
 };
 
 struct memo_cache {

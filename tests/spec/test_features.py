@@ -37,6 +37,9 @@ def feature(name, readable):
     return change(FEATURE, fields({3: name, 23: int(readable)}))
 
 
+FORGET_THE_OLD_VERSION = change(4, fields({1: 2, 5: 0}))
+
+
 def commit(path, changes):
     archive = Archive(path.read_bytes())
     (offset, tag), head, end = archive.head, archive.commit(archive.head), len(archive.data)
@@ -104,10 +107,16 @@ def test_a_readable_feature_forbids_only_writing_and_pruning(archive, tmp_path):
     assert fingerprint(archive) == before
 
 
+def test_the_log_shows_what_follows_a_skipped_change(archive):
+    commit(
+        archive, feature(b"notes", readable=True) + change(0x81, b"\xff") + FORGET_THE_OLD_VERSION
+    )
+    assert b"pruned" in epochfs("log", archive).stdout.splitlines()[-1]
+
+
 def test_a_follower_stops_before_an_unknown_feature_and_says_so(archive, tmp_path):
     with Mount(archive, tmp_path / "mnt", "ro") as mount:
-        forget_the_old_version = change(4, fields({1: 2, 5: 0}))
-        commit(archive, feature(b"coding", readable=False) + forget_the_old_version)
+        commit(archive, feature(b"coding", readable=False) + FORGET_THE_OLD_VERSION)
         assert '"coding"' in wait_until(mount.take_log, "a warning")
         assert (mount.path / ".history/a/0").read_bytes() == noise(0, 50_000)
 

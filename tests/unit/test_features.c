@@ -138,6 +138,20 @@ static void indexes_keep_a_feature_after_its_commit_is_pruned(void **state)
     archive_end();
 }
 
+static void damage_to_its_commit_does_not_hide_a_feature(void **state)
+{
+    (void)state;
+    archive_begin();
+    assert_int_equal(log_use_feature(writer_log(), "coding"), 0);
+    uint64_t payload = log_head(writer_log()).ref.offset + sizeof(struct disk_record);
+    step(STEP_SAVE);
+    assert_int_equal(trial_close(&trial), 0);
+    disk_find(&trial.disk, TRIAL_PATH)->data[payload] ^= 1;
+    archive_end();
+    assert_refused(open_with(NULL, true), "\"coding\"", "does not know");
+    assert_refused(trial_compact(&trial, true), "\"coding\"", "does not know");
+}
+
 static void a_back_end_that_only_reads_serves_readers_and_refuses_writers(void **state)
 {
     struct epochfs_verdict verdict;
@@ -182,6 +196,7 @@ int main(void)
         cmocka_unit_test(an_unknown_feature_forbids_reading),
         cmocka_unit_test(a_readable_one_forbids_only_writing_and_pruning),
         cmocka_unit_test(indexes_keep_a_feature_after_its_commit_is_pruned),
+        cmocka_unit_test(damage_to_its_commit_does_not_hide_a_feature),
         cmocka_unit_test(a_back_end_that_only_reads_serves_readers_and_refuses_writers),
         cmocka_unit_test(reserved_members_of_a_new_node_must_be_zero),
     };

@@ -7,7 +7,7 @@
 
 #include "checkpoint/graph.h"
 
-/* A row has the name and the byte of an opcode, and then the fields of struct opcode_rule. */
+/* A row has the name and the byte of an opcode, then a struct opcode_rule, less TAKES_ and DO_. */
 /* clang-format off */
 #define OPCODES(ROW)                                                             \
     ROW(MARK,             '(',  NUMBER,  0, false, 0, NOTHING)                   \
