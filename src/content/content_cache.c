@@ -178,7 +178,7 @@ int content_share(struct content_cache *cache, struct store *store, const struct
 
     if (refusal)
         return fail(refusal, "%s: this file's content %s", log_path(store_log(store)),
-                    refusal == -ESTALE ? "is no longer there" : "was in a lost commit");
+                    refusal == -ESTALE ? "was pruned or replaced" : "was in a lost commit");
     struct content *content = cache_take(cache, store, state->stamp);
     if (content)
         return content_deliver(content, 0, result);
