@@ -5,18 +5,20 @@
 #include <sched.h>
 #include <signal.h>
 
-enum { DEFAULT_THREADS_MAX = 8 };
+enum { DEFAULT_THREADS_MAX = 64 };
 
 struct pool {
-    pthread_mutex_t lock;
+    unsigned most;
+    pthread_mutex_t lock; /* Guards the rest. */
     pthread_cond_t wake;
-    struct list jobs; /* lock */
-    bool ending;      /* lock */
+    struct list jobs;
+    size_t unfinished; /* Jobs that wait or run. */
+    bool ending;
     unsigned count;
     pthread_t threads[];
 };
 
-int thread_start(pthread_t *thread, void *(*run)(void *), void *context)
+static int thread_create(pthread_t *thread, void *(*run)(void *), void *context)
 {
     sigset_t all, before;
 
@@ -24,6 +26,13 @@ int thread_start(pthread_t *thread, void *(*run)(void *), void *context)
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}
+
+int thread_start(pthread_t *thread, void *(*run)(void *), void *context)
+{
+    int error = thread_create(thread, run, context);
+
     return error ? fail(-error, "cannot start a thread: %s", error_name(error)) : 0;
 }
 
@@ -41,6 +50,7 @@ static void *pool_work(void *context)
         pthread_mutex_unlock(&pool->lock);
         job->run(job);
         pthread_mutex_lock(&pool->lock);
+        pool->unfinished--;
     }
     pthread_mutex_unlock(&pool->lock);
     return NULL;
@@ -65,26 +75,30 @@ int pool_new(unsigned threads, struct pool **result)
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->wake, NULL);
     list_init(&pool->jobs);
-    for (; pool->count < threads; pool->count++) {
-        int error = thread_start(&pool->threads[pool->count], pool_work, pool);
-        if (error) {
-            pool_free(pool);
-            return error;
-        }
+    pool->most = threads;
+    int error = thread_start(pool->threads, pool_work, pool);
+    if (error) {
+        pool_free(pool);
+        return error;
     }
+    pool->count = 1;
     *result = pool;
     return 0;
 }
 
 unsigned pool_threads(const struct pool *pool)
 {
-    return pool->count;
+    return pool->most;
 }
 
 void pool_submit(struct pool *pool, struct job *job)
 {
     pthread_mutex_lock(&pool->lock);
     list_append(&pool->jobs, &job->link);
+    /* If no more can be started, those that run do the work. */
+    if (++pool->unfinished > pool->count && pool->count < pool->most && !pool->ending &&
+        !thread_create(&pool->threads[pool->count], pool_work, pool))
+        pool->count++;
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_signal(&pool->wake);
 }
@@ -123,15 +137,14 @@ static void loop_work(struct job *job)
 int pool_each(struct pool *pool, size_t count, int (*run)(void *context, size_t index),
               void *context)
 {
-    struct pool_loop loop = {
-        .run = run, .context = context, .count = count, .working = pool->count};
-    struct loop_job *jobs = calloc(pool->count, sizeof *jobs);
+    struct pool_loop loop = {.run = run, .context = context, .count = count, .working = pool->most};
+    struct loop_job *jobs = calloc(pool->most, sizeof *jobs);
 
     if (!jobs)
         return fail_memory();
     pthread_mutex_init(&loop.lock, NULL);
     pthread_cond_init(&loop.done, NULL);
-    for (unsigned i = 0; i < pool->count; i++) {
+    for (unsigned i = 0; i < pool->most; i++) {
         jobs[i] = (struct loop_job){.job.run = loop_work, .loop = &loop};
         pool_submit(pool, &jobs[i].job);
     }

@@ -12,7 +12,8 @@ struct job {
     void (*run)(struct job *job);
 };
 
-/* 0 threads means one per processor that this process may use, up to 8. */
+/* One thread starts now, and the others when jobs would have to wait. 0 threads means one per
+ * processor that this process may use, up to 64. */
 int pool_new(unsigned threads, struct pool **pool);
 unsigned pool_threads(const struct pool *pool);
 void pool_submit(struct pool *pool, struct job *job);
