@@ -28,6 +28,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <sys/uio.h>
 #include <time.h>
 
 #ifdef __cplusplus
@@ -123,6 +124,7 @@ enum {
     EPOCHFS_STABLE_NAME = 1, /* The name keeps this node until a call on this archive changes it. */
     EPOCHFS_STABLE_NODE = 2, /* The same for the node's attributes and a file's content. */
     EPOCHFS_INCOMPLETE = 4,  /* The file holds a checkpoint that is cut short or malformed. */
+    EPOCHFS_CHECKPOINT = 8,  /* The file was stored with a checkpoint in it, whole or not. */
 };
 
 struct epochfs_stat {
@@ -208,6 +210,13 @@ int epochfs_file_create(struct epochfs *fs, epochfs_node folder, const char *nam
 
 /* Reads checked bytes. The count is short only at the end of the file. */
 ssize_t epochfs_file_read(struct epochfs_file *file, void *data, size_t size, uint64_t offset);
+
+/* The same without a copy, for bytes that are only passed on. Unless the read fails, `use` is
+ * called once, with the bytes in parts that last until it returns. They lie in the library's own
+ * memory or in `spare`, which has room for `size` bytes. */
+typedef int epochfs_parts_fn(void *context, const struct iovec *parts, int count);
+ssize_t epochfs_file_lend(struct epochfs_file *file, void *spare, size_t size, uint64_t offset,
+                          epochfs_parts_fn *use, void *context);
 
 /* Writes all of `data` or fails. A failure sticks: later writes and commits of `file` repeat it. */
 int epochfs_file_write(struct epochfs_file *file, const void *data, size_t size, uint64_t offset);

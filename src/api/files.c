@@ -1,5 +1,6 @@
 /* Calls about open files, each handed to the tree or to the views. */
 #include "api/handle.h"
+#include "store/store.h"
 
 #define fail_view() fail(-EBADF, "the views are read-only")
 
@@ -50,6 +51,46 @@ ssize_t epochfs_file_read(struct epochfs_file *file, void *data, size_t size, ui
 {
     return file->view ? view_file_read(file->view, data, size, offset)
                       : file_read(file->stored, data, size, offset, UINT64_MAX);
+}
+
+static ssize_t loan_take(struct epochfs_file *file, void *data, size_t size, uint64_t offset,
+                         struct loan *loan)
+{
+    uint64_t start;
+
+    if (!file->view)
+        return file_lend(file->stored, data, size, offset, UINT64_MAX, loan);
+    uint64_t end = view_file_size(file->view);
+    struct file *stored = view_file_stored(file->view, &start);
+    if (!stored || offset >= end)
+        return view_file_read(file->view, data, size, offset);
+    size = min_u64(size, end - offset);
+    ssize_t count = file_lend(stored, data, size, start + offset, start + end, loan);
+    return count < 0 || (size_t)count == size ? count : fail_stored_short();
+}
+
+ssize_t epochfs_file_lend(struct epochfs_file *file, void *spare, size_t size, uint64_t offset,
+                          epochfs_parts_fn *use, void *context)
+{
+    struct loan loan = {.count = 0};
+    struct iovec parts[2 * COUNT_OF(loan.parts) + 1];
+    const uint8_t *at = spare;
+    int part_count = 0;
+
+    ssize_t count = loan_take(file, spare, size, offset, &loan);
+    for (size_t i = 0; count >= 0 && i <= loan.count; i++) {
+        const struct lent_part *lent = i < loan.count ? &loan.parts[i] : NULL;
+        const uint8_t *copied_end = lent ? lent->place : (uint8_t *)spare + count;
+        if (copied_end > at)
+            parts[part_count++] = (struct iovec){(void *)at, (size_t)(copied_end - at)};
+        if (lent) {
+            parts[part_count++] = (struct iovec){(void *)lent->bytes, lent->size};
+            at = lent->place + lent->size;
+        }
+    }
+    int result = count < 0 ? 0 : use(context, parts, part_count);
+    loan_return(&loan);
+    return result ? result : count;
 }
 
 int epochfs_file_write(struct epochfs_file *file, const void *data, size_t size, uint64_t offset)

@@ -37,6 +37,22 @@ void ranges_sort(struct ranges *ranges)
     ranges->count = (size_t)(last - ranges->items) + 1;
 }
 
+int ranges_insert(struct ranges *ranges, struct byte_range range)
+{
+    int error = array_reserve(&ranges->items, &ranges->capacity, ranges->count + 1, sizeof range);
+    if (error)
+        return error;
+    struct byte_range *items = ranges->items;
+    size_t first = ARRAY_SEARCH(items, ranges->count, end, range.start), last = first;
+    for (; last < ranges->count && items[last].start <= range.end; last++)
+        range = (struct byte_range){min_u64(range.start, items[last].start),
+                                    max_u64(range.end, items[last].end)};
+    memmove(items + first + 1, items + last, (ranges->count - last) * sizeof range);
+    items[first] = range;
+    ranges->count += first + 1 - last;
+    return 0;
+}
+
 static int against_overlap(const void *key, const void *item)
 {
     const struct byte_range *wanted = key, *range = item;

@@ -15,6 +15,8 @@ int ranges_add(struct ranges *ranges, uint64_t start, uint64_t end);
 int ranges_add_all(struct ranges *ranges, const struct ranges *more);
 /* Sorts, and joins the ranges that touch. */
 void ranges_sort(struct ranges *ranges);
+/* Adds a range that is not empty to sorted ones, and keeps them so. */
+int ranges_insert(struct ranges *ranges, struct byte_range range);
 /* The range that holds `offset`, or NULL. */
 const struct byte_range *ranges_find(const struct ranges *ranges, uint64_t offset);
 bool ranges_overlap(const struct ranges *ranges, uint64_t start, uint64_t end);

@@ -126,11 +126,18 @@ struct chunk_slice content_slice(struct content *content, uint64_t offset, uint6
 uint64_t content_size(struct content *content);
 /* The next hole or data at or after `offset`, or the size of the file. */
 uint64_t content_seek(struct content *content, uint64_t offset, bool hole);
+
+/* ---- content_read.c ---- */
+
 ssize_t content_read(struct content *content, void *data, size_t size, uint64_t offset);
+/* The same, but `loan`, if given, gains parts in place of copying them, also on failure. */
+ssize_t content_lend(struct content *content, void *data, size_t size, uint64_t offset,
+                     struct loan *loan);
 /* The content as it is now, for parsers. */
 struct byte_source content_source(struct content *content);
-/* Starts decoding a range. `more` bytes after it are likely to be wanted too. */
-void content_prefetch(struct content *content, uint64_t from, uint64_t to, uint64_t more);
+/* Starts on the chunks of a range, and returns the offset up to which it has: the end of an extent,
+ * or less than `to` if the store's budget is spent. */
+uint64_t content_prefetch(struct content *content, uint64_t from, uint64_t to, struct prefetch how);
 
 /* ---- manifest.c ---- */
 

@@ -1,4 +1,4 @@
-/* Editing and reading a content's sorted array of extents. */
+/* Editing and searching a content's sorted array of extents. */
 #include "content/content.h"
 
 static uint64_t extent_end(const struct extent *extent)
@@ -138,51 +138,4 @@ uint64_t content_seek(struct content *content, uint64_t offset, bool hole)
         offset = at < content->count ? max_u64(offset, content->extents[at].offset) : content->size;
     pthread_mutex_unlock(&content->lock);
     return offset;
-}
-
-ssize_t content_read(struct content *content, void *data, size_t size, uint64_t offset)
-{
-    size_t done = 0;
-
-    while (done < size) {
-        struct chunk_slice slice = content_slice(content, offset + done, size - done);
-        uint8_t *to = (uint8_t *)data + done;
-        int error = 0;
-        if (!slice.length)
-            break;
-        if (slice.chunk)
-            error = chunk_read(slice.chunk, to, slice.length, slice.skip);
-        else
-            memset(to, 0, slice.length);
-        chunk_unref(slice.chunk);
-        if (error)
-            return error;
-        done += slice.length;
-    }
-    return (ssize_t)done;
-}
-
-static int read_exactly(void *context, void *data, size_t size, uint64_t offset, uint64_t horizon)
-{
-    ssize_t count = content_read(context, data, size, offset);
-
-    (void)horizon;
-    return count < 0 ? (int)count : 0;
-}
-
-struct byte_source content_source(struct content *content)
-{
-    return (struct byte_source){content->size, read_exactly, content, NULL};
-}
-
-void content_prefetch(struct content *content, uint64_t from, uint64_t to, uint64_t more)
-{
-    pthread_mutex_lock(&content->lock);
-    for (size_t at = content_find(content, from); at < content->count; at++) {
-        const struct extent *extent = &content->extents[at];
-        if (extent->offset >= to)
-            break;
-        chunk_prefetch(extent->chunk, to + more - min_u64(to + more, extent_end(extent)));
-    }
-    pthread_mutex_unlock(&content->lock);
 }

@@ -18,9 +18,12 @@ static int malformed(const struct content *content, struct ref ref)
                 log_path(store_log(content->store)), ref.offset);
 }
 
-static int table_take(struct content *content, struct ref ref, struct cursor in,
+static int table_take(struct content *content, struct ref ref, const struct fields *fields,
                       struct chunk_table *table)
 {
+    struct cursor in = field_bytes(fields, MANIFEST_CHUNKS);
+    struct cursor bases = field_bytes(fields, MANIFEST_BASES);
+
     while (in.left) {
         struct chunk_info info;
         if (!chunk_info_take(&in, &info) || info.ref.offset >= ref.offset)
@@ -29,7 +32,7 @@ static int table_take(struct content *content, struct ref ref, struct cursor in,
                           sizeof(struct chunk *)) ||
             !(table->chunks[table->count] = chunk_stored(content->store, &info)))
             return fail_memory();
-        table->count++;
+        chunk_bases_take(&bases, table->chunks[table->count++]);
     }
     return 0;
 }
@@ -42,7 +45,7 @@ static int extents_take(struct content *content, const struct manifest_level *le
     uint64_t at = level->start, size = field_number(fields, MANIFEST_SIZE);
     struct chunk_table table = {0};
 
-    int error = table_take(content, ref, field_bytes(fields, MANIFEST_CHUNKS), &table);
+    int error = table_take(content, ref, fields, &table);
     while (in.left && !error) {
         uint64_t gap = cursor_varint(&in), length = cursor_varint(&in);
         uint64_t index = cursor_varint(&in), skip = cursor_varint(&in);
@@ -165,7 +168,7 @@ static int extents_put(const struct content *content, const struct manifest_leve
                        size_t depth, struct buffer *out)
 {
     uint64_t at = level->start;
-    struct buffer chunks = {0}, extents = {0};
+    struct buffer chunks = {0}, bases = {0}, extents = {0};
     struct map indexes = {0}; /* From a chunk's offset to the extent that first has it. */
     size_t first = content_find(content, at), count = 0;
     size_t *index_of = calloc(content->count - first + 1, sizeof *index_of);
@@ -182,6 +185,7 @@ static int extents_put(const struct content *content, const struct manifest_leve
             *index = count++;
             error = map_add(&indexes, extent->chunk->info.ref.offset, index);
             chunk_info_put(&chunks, &extent->chunk->info);
+            chunk_bases_put(&bases, extent->chunk);
         }
         buffer_varint(&extents, start - at);
         buffer_varint(&extents, end - start);
@@ -191,7 +195,10 @@ static int extents_put(const struct content *content, const struct manifest_leve
     }
     field_put_bytes(out, MANIFEST_CHUNKS, chunks.data, chunks.size);
     field_put_bytes(out, MANIFEST_EXTENTS, extents.data, extents.size);
-    out->failed |= chunks.failed || extents.failed;
+    if (bases.size)
+        field_put_bytes(out, MANIFEST_BASES, bases.data, bases.size);
+    out->failed |= chunks.failed || bases.failed || extents.failed;
+    buffer_free(&bases);
     buffer_free(&chunks);
     buffer_free(&extents);
     map_free(&indexes);

@@ -34,6 +34,7 @@ static int open_file_new(fuse_req_t request, struct fuse_file_info *info, struct
     open->handle.free = open_file_free;
     open->use.reads = (info->flags & O_ACCMODE) != O_WRONLY;
     open->use.writes = (info->flags & O_ACCMODE) != O_RDONLY;
+    open->use.opener = fuse_req_ctx(request)->pid;
     open->emptied = info->flags & (O_CREAT | O_TRUNC);
     if (open->use.writes || open->emptied)
         authors_start(&open->authors, fuse_req_ctx(request)->pid);
@@ -56,7 +57,7 @@ static int choose_caching(struct adapter *adapter, struct open_file *open,
 {
     int error = page_cache_enter(&adapter->cache, stat, &open->use);
 
-    info->direct_io = open->use.direct;
+    info->direct_io = open->use.direct || open->use.streamed;
     info->keep_cache = open->use.keep;
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 11)
     info->noflush = !open->use.writes && !open->emptied;
@@ -138,6 +139,12 @@ static void op_create(fuse_req_t request, fuse_ino_t folder, const char *name, m
         epochfs_forget(adapter->fs, stat.node, 1);
 }
 
+static int reply_parts(void *request, const struct iovec *parts, int count)
+{
+    fuse_reply_iov(request, parts, count);
+    return 0;
+}
+
 static void op_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
@@ -148,12 +155,12 @@ static void op_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offs
     (void)node;
     if (size > REQUEST_DATA_MAX)
         count = fail(-EIO, "the kernel asked for more than was agreed");
+    open->use.read_calls++; /* Now, since the release may follow the reply at once. */
+    open->use.read_bytes += size;
     if (!count)
-        count = epochfs_file_read(open->file, data, size, (uint64_t)offset);
+        count = epochfs_file_lend(open->file, data, size, (uint64_t)offset, reply_parts, request);
     if (count < 0)
         reply_status(request, "read", (int)count);
-    else
-        fuse_reply_buf(request, data, (size_t)count);
 }
 
 /* Records who is writing. Call it before any change that a process makes through a handle. `owner`

@@ -2,6 +2,11 @@
 
 #include "fuse/adapter.h"
 
+enum {
+    STREAMED_MIN = 32 << 20, /* A smaller file gains little, and is more often read again. */
+    PIECE_MIN = 32 << 10,    /* Smaller reads lose more in round trips than they save in copies. */
+};
+
 /* A file that is open. The cache's lock guards every field. */
 struct page_cache_node {
     epochfs_node number;
@@ -79,6 +84,33 @@ static bool goes_direct(const struct page_cache *cache, const struct page_cache_
     return node->direct_writers || (use->writes && (!use->reads || stat->size == 0));
 }
 
+static bool was_loaded(const struct page_cache *cache, epochfs_node number)
+{
+    for (size_t i = 0; i < min_u64(cache->loaded_count, COUNT_OF(cache->loaded)); i++)
+        if (cache->loaded[i] == number)
+            return true;
+    return false;
+}
+
+static bool goes_streamed(const struct page_cache *cache, const struct page_cache_node *node,
+                          const struct epochfs_stat *stat, const struct page_cache_use *use)
+{
+    return cache->maps_direct && !use->writes && !node->opens && stat->flags & EPOCHFS_CHECKPOINT &&
+           stat->size >= STREAMED_MIN && !was_loaded(cache, stat->node) &&
+           !(use->opener && use->opener == cache->nibbler);
+}
+
+/* Learns from an open that has ended. One that only looked at the headers tells nothing. */
+static void reads_note(struct page_cache *cache, const struct page_cache_use *use)
+{
+    if (use->size < STREAMED_MIN || use->read_bytes < use->size / 4)
+        return;
+    if (!was_loaded(cache, use->node->number))
+        cache->loaded[cache->loaded_count++ % COUNT_OF(cache->loaded)] = use->node->number;
+    if (use->streamed && use->read_bytes / use->read_calls < PIECE_MIN)
+        cache->nibbler = use->opener;
+}
+
 /* `step` is 1 for an open, and -1U for a close. */
 static void node_count(struct page_cache_node *node, const struct page_cache_use *use,
                        unsigned step)
@@ -99,6 +131,8 @@ int page_cache_enter(struct page_cache *cache, const struct epochfs_stat *stat,
         node->number = stat->node;
         use->node = node;
         use->direct = goes_direct(cache, node, stat, use);
+        use->streamed = goes_streamed(cache, node, stat, use);
+        use->size = stat->size;
         use->keep = !use->direct && stat->flags & EPOCHFS_STABLE_NODE;
         node_count(node, use, 1);
         node->mixed |= node->cached && node->direct_writers;
@@ -114,6 +148,7 @@ void page_cache_leave(struct page_cache *cache, struct page_cache_use *use)
     if (!node)
         return;
     pthread_mutex_lock(&cache->lock);
+    reads_note(cache, use);
     node_count(node, use, -1U);
     if (!node->opens) {
         map_remove(&cache->nodes, node->number, node);

@@ -5,6 +5,9 @@
  * direct file, or an open that wants to be direct, makes a mix. There a direct write is answered
  * once its pages have been dropped.
  *
+ * The first load of a large checkpoint is streamed: its reads pass by the cache too, since filling
+ * that costs as much as decoding. It may still map the file, so it counts as a cached open.
+ *
  * Dropping pages waits for reads in flight, so a thread that holds no lock does it. It is kept
  * rare, because a daemon killed during that wait lingers until its connection is aborted. */
 #pragma once
@@ -26,15 +29,23 @@ struct page_cache {
     pthread_mutex_t lock;
     struct pool *dropper; /* lock: the thread, or NULL unless it takes work. */
     struct map nodes;     /* lock: the open files by node number. */
+    /* lock: the files that were read lately. A second reader is a sign of more to come. */
+    epochfs_node loaded[64];
+    size_t loaded_count;
+    pid_t nibbler; /* lock: the last thread to stream a file in small pieces, as tar would. */
 };
 
-/* One open of a file. The caller sets the first three. */
+/* One open of a file. The caller sets the first four, and counts the reads. */
 struct page_cache_use {
     bool reads, writes;
+    pid_t opener;
     bool wants_direct; /* Only direct writes would tell who makes them. */
     bool direct;       /* Bypass the cache. */
+    bool streamed;     /* The same for a reader, to save time. */
     bool keep;         /* What is cached from earlier opens is still valid. */
     struct page_cache_node *node;
+    uint64_t size; /* Of the file, at the open. */
+    _Atomic uint64_t read_calls, read_bytes;
 };
 
 /* The cache starts zeroed, with its lock initialised. */

@@ -87,6 +87,7 @@ enum manifest_field {
     MANIFEST_EXTENTS = 6,
     MANIFEST_SPANS = 7,
     MANIFEST_OVERLAP = 8,
+    MANIFEST_BASES = 9,
 };
 
 enum change_type {

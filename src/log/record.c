@@ -115,19 +115,40 @@ static int scratch_reserve(struct buffer *scratch, size_t size)
     return array_reserve(&scratch->data, &scratch->capacity, size + RECORD_SLACK, 1);
 }
 
-/* Reads a large record whose length was guessed right, in whole blocks. Returns where in `scratch`
- * it starts, or NULL to leave the reading, or the error message, to read_plain(). */
+struct log_bytes log_read_range(struct log *log, struct byte_range range, uint8_t *room)
+{
+    /* In whole blocks, a large read may pass by the page cache. */
+    if (range.end - range.start >= IO_LARGE) {
+        range =
+            (struct byte_range){range.start / IO_ALIGN * IO_ALIGN, round_up(range.end, IO_ALIGN)};
+        room += -(uintptr_t)room % IO_ALIGN;
+    }
+    ssize_t count = read_most(log, room, range.end - range.start, range.start);
+    return (struct log_bytes){range.start, count < 0 ? 0 : (size_t)count, room};
+}
+
+/* Returns where the record at `offset` starts, if all of it is there under a sound header. */
+static const uint8_t *record_in(const struct log *log, const struct log_bytes *bytes,
+                                uint64_t offset, struct record *record)
+{
+    uint64_t skip = offset - bytes->offset;
+    bool whole = skip < bytes->size && bytes->size - skip >= HEADER_SIZE &&
+                 record_parse(log, bytes->data + skip, offset, record) &&
+                 record->end - offset <= bytes->size - skip;
+
+    return whole ? bytes->data + skip : NULL;
+}
+
+/* Reads a large record whose length was guessed right. Returns where in `scratch` it starts, or
+ * NULL to leave the reading, or the error message, to read_plain(). */
 static const uint8_t *read_large(struct log *log, uint64_t offset, size_t length,
                                  struct buffer *scratch, struct record *record)
 {
-    size_t skip = offset % IO_ALIGN, size = round_up(skip + length, IO_ALIGN);
-
-    if (length < IO_LARGE || scratch_reserve(scratch, size + IO_ALIGN))
+    if (length < IO_LARGE || offset > INT64_MAX || scratch_reserve(scratch, log_bytes_room(length)))
         return NULL;
-    uint8_t *blocks = scratch->data + -(uintptr_t)scratch->data % IO_ALIGN;
-    bool whole = read_most(log, blocks, size, offset - skip) >= (ssize_t)(skip + length) &&
-                 record_parse(log, blocks + skip, offset, record) && record->end == offset + length;
-    return whole ? blocks + skip : NULL;
+    struct log_bytes bytes =
+        log_read_range(log, (struct byte_range){offset, offset + length}, scratch->data);
+    return record_in(log, &bytes, offset, record);
 }
 
 /* Reads a record to the start of `scratch`. */
@@ -248,6 +269,16 @@ int log_read(struct log *log, struct ref ref, enum record_type type, size_t gues
     error =
         record_mend(log, ref.offset, scratch, &record, payload, freed_check(log, ref, type, error));
     return error ? error : target_check(log, ref, type, &record);
+}
+
+bool log_find_in(struct log *log, const struct log_bytes *bytes, struct ref ref,
+                 enum record_type type, struct cursor *payload)
+{
+    struct record record;
+    const uint8_t *start = record_in(log, bytes, ref.offset, &record);
+
+    return start && !target_check(log, ref, type, &record) &&
+           !payload_check(log, start, &record, payload) && !log_is_freed(log, ref.offset);
 }
 
 int log_peek(struct log *log, struct ref ref, enum record_type type, struct record *record,

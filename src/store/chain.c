@@ -1,5 +1,6 @@
 /* Walking from a chunk down its chain of bases. Decoding, encoding, pruning and measuring all do it
  * with chain_step(). */
+#include "store/fetch.h"
 #include "store/private.h"
 
 int chunk_damaged(struct store *store, uint64_t offset, const char *what)
@@ -22,8 +23,12 @@ int chain_step(struct chain_walk *walk, struct buffer *record)
     struct cursor in;
 
     walk->ref = walk->next;
-    int error = record ? log_read(log, walk->ref, RECORD_CHUNK, walk->next_stored, record, &in)
-                       : log_peek(log, walk->ref, RECORD_CHUNK, &peeked, front, sizeof front);
+    const struct log_bytes *fetched = fetch_find(walk->fetch, walk->ref.offset);
+    int error = 0;
+    if (!record)
+        error = log_peek(log, walk->ref, RECORD_CHUNK, &peeked, front, sizeof front);
+    else if (!fetched || !log_find_in(log, fetched, walk->ref, RECORD_CHUNK, &in))
+        error = log_read(log, walk->ref, RECORD_CHUNK, walk->next_stored, record, &in);
     if (error)
         return error;
     if (!record)
@@ -37,28 +42,34 @@ int chain_step(struct chain_walk *walk, struct buffer *record)
     return 0;
 }
 
-int chain_read(struct store *store, struct workspace *workspace, struct ref ref, size_t stored,
-               size_t ahead, struct chain *chain)
+int chain_follow(struct chain_walk *walk, struct workspace *workspace, size_t ahead,
+                 struct chain *chain)
 {
-    struct chain_walk walk = {.store = store, .next = ref, .next_stored = stored};
-
     chain->count = 0;
     do {
         size_t hops = chain->count++;
         assert(hops <= DEPTH_MAX); /* Each hop has lowered the depth by one. */
         if (ahead)
-            log_will_read_after(store->log, walk.next.offset, walk.next_stored, ahead);
-        int error = chain_step(&walk, &workspace->records[hops]);
+            log_will_read_after(walk->store->log, walk->next.offset, walk->next_stored, ahead);
+        int error = chain_step(walk, &workspace->records[hops]);
         if (error)
             return error;
-        if (walk.header.method >= METHOD_COUNT || walk.header.element >= ELEMENT_COUNT)
-            return chunk_malformed(&walk);
-        chain->headers[hops] = walk.header;
-        chain->coded[hops] = walk.coded;
-        if (walk.header.depth + hops != chain->headers[0].depth)
-            return chunk_damaged(store, walk.ref.offset, "is not the base that was meant");
-    } while (walk.header.depth);
+        if (walk->header.method >= METHOD_COUNT || walk->header.element >= ELEMENT_COUNT)
+            return chunk_malformed(walk);
+        chain->headers[hops] = walk->header;
+        chain->coded[hops] = walk->coded;
+        if (walk->header.depth + hops != chain->headers[0].depth)
+            return chunk_damaged(walk->store, walk->ref.offset, "is not the base that was meant");
+    } while (walk->header.depth);
     return 0;
+}
+
+int chain_read(struct store *store, struct workspace *workspace, struct ref ref, size_t stored,
+               size_t ahead, struct chain *chain)
+{
+    struct chain_walk walk = {.store = store, .next = ref, .next_stored = stored};
+
+    return chain_follow(&walk, workspace, ahead, chain);
 }
 
 static int record_mark(struct ref ref, size_t stored, struct map *seen, struct ranges *live)

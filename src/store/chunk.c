@@ -236,6 +236,7 @@ void chunk_unref(struct chunk *chunk)
     if (chunk->state == CHUNK_FILLING)
         chunk_empty(chunk, &chunk->store->filling, CHUNK_FAILED);
     block_free(chunk->data);
+    free(chunk->bases);
     free(chunk);
 }
 
@@ -253,5 +254,6 @@ int chunk_read(struct chunk *chunk, void *data, size_t size, size_t offset)
         if (in_memory || error)
             return error;
     }
-    return cache_read(store, &chunk->info, data, size, offset);
+    struct chunk_request request = {.chunk = chunk, .data = data, .size = size, .skip = offset};
+    return chunks_read(store, &request, 1, NULL);
 }

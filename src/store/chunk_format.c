@@ -73,3 +73,43 @@ bool chunk_info_take(struct cursor *in, struct chunk_info *info)
     return sketch && stored <= PAYLOAD_MAX && size && size <= CHUNK_MAX &&
            info->element < ELEMENT_COUNT;
 }
+
+void chunk_bases_put(struct buffer *out, const struct chunk *chunk)
+{
+    uint64_t offset = chunk->info.ref.offset;
+
+    if (chunk->info.depth && !chunk->bases)
+        buffer_varint(out, 0);
+    for (size_t i = 0; chunk->bases && i < chunk->info.depth; offset = chunk->bases[i++].offset) {
+        buffer_varint(out, offset - chunk->bases[i].offset);
+        buffer_varint(out, chunk->bases[i].stored);
+    }
+}
+
+void chunk_bases_take(struct cursor *in, struct chunk *chunk)
+{
+    struct place bases[DEPTH_MAX];
+    uint64_t offset = chunk->info.ref.offset;
+    size_t count = chunk->info.depth;
+
+    if (!count || count > DEPTH_MAX)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t back = cursor_varint(in);
+        if (!back || back > offset)
+            return;
+        offset -= back;
+        bases[i] = (struct place){offset, (uint32_t)cursor_varint(in)};
+    }
+    if (!in->failed)
+        chunk_bases_set(chunk, bases);
+}
+
+void chunk_bases_set(struct chunk *chunk, const struct place *bases)
+{
+    size_t size = chunk->info.depth * sizeof *bases;
+
+    assert(!chunk->bases);
+    if (size && (chunk->bases = malloc(size)))
+        memcpy(chunk->bases, bases, size);
+}

@@ -29,15 +29,18 @@ int chain_decode(struct store *store, struct workspace *workspace, const struct 
     return 0;
 }
 
-int chunk_decode(struct store *store, const struct chunk_info *info, size_t ahead, uint8_t *out)
+int chunk_decode(struct store *store, const struct chunk_info *info, const struct fetch *fetch,
+                 uint8_t *out)
 {
+    struct chain_walk walk = {
+        .store = store, .next = info->ref, .next_stored = info->stored, .fetch = fetch};
     struct workspace *workspace;
     struct chain chain;
 
     int error = workspace_take(store, &workspace);
     if (error)
         return error;
-    error = chain_read(store, workspace, info->ref, info->stored, ahead, &chain);
+    error = chain_follow(&walk, workspace, 0, &chain);
     if (!error && (chain.headers[0].size != info->size || chain.headers[0].depth != info->depth ||
                    chain.headers[0].digest.low != info->hash))
         error = chunk_damaged(store, info->ref.offset, "is not what its manifest says");
@@ -49,5 +52,5 @@ int chunk_decode(struct store *store, const struct chunk_info *info, size_t ahea
 
 int store_verify(struct store *store, const struct chunk_info *info)
 {
-    return chunk_decode(store, info, 0, NULL);
+    return chunk_decode(store, info, NULL, NULL);
 }

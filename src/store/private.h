@@ -25,9 +25,11 @@ struct base_index {
 struct chunk_cache {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct lru lru;  /* By offset. An entry is pinned while it has users. */
-    uint64_t unread; /* Prefetched, and not yet asked for. */
-    unsigned jobs;
+    struct lru lru;      /* By offset. An entry is pinned while it has users. */
+    struct list planned; /* The entries that nobody has read yet, the oldest first. */
+    uint64_t planned_bytes;
+    uint64_t served; /* All bytes read so far: the clock by which planned entries age. */
+    unsigned tasks;  /* Fetches and jobs. */
 };
 
 /* The memory to code or decode one chunk. */
@@ -68,6 +70,8 @@ uint8_t *chunk_header_put(const struct chunk_header *header, uint8_t *end);
 /* Reads the header of the record at `offset`. Returns false if it is malformed. An unknown method
  * or element is left for decoding to refuse, so that prune still keeps the chunk's bases. */
 bool chunk_header_take(struct cursor *in, uint64_t offset, struct chunk_header *header);
+/* Copies `info.depth` places. Without memory they stay unknown. */
+void chunk_bases_set(struct chunk *chunk, const struct place *bases);
 
 /* chain.c: a chunk's record and those of its bases, read and checked. */
 struct chain {
@@ -78,6 +82,9 @@ struct chain {
 
 int chain_read(struct store *store, struct workspace *workspace, struct ref ref, size_t stored,
                size_t ahead, struct chain *chain);
+/* The same from a walk that has just been started. */
+int chain_follow(struct chain_walk *walk, struct workspace *workspace, size_t ahead,
+                 struct chain *chain);
 /* Sets the error text for the chunk at `offset`, and returns -EDAMAGED. */
 int chunk_damaged(struct store *store, uint64_t offset, const char *what);
 
@@ -85,7 +92,8 @@ int chunk_damaged(struct store *store, uint64_t offset, const char *what);
 int chain_decode(struct store *store, struct workspace *workspace, const struct chain *chain,
                  uint8_t *out);
 /* Reads and decodes, in a workspace of its own. With no `out` the bytes are dropped. */
-int chunk_decode(struct store *store, const struct chunk_info *info, size_t ahead, uint8_t *out);
+int chunk_decode(struct store *store, const struct chunk_info *info, const struct fetch *fetch,
+                 uint8_t *out);
 
 /* encode.c: puts `data` into the log or finds it there, and completes `info`. */
 int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info);
@@ -96,7 +104,5 @@ bool base_index_find_similar(struct base_index *index, const struct chunk_info *
                              struct chunk_info *found);
 
 /* chunk_cache.c */
-int cache_read(struct store *store, const struct chunk_info *info, void *data, size_t size,
-               size_t offset);
 /* Waits for the prefetches, and frees the entries. */
 void cache_drain(struct chunk_cache *cache);

@@ -24,6 +24,7 @@ int store_new(struct log *log, const struct store_options *options, struct store
         .workspace_free = PTHREAD_COND_INITIALIZER,
     };
     lru_init(&store->cache.lru);
+    list_init(&store->cache.planned);
     *result = store;
     return 0;
 }

@@ -5,6 +5,7 @@
  * checked. Bytes in memory have one budget for all writers and one for the cache. */
 #pragma once
 
+#include "base/blocks.h"
 #include "base/hash.h"
 #include "base/map.h"
 #include "base/pool.h"
@@ -14,6 +15,8 @@
 #define CHUNK_MAX CODEC_INPUT_MAX
 #define DEPTH_MAX 16
 
+struct cache_entry;
+struct fetch;
 struct store;
 
 /* Called when the disk has no room for a chunk. The store is not held, so it may prune. It returns
@@ -29,6 +32,9 @@ struct store_options {
     unsigned delta;
     uint64_t cache;
     struct reclaimer reclaimer; /* Optional. */
+    struct pool *readers;       /* For reads of the archive, which mostly wait. */
+    struct block_pool *blocks;
+    uint64_t ahead; /* The budget for chunks that are read and decoded before they are asked for. */
 };
 
 /* Takes over `log`, also when it fails. */
@@ -54,6 +60,12 @@ void chunk_info_put(struct buffer *out, const struct chunk_info *info);
 /* Returns false if it is malformed. */
 bool chunk_info_take(struct cursor *in, struct chunk_info *info);
 
+/* Where a base's record lies. It is only a hint, since each record names its own base. */
+struct place {
+    uint64_t offset;
+    uint32_t stored;
+};
+
 enum chunk_state { CHUNK_FILLING, CHUNK_SUBMITTED, CHUNK_STORED, CHUNK_FAILED, CHUNK_INLINE };
 
 struct chunk {
@@ -61,6 +73,7 @@ struct chunk {
     atomic_uint refs;
     _Atomic enum chunk_state state;
     struct chunk_info info; /* Until it is stored, only the filler may look, at `size`. */
+    struct place *bases;    /* `info.depth` of them, the nearest first, or NULL if not known. */
 
     /* The store's own. */
     uint8_t *data;
@@ -87,8 +100,48 @@ struct chunk *chunk_ref(struct chunk *chunk);
 void chunk_unref(struct chunk *chunk);
 
 int chunk_read(struct chunk *chunk, void *data, size_t size, size_t offset);
-/* Starts decoding. The disk is asked for `ahead` more bytes after each record that it takes. */
-void chunk_prefetch(struct chunk *chunk, size_t ahead);
+
+/* What a manifest says of a stored chunk's bases. Taking leaves them unknown if it cannot. */
+void chunk_bases_put(struct buffer *out, const struct chunk *chunk);
+void chunk_bases_take(struct cursor *in, struct chunk *chunk);
+
+/* ---- Reading stored chunks, up to CHUNK_BATCH in a call ---- */
+
+enum { CHUNK_BATCH = 128 };
+
+struct chunk_request {
+    struct chunk *chunk;
+    uint8_t *data;
+    size_t size, skip;
+
+    /* The store's own, and zero at first. */
+    struct cache_entry *entry;
+    bool filled;
+};
+
+/* The parts of a buffer that a read left unfilled, since the reader can use them where they are. */
+struct loan {
+    size_t count, held; /* Both are 0 at first. */
+    struct lent_part {
+        const uint8_t *place, *bytes;
+        size_t size;
+        struct cache_entry *entry;
+    } parts[16];
+};
+
+/* The chunks are read and decoded side by side. `loan` may be NULL. */
+int chunks_read(struct store *store, struct chunk_request *requests, size_t count,
+                struct loan *loan);
+void loan_return(struct loan *loan);
+
+struct prefetch {
+    bool decode;   /* If not, they are only read, to be decoded into the reader's own buffer. */
+    bool streamed; /* They are part of more than the cache holds, so it need not keep them. */
+};
+
+/* Starts on as many of the chunks as the budget allows, and returns how many that is. */
+size_t chunks_prefetch(struct store *store, struct chunk *const *chunks, size_t count,
+                       struct prefetch how);
 
 /* Makes a chunk known for dedup and as a base, as the newest. */
 void store_remember(struct store *store, const struct chunk_info *info);
@@ -112,8 +165,9 @@ struct chunk_header {
 /* A walk from a chunk down its chain of bases. To start one, set `store` and `next`. */
 struct chain_walk {
     struct store *store;
-    struct ref next;    /* Its offset is 0 once the walk has reached a chunk with no base. */
-    size_t next_stored; /* The likely size of that record's payload. */
+    struct ref next;           /* Its offset is 0 once the walk has reached a chunk with no base. */
+    size_t next_stored;        /* The likely size of that record's payload. */
+    const struct fetch *fetch; /* Optional: records that were read ahead. */
 
     /* The chunk that the last step reached. */
     struct ref ref;

@@ -51,7 +51,10 @@ static int archive_open(struct tree *tree, struct archive *archive, const char *
                                     options->compress,
                                     options->delta,
                                     options->cache / tree->count,
-                                    {tree->setup.reclaim, tree->setup.context}};
+                                    {tree->setup.reclaim, tree->setup.context},
+                                    tree->readers,
+                                    &tree->blocks,
+                                    max_u64(2 * tree->window / tree->count, 8 * MIB)};
     struct log_options logging = {
         .io = tree->setup.io,
         .features = tree->setup.features,

@@ -8,7 +8,7 @@ static struct file *file_new(struct tree *tree, int flags)
     if (file) {
         file->tree = tree;
         file->flags = flags;
-        pthread_mutex_init(&file->lock, NULL);
+        read_ahead_init(&file->ahead, tree->window, tree->options.cache);
     }
     return file;
 }
@@ -33,6 +33,7 @@ void file_abandon(struct file *file)
     content_unref(file->content);
     if (file->ino)
         tree_forget(file->tree, file->ino, 1);
+    read_ahead_free(&file->ahead);
     free(file);
 }
 

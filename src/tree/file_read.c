@@ -1,9 +1,5 @@
-/* Reading an open file, and decoding ahead of a reader that goes in sequence. */
+/* Reading an open file. */
 #include "tree/private.h"
-
-#define RUN_MIN (256 * KIB) /* The kernel's own readahead for one small read is no run. */
-#define RUN_SLOP MIB        /* Its requests overtake each other, and loaders skip small things. */
-#define WINDOW_PER_THREAD (4 * MIB)
 
 int tree_content(struct tree *tree, state_finder *find, void *context, bool edit,
                  struct content **content)
@@ -86,69 +82,54 @@ uint64_t file_size(struct file *file)
     return tree_getattr(file->tree, file->ino, &stat) ? 0 : stat.size;
 }
 
-/* Brings the run that a read belongs to, or a new one, to the front. */
-static struct sequential_read *run_find(struct file *file, uint64_t offset)
-{
-    struct sequential_read run = {.at = offset, .fetched = offset};
-    size_t i = 0;
+/* A call to read. */
+struct reading {
+    uint8_t *data;
+    uint64_t start, end;
+    uint64_t horizon;
+    struct loan *loan;
+};
 
-    for (; i < RUNS; i++) {
-        const struct sequential_read *old = &file->runs[i];
-        if (old->length && offset + min_u64(RUN_SLOP, old->length) >= old->at &&
-            offset <= old->at + RUN_SLOP) {
-            run = *old;
-            break;
-        }
-    }
-    memmove(file->runs + 1, file->runs, min_u64(i, RUNS - 1) * sizeof run);
-    file->runs[0] = run;
-    return file->runs;
-}
-
-static void read_ahead(struct file *file, struct content *content, uint64_t offset, size_t size,
-                       uint64_t horizon)
-{
-    uint64_t most = pool_threads(file->tree->pool) * WINDOW_PER_THREAD;
-
-    pthread_mutex_lock(&file->lock);
-    struct sequential_read *run = run_find(file, offset);
-    run->at = max_u64(run->at, offset + size);
-    run->length += size;
-    uint64_t window = min_u64(2 * run->length, most);
-    uint64_t from = max_u64(run->fetched, offset), to = min_u64(run->at + window, horizon);
-    bool due = run->length > RUN_MIN && to > from && (to - from >= window / 8 || to == horizon);
-    if (due)
-        run->fetched = to;
-    pthread_mutex_unlock(&file->lock);
-    if (due)
-        content_prefetch(content, from, to, min_u64(horizon - to, window));
-}
-
-static ssize_t read_once(struct file *file, void *data, size_t size, uint64_t offset,
-                         uint64_t horizon)
+static ssize_t read_once(struct file *file, const struct reading *reading)
 {
     struct content *content;
+    uint64_t at = reading->start;
 
-    int error = file_content(file, &content);
-    if (error)
-        return error;
-    read_ahead(file, content, offset, size, min_u64(horizon, content_size(content)));
-    ssize_t count = content_read(content, data, size, offset);
+    ssize_t count = file_content(file, &content);
+    if (count)
+        return count;
+    uint64_t size = content_size(content), end = min_u64(reading->end, size);
+    uint64_t horizon = min_u64(max_u64(reading->horizon, end), size);
+    for (count = 1; at < end && count > 0; at += count > 0 ? (uint64_t)count : 0) {
+        uint64_t next = min_u64(end, at + file->tree->window / 2);
+        read_ahead_note(&file->ahead, content, (struct byte_range){at, next}, end, horizon);
+        count = content_lend(content, reading->data + (at - reading->start), next - at, at,
+                             reading->loan);
+    }
     content_unref(content);
+    return count < 0 ? count : (ssize_t)(at - reading->start);
+}
+
+ssize_t file_lend(struct file *file, void *data, size_t size, uint64_t offset, uint64_t horizon,
+                  struct loan *loan)
+{
+    if (offset >= FILE_SIZE_MAX)
+        return 0;
+    struct reading reading = {data, offset, offset + min_u64(size, FILE_SIZE_MAX), horizon, loan};
+    ssize_t count = read_once(file, &reading);
+    /* To a reader that is behind, what was just pruned looks like damage. */
+    if ((count == -EDAMAGED || count == -ESTALE) && file->tree->follows) {
+        if (loan)
+            loan_return(loan);
+        archives_follow(file->tree);
+        count = read_once(file, &reading);
+    }
     return count;
 }
 
 ssize_t file_read(struct file *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
 {
-    if (offset >= FILE_SIZE_MAX)
-        return 0;
-    ssize_t count = read_once(file, data, size, offset, horizon);
-    /* To a reader that is behind, what was just pruned looks like damage. */
-    if ((count == -EDAMAGED || count == -ESTALE) && file->tree->follows) {
-        archives_follow(file->tree);
-        count = read_once(file, data, size, offset, horizon);
-    }
-    return count;
+    return file_lend(file, data, size, offset, horizon, NULL);
 }
 
 int64_t file_seek(struct file *file, uint64_t offset, bool hole)

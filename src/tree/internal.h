@@ -27,7 +27,9 @@ struct tree {
     struct epochfs_options options;
     struct tree_setup setup;
     struct warner warner;
-    struct pool *pool;
+    struct pool *pool, *readers; /* With `blocks`, as in store_options. */
+    struct block_pool blocks;
+    uint64_t window; /* The furthest that one reader is read ahead of. */
     struct content_cache contents;
     struct archive *archives;
     size_t count;

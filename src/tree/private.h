@@ -2,6 +2,7 @@
 #pragma once
 
 #include "content/chunker.h"
+#include "content/read_ahead.h"
 #include "tree/internal.h"
 
 /* How a draft's content stands to its inode's. epochfs-design(7) has a diagram. */
@@ -78,8 +79,6 @@ static inline struct draft *inode_changed_draft(const struct inode *inode)
     return inode->draft && inode->draft->state != DRAFT_CLEAN ? inode->draft : NULL;
 }
 
-enum { RUNS = 4 };
-
 struct file {
     struct tree *tree;
     uint64_t ino; /* 0 for a version, whose content never changes. */
@@ -94,10 +93,7 @@ struct file {
     bool found_torn;        /* At the open, the file held one unfinished checkpoint. */
     struct failure failure; /* Of a write. */
 
-    pthread_mutex_t lock;
-    struct sequential_read {
-        uint64_t at, length, fetched;
-    } runs[RUNS]; /* lock: sequential reads, the latest first. */
+    struct read_ahead ahead;
 };
 
 /* ---- archives.c ---- */

@@ -62,7 +62,9 @@ static void tree_free(struct tree *tree)
 {
     content_cache_destroy(&tree->contents);
     archives_free(tree);
+    pool_free(tree->readers);
     pool_free(tree->pool);
+    block_pool_free(&tree->blocks);
     for (size_t i = 0; i < SETTING_END; i++)
         buffer_free(&tree->overrides[i]);
     free(tree);
@@ -76,6 +78,20 @@ static int root_commit(struct tree *tree)
     root.attrs.atime = clock_ns(CLOCK_REALTIME);
     change_touch(&changes, &root, root.attrs.atime);
     return tree_change(tree, &changes, APPLY_LOGGED);
+}
+
+/* Reading ahead grows with the workers: enough to keep them all busy, and the disk as well. */
+static int workers_start(struct tree *tree)
+{
+    enum { READERS_MIN = 8, WINDOW_MIN = 8 << 20, WINDOW_PER_THREAD = 4 << 20 };
+
+    int error = pool_new(tree->options.threads, &tree->pool);
+    if (error)
+        return error;
+    unsigned threads = pool_threads(tree->pool);
+    tree->window = WINDOW_MIN + (uint64_t)threads * WINDOW_PER_THREAD;
+    block_pool_init(&tree->blocks, 3 * tree->window);
+    return pool_new(READERS_MIN + threads, &tree->readers);
 }
 
 int tree_open(const char *const *archives, size_t count, const struct epochfs_options *options,
@@ -98,7 +114,7 @@ int tree_open(const char *const *archives, size_t count, const struct epochfs_op
     pthread_mutex_init(&tree->base_index_lock, NULL);
     pthread_mutex_init(&tree->upkeep, NULL);
 
-    int error = pool_new(options->threads, &tree->pool);
+    int error = workers_start(tree);
     if (!error)
         error = archives_load(tree, archives);
     if (!error && tree->writer && !tree->names->root->inode->logged)

@@ -83,6 +83,11 @@ int file_create(struct tree *tree, uint64_t folder, const char *name,
 uint64_t file_size(struct file *file);
 /* Sequential reads prefetch, though never past `horizon`: give the end of what will be wanted. */
 ssize_t file_read(struct file *file, void *data, size_t size, uint64_t offset, uint64_t horizon);
+#define fail_stored_short() fail(-EDAMAGED, "a stored file is shorter than recorded")
+/* The same, as content_lend() does it. The caller returns the loan, also after a failure. */
+struct loan;
+ssize_t file_lend(struct file *file, void *data, size_t size, uint64_t offset, uint64_t horizon,
+                  struct loan *loan);
 int file_write(struct file *file, const void *data, size_t size, uint64_t offset);
 int file_truncate(struct file *file, uint64_t size);
 ssize_t file_copy(struct file *from, uint64_t from_offset, struct file *to, uint64_t to_offset,

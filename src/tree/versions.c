@@ -208,7 +208,7 @@ int stored_read(void *file, void *data, size_t size, uint64_t offset, uint64_t h
 
     if (done < 0)
         return (int)done;
-    return (size_t)done == size ? 0 : fail(-EDAMAGED, "a stored file is shorter than recorded");
+    return (size_t)done == size ? 0 : fail_stored_short();
 }
 
 static int stored_crc(void *file, uint64_t offset, uint64_t size, uint32_t *crc)

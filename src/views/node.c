@@ -44,7 +44,8 @@ struct epochfs_stat version_attributes(const struct version_info *version)
         .atime = version->mtime,
         .mtime = version->mtime,
         .ctime = version->mtime,
-        .flags = version->incomplete ? EPOCHFS_INCOMPLETE : 0,
+        .flags = (version->incomplete ? EPOCHFS_INCOMPLETE : 0) |
+                 (version->checkpoints ? EPOCHFS_CHECKPOINT : 0),
     };
 }
 
@@ -131,7 +132,7 @@ int node_for_stored(struct views *views, uint64_t path, const struct version_inf
         return error ? error : fail_missing();
     node->stored.offset = span.offset;
     node->stat.size = node->stat.allocated = span.length;
-    node->stat.flags = span.complete ? 0 : EPOCHFS_INCOMPLETE;
+    node->stat.flags = EPOCHFS_CHECKPOINT | (span.complete ? 0 : EPOCHFS_INCOMPLETE);
     return 0;
 }
 

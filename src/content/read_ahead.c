@@ -1,0 +1,100 @@
+#include "content/read_ahead.h"
+
+enum {
+    RUN_MIN = 256 << 10,  /* The kernel's own readahead for one small read is no run. */
+    SKIP_MAX = 128 << 10, /* Loaders pass over small things. */
+    SERVED_MAX = 1 << 14, /* Ranges. With more, the reader is forgotten and watched anew. */
+};
+
+void read_ahead_init(struct read_ahead *ahead, uint64_t window, uint64_t cache)
+{
+    *ahead =
+        (struct read_ahead){.window = window, .cache = cache, .lock = PTHREAD_MUTEX_INITIALIZER};
+}
+
+void read_ahead_free(struct read_ahead *ahead)
+{
+    ranges_free(&ahead->served);
+}
+
+/* Adds a read to what was served, and returns where that ends. A reader that comes back for the
+ * same bytes has not kept them, and so probably has none of the others. */
+static uint64_t served_add(struct read_ahead *ahead, struct byte_range range)
+{
+    const struct byte_range *had = ranges_find(&ahead->served, range.start);
+
+    if ((had && had->end >= range.end) || ahead->served.count >= SERVED_MAX) {
+        ahead->served.count = 0;
+        for (struct sequential_read *run = ahead->runs; run < ahead->runs + RUNS; run++)
+            if (range.start + SKIP_MAX < run->at && range.start >= run->start)
+                *run = (struct sequential_read){0};
+    }
+    if (ranges_insert(&ahead->served, range))
+        return range.end;
+    return ranges_find(&ahead->served, range.start)->end;
+}
+
+/* Brings the run that a read belongs to, or a new one, to the front. */
+static struct sequential_read *run_find(struct read_ahead *ahead, struct byte_range range)
+{
+    struct sequential_read *runs = ahead->runs;
+    /* A reader that hops makes runs of one length, and what is fetched after each is wasted. */
+    uint64_t patience = runs->length < ahead->window / 2 ? runs->length + SKIP_MAX : 0;
+    struct sequential_read run = {.start = range.start, .patience = max_u64(patience, RUN_MIN)};
+    uint64_t slop = SKIP_MAX + (range.end - range.start); /* Requests overtake each other. */
+    size_t i = 0;
+
+    for (; i < RUNS; i++) {
+        if (runs[i].length && range.end + SKIP_MAX >= runs[i].start &&
+            range.start + ahead->window >= runs[i].at && range.start <= runs[i].at + slop) {
+            run = runs[i];
+            break;
+        }
+    }
+    memmove(runs + 1, runs, min_u64(i, RUNS - 1) * sizeof run);
+    runs[0] = run;
+    return runs;
+}
+
+/* Fetches what the reader has not had between two offsets, and returns how far it got. */
+static uint64_t unserved_fetch(struct read_ahead *ahead, struct content *content, uint64_t from,
+                               uint64_t to, struct prefetch how)
+{
+    struct ranges gaps = {0};
+    uint64_t reached = from;
+
+    bool whole = from < to && !ranges_gaps(&ahead->served, from, to, &gaps);
+    for (size_t i = 0; whole && i < gaps.count; i++) {
+        struct byte_range gap = gaps.items[i];
+        if (reached < gap.end)
+            reached = content_prefetch(content, max_u64(gap.start, reached), gap.end, how);
+        whole = reached >= gap.end;
+    }
+    ranges_free(&gaps);
+    return whole ? max_u64(reached, to) : reached;
+}
+
+void read_ahead_note(struct read_ahead *ahead, struct content *content, struct byte_range range,
+                     uint64_t asked, uint64_t horizon)
+{
+    pthread_mutex_lock(&ahead->lock);
+    uint64_t next = served_add(ahead, range);
+    struct sequential_read *run = run_find(ahead, range);
+    run->at = max_u64(run->at, next);
+    run->length += range.end - range.start;
+
+    uint64_t window = min_u64(2 * run->length, ahead->window);
+    uint64_t from = max_u64(run->fetched, range.start), to = min_u64(run->at + window, horizon);
+    /* It goes on in steps that are large enough for the store's reads to merge. */
+    if (run->length > run->patience && to > from && (to - from >= window / 4 || to == horizon)) {
+        struct prefetch how = {.streamed = horizon - run->start > ahead->cache};
+        uint64_t claimed = min_u64(asked, to);
+        if (from < range.end)
+            from = content_prefetch(content, from, range.end, how);
+        run->fetched = unserved_fetch(ahead, content, from, claimed, how);
+        how.decode = true;
+        if (run->fetched >= claimed)
+            run->fetched = unserved_fetch(ahead, content, run->fetched, to, how);
+    }
+    pthread_mutex_unlock(&ahead->lock);
+}

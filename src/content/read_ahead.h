@@ -1,0 +1,32 @@
+/* Spots the runs in one reader's requests, and keeps the store working ahead of them.
+ *
+ * A run is a series of reads in which each follows the one before, but for what the reader has had
+ * already: the kernel does not ask twice for a page, and a mapped load visits the start of every
+ * tensor before it reads the rest. */
+#pragma once
+
+#include "content/content.h"
+
+enum { RUNS = 4 };
+
+struct read_ahead {
+    uint64_t window; /* The furthest to go ahead. */
+    uint64_t cache;  /* A run that may get longer than this is not kept in the store's cache. */
+
+    pthread_mutex_t lock; /* Guards the rest. */
+    struct ranges served;
+    struct sequential_read {
+        uint64_t start, at; /* `at` is where it should go on. */
+        uint64_t length;    /* What was read of that. */
+        uint64_t fetched;
+        uint64_t patience; /* Nothing is fetched until it is longer than this. */
+    } runs[RUNS];          /* The latest first. */
+};
+
+void read_ahead_init(struct read_ahead *ahead, uint64_t window, uint64_t cache);
+void read_ahead_free(struct read_ahead *ahead);
+
+/* Notes that `range` is about to be read, as part of a request that ends at `asked`. Nothing past
+ * `horizon` will be wanted. */
+void read_ahead_note(struct read_ahead *ahead, struct content *content, struct byte_range range,
+                     uint64_t asked, uint64_t horizon);
