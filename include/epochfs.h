@@ -42,6 +42,7 @@ typedef uint64_t epochfs_node;
 #define EPOCHFS_ROOT ((epochfs_node)1)
 #define EPOCHFS_NAME_MAX 255
 #define EPOCHFS_DELTA_MAX 16
+#define EPOCHFS_DELTA_AUTO (~0U) /* Weigh the size of each delta against the time to load it. */
 #define EPOCHFS_PARITY_MAX 50
 
 /* The library's version, such as "1.0.0". */
@@ -82,7 +83,9 @@ struct epochfs_options {
     uint64_t reserved[7];
 };
 
-/* Sets every option to its default. Call it before setting any. */
+/* Sets every option to its default, but `delta` to 4, which favours size. Set that to
+ * EPOCHFS_DELTA_AUTO for the faster loads that the commands and NULL options give. Call it before
+ * setting any option. */
 void epochfs_options_init(struct epochfs_options *options);
 
 /* Sets the options in a list such as "delta=2,cache=512M,ro", and leaves the others. It takes ro,
