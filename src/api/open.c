@@ -49,7 +49,7 @@ int handle_check_options(const struct epochfs_options *options, size_t count)
 {
     if (!all_zero(options->reserved, sizeof options->reserved))
         return fail(-EINVAL, "these options need a newer libepochfs");
-    if (options->delta > EPOCHFS_DELTA_MAX)
+    if (options->delta > EPOCHFS_DELTA_MAX && options->delta != EPOCHFS_DELTA_AUTO)
         return fail(-EINVAL, "delta may be at most %d", EPOCHFS_DELTA_MAX);
     if (options->parity > EPOCHFS_PARITY_MAX)
         return fail(-EINVAL, "parity may be at most %d", EPOCHFS_PARITY_MAX);
@@ -82,7 +82,7 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
 
     if (!fs)
         return fail_memory();
-    epochfs_options_init(&fs->options);
+    options_default(&fs->options);
     if (options)
         fs->options = *options;
     fs->options.read_only |= count > 1 || fs->options.at_commit || fs->options.at_time;

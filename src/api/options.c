@@ -3,6 +3,12 @@
 #include "base/error.h"
 #include "base/units.h"
 
+void options_default(struct epochfs_options *options)
+{
+    epochfs_options_init(options);
+    options->delta = EPOCHFS_DELTA_AUTO;
+}
+
 static bool is_number(const char *text)
 {
     return !text[strspn(text, "0123456789")];
@@ -45,7 +51,10 @@ static int set_delta(void *target, struct option_given given)
 {
     struct epochfs_options *options = target;
 
-    return parse_unsigned(given.value, EPOCHFS_DELTA_MAX, &options->delta);
+    if (strcmp(given.value, "auto") != 0)
+        return parse_unsigned(given.value, EPOCHFS_DELTA_MAX, &options->delta);
+    options->delta = EPOCHFS_DELTA_AUTO;
+    return 0;
 }
 
 static int set_compress(void *target, struct option_given given)
@@ -94,7 +103,7 @@ static int set_history(void *target, struct option_given given)
 const struct option_spec library_options[] = {
     {"ro", NULL, FOR_MOUNTS, set_switch, "only read, and follow another process's writes"},
     {"at", "COMMIT|TIME", FOR_PAST, set_at, "show the archive as it was then, read-only"},
-    {"delta", "HOPS", FOR_CODING, set_delta, "longest chain of deltas (default 4; 0 is fastest)"},
+    {"delta", "HOPS", FOR_CODING, set_delta, "longest chain of deltas (default auto; 0 is fastest)"},
     {"compress", "no", FOR_CODING, set_compress, "store bytes as they come"},
     {"parity", "PERCENT", FOR_CODING | FOR_CHANGING, set_parity,
      "parity to repair damage with (default 2; 0 for none)"},

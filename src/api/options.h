@@ -21,6 +21,9 @@ enum {
     FOR_MOUNTING = FOR_READING | FOR_WRITING | FOR_MOUNTS,
 };
 
+/* What the commands start from, and what NULL options mean. */
+void options_default(struct epochfs_options *options);
+
 /* One option as it was given. */
 struct option_given {
     const char *name;

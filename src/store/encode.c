@@ -1,19 +1,5 @@
-/* From bytes to a record: reuse an equal chunk, or code against the right base.
- *
- * The saves of one tensor form a series. The chunk at position n is based on the one at n & (n -
- * 1): 7 is coded against 6, 6 against 4, and 4 against 0. That base is always in the chain of chunk
- * n - 1, so a walk from the previous save finds it. Most bases are near, and no chain has more than
- * four hops. After SERIES_PERIOD positions the count starts again, on the old root if that pays. */
+/* From bytes to a record: reuse an equal chunk, or code them, against a base if one is chosen. */
 #include "store/private.h"
-
-enum {
-    /* Percent. A hop slows every read, and a period's first chunk adds one to all the others. */
-    HOP_GAIN_MIN = 2,
-    PERIOD_GAIN_MIN = 25,
-    /* Where a delta is over half the size of its chunk, as for fp32, more hops save little and each
-     * makes a load read most of the tensor again. */
-    HEAVY_HOPS_MAX = 2,
-};
 
 static bool encode_reuse(struct store *store, struct workspace *workspace, struct digest digest,
                          struct chunk_info *info)
@@ -26,7 +12,7 @@ static bool encode_reuse(struct store *store, struct workspace *workspace, struc
         return false;
     const struct chunk_header *header = &chain.headers[0];
     if (header->size != info->size || memcmp(&header->digest, &digest, sizeof digest) != 0 ||
-        header->depth > store->options.delta)
+        header->depth > store_hops_max(store))
         return false;
     info->ref = equal.ref;
     info->stored = equal.stored;
@@ -34,45 +20,29 @@ static bool encode_reuse(struct store *store, struct workspace *workspace, struc
     return true;
 }
 
-static bool base_suits(const struct chunk_header *base, unsigned position, unsigned hops)
+/* Decodes a base into planes[0], and notes it in `header` and `input`, unless there is none. */
+static void base_load(struct store *store, struct workspace *workspace,
+                      const struct chunk_info *info, struct chunk_header *header,
+                      struct codec_input *input)
 {
-    if (!base->depth)
-        return true;
-    if (!position || base->depth >= hops)
-        return false;
-    /* Where the rest of the period fits in the hops that are left, the nearest base is best. */
-    return base->depth + SERIES_PERIOD - position <= hops ||
-           base->position <= (position & (position - 1));
-}
-
-/* Decodes a base into planes[0], and notes it in `header`. Returns its size, or 0 for none. */
-static size_t base_load(struct store *store, struct workspace *workspace,
-                        const struct chunk_info *info, struct chunk_header *header)
-{
-    struct chunk_info previous;
+    struct base_choice choice = base_choose(store, info);
+    size_t ahead = info->element == ELEMENT_BYTES ? 0 : 2 * CHUNK_MAX;
     struct chain chain;
 
-    if (!store->options.delta || !base_index_find_similar(&store->bases, info, &previous))
-        return 0;
-    struct chain_walk walk = {.store = store, .next = previous.ref};
-    if (chain_step(&walk, NULL))
-        return 0;
-    header->position = (walk.header.position + 1) % SERIES_PERIOD;
-    unsigned hops = store->options.delta;
-    if (previous.stored > previous.size / 2 && hops > HEAVY_HOPS_MAX)
-        hops = HEAVY_HOPS_MAX;
-    while (!base_suits(&walk.header, header->position, hops))
-        if (chain_step(&walk, NULL))
-            return 0;
-    header->base = walk.ref;
-    header->base_stored = walk.stored;
-    size_t ahead = info->element == ELEMENT_BYTES ? 0 : 2 * CHUNK_MAX;
-    if (chain_read(store, workspace, header->base, header->base_stored, ahead, &chain) ||
-        chain.count > store->options.delta ||
+    if (!choice.ref.offset ||
+        chain_read(store, workspace, choice.ref, choice.stored, ahead, &chain) ||
+        chain.count > store_hops_max(store) ||
         chain_decode(store, workspace, &chain, workspace->planes[0]))
-        return 0;
-    header->depth = (unsigned)chain.count;
-    return chain.headers[0].size;
+        return;
+    const struct chunk_header *base = &chain.headers[0];
+    header->base = choice.ref;
+    /* Not choice.stored, which comes from an unchecked header. */
+    header->base_stored = CHUNK_HEADER_SIZE + (base->depth ? CHUNK_BASE_SIZE : 0) + base->size_coded;
+    header->depth = base->depth + 1;
+    header->position = choice.position;
+    input->base = workspace->planes[0];
+    input->base_size = base->size;
+    input->min_gain = choice.min_gain;
 }
 
 static int encode_append(struct store *store, struct workspace *workspace, uint8_t *data,
@@ -83,9 +53,7 @@ static int encode_append(struct store *store, struct workspace *workspace, uint8
     struct codec_output output = {.method = METHOD_RAW, .size = info->size};
 
     if (store->options.compress) {
-        input.base_size = base_load(store, workspace, info, &header);
-        input.base = input.base_size ? workspace->planes[0] : NULL;
-        input.min_gain = header.position ? HOP_GAIN_MIN : PERIOD_GAIN_MIN;
+        base_load(store, workspace, info, &header, &input);
         int error = codec_encode(workspace->codec, &input, workspace->planes[1], &output);
         if (error)
             return error;

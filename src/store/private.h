@@ -5,7 +5,6 @@
 #include "store/store.h"
 
 enum {
-    SERIES_PERIOD = 16,
     CHUNK_HEADER_SIZE = 24,
     CHUNK_BASE_SIZE = 20, /* What the header of a delta adds. */
     CHUNK_HEADROOM = 64,  /* Before the bytes of a chunk, so that its header needs no copy. */
@@ -94,6 +93,18 @@ int chain_decode(struct store *store, struct workspace *workspace, const struct 
 /* Reads and decodes, in a workspace of its own. With no `out` the bytes are dropped. */
 int chunk_decode(struct store *store, const struct chunk_info *info, const struct fetch *fetch,
                  uint8_t *out);
+
+/* base_choice.c. The choice is only advice: the base has yet to be read and checked. */
+struct base_choice {
+    struct ref ref;    /* Its offset is 0 for no base. */
+    size_t stored;     /* The likely size of its payload. */
+    unsigned position; /* For the new chunk's header. */
+    unsigned min_gain; /* As in struct codec_input. */
+};
+
+struct base_choice base_choose(struct store *store, const struct chunk_info *info);
+/* The greatest depth of a chunk that is written or reused. */
+unsigned store_hops_max(const struct store *store);
 
 /* encode.c: puts `data` into the log or finds it there, and completes `info`. */
 int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info);

@@ -14,6 +14,7 @@
 
 #define CHUNK_MAX CODEC_INPUT_MAX
 #define DEPTH_MAX 16
+#define DELTA_AUTO UINT_MAX
 
 struct cache_entry;
 struct fetch;
@@ -29,7 +30,7 @@ struct reclaimer {
 struct store_options {
     struct pool *pool;
     bool compress;
-    unsigned delta;
+    unsigned delta; /* The longest chain, or DELTA_AUTO to weigh size against the time to load. */
     uint64_t cache;
     struct reclaimer reclaimer; /* Optional. */
     struct pool *readers;       /* For reads of the archive, which mostly wait. */
@@ -153,7 +154,7 @@ struct chunk_header {
     enum method method;
     enum element element;
     unsigned depth;    /* How many bases lie below. */
-    unsigned position; /* In its series, modulo SERIES_PERIOD. */
+    unsigned position; /* A hint for the next save: see base_choice.c. */
     size_t size;
     size_t size_coded; /* What follows the header. Only reading fills it in. */
     size_t size_alone; /* What the coded bytes would take without the base. */

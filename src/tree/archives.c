@@ -43,6 +43,9 @@ static int archive_replay(struct tree *tree, struct archive *archive)
     return 0;
 }
 
+/* NOLINTNEXTLINE(misc-redundant-expression): the store does not see the public header. */
+static_assert(DELTA_AUTO == EPOCHFS_DELTA_AUTO, "the option is passed on as it is");
+
 /* Fills in an archive that has only its path. `path` is the same, as the user wrote it. */
 static int archive_open(struct tree *tree, struct archive *archive, const char *path, size_t origin)
 {
