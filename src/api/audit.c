@@ -1,6 +1,7 @@
 /* Verify, repair and compact. audit/ finds the damage, and the views give it the names that users
  * know. */
 #include "api/handle.h"
+#include "api/options.h"
 
 struct damage_callback {
     epochfs_damage_fn *each;
@@ -19,7 +20,7 @@ int handle_audit(struct audit_request request, int (*run)(struct audit_request *
 {
     struct epochfs_options defaults;
 
-    epochfs_options_init(&defaults);
+    options_default(&defaults);
     if (!request.options)
         request.options = &defaults;
     request.found = each ? finding_report : NULL;

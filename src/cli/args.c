@@ -124,7 +124,7 @@ int call_run(const struct command *command, char **words)
 {
     struct call call = {.command = command, .before_dashes = -1};
 
-    epochfs_options_init(&call.settings.options);
+    options_default(&call.settings.options);
     int result = call_parse(&call, words);
     if (result < 0 && call.count > command->least && strstr(command->usage, " -- "))
         return usage_error(command, "%s; expected ARCHIVE DIR -- COMMAND", error_text());
