@@ -1,6 +1,6 @@
 /* Chooses a method for each chunk, and drives zstd. */
 #include "base/error.h"
-#include "codec/floats.h"
+#include "codec/sparse.h"
 
 #include <zstd.h>
 #include <zstd_errors.h>
@@ -17,6 +17,7 @@ struct codec {
     ZSTD_CCtx *compressor; /* Both are made when first needed. */
     ZSTD_DCtx *decompressor;
     struct float_coder floats;
+    struct sparse_coder sparse;
 };
 
 struct codec *codec_new(void)
@@ -126,15 +127,27 @@ static int bytes_encode(struct codec *codec, const struct codec_input *input, ui
     return zstd_try_alone(codec, input, out, output);
 }
 
+/* Whether a sparse delta of `size` bytes is about as small as what `plan` would give. It can be
+ * larger because only a dense delta predicts from the base which elements change. The margin is the
+ * price of its speed, and covers the error of the plan's estimate. */
+static bool sparse_pays(const struct codec_input *input, size_t size, const struct float_plan *plan)
+{
+    return base_pays(input, size, plan->size_alone) &&
+           size <= plan->size + plan->size / 4 + input->size / 256;
+}
+
 static int elements_encode(struct codec *codec, const struct codec_input *input, uint8_t *out,
                            struct codec_output *output)
 {
     struct float_plan plan;
     size_t estimate;
 
+    /* First, so that floats.sample is of the whole chunk afterwards. */
+    size_t size = sparse_encode(&codec->sparse, &codec->floats, input, out);
     floats_plan(&codec->floats, input, &plan);
-    size_t size = floats_encode(&codec->floats, input, &plan, out);
-    if (size) {
+    if (size && sparse_pays(input, size, &plan)) {
+        *output = (struct codec_output){METHOD_SPARSE, size, true, plan.size_alone};
+    } else if ((size = floats_encode(&codec->floats, input, &plan, out))) {
         bool delta = plan.mapping.delta;
 
         *output = (struct codec_output){METHOD_FLOAT, size, delta,
@@ -191,10 +204,13 @@ int codec_decode(struct codec *codec, const struct codec_coded *coded, uint8_t *
 {
     bool is_float = coded->element > ELEMENT_BYTES && coded->element < ELEMENT_COUNT;
 
+    assert(out != coded->base || codec_decodes_in_place(coded->method));
     if (coded->method == METHOD_ZSTD)
         return zstd_decode(codec, coded, out, size);
     if (coded->method == METHOD_FLOAT && is_float)
         return floats_decode(&codec->floats, coded, out, size) ? 0 : fail_damaged();
+    if (coded->method == METHOD_SPARSE && is_float)
+        return sparse_decode(&codec->sparse, &codec->floats, coded, out, size) ? 0 : fail_damaged();
     if (coded->method != METHOD_RAW || coded->size != size)
         return fail_damaged();
     memcpy(out, coded->data, size);

@@ -23,7 +23,13 @@ enum element {
 };
 
 /* How a chunk is coded. These numbers are stored in archives. */
-enum method { METHOD_RAW = 0, METHOD_ZSTD = 1, METHOD_FLOAT = 2, METHOD_COUNT };
+enum method { METHOD_RAW = 0, METHOD_ZSTD = 1, METHOD_FLOAT = 2, METHOD_SPARSE = 3, METHOD_COUNT };
+
+/* Whether an archive must state FEATURE_CODEC2 before it holds such a chunk. */
+static inline bool codec_needs_feature(enum method method)
+{
+    return method > METHOD_FLOAT;
+}
 
 /* Working memory, which one thread at a time may use. */
 struct codec;
@@ -60,8 +66,15 @@ struct codec_coded {
     size_t base_size;
 };
 
-/* Fills exactly `size` bytes of `out`, which must not overlap an input, or returns -EDAMAGED or
- * -ENOMEM. It is safe to call on damaged or hostile bytes. */
+/* Whether codec_decode() may be given the base itself as `out`. It then touches only the elements
+ * that changed, and none if it fails. With another `out` it has to copy the base first. */
+static inline bool codec_decodes_in_place(enum method method)
+{
+    return method == METHOD_SPARSE;
+}
+
+/* Fills exactly `size` bytes of `out`, or returns -EDAMAGED or -ENOMEM. Except in place, `out` must
+ * not overlap an input. It is safe to call on damaged or hostile bytes. */
 int codec_decode(struct codec *codec, const struct codec_coded *coded, uint8_t *out, size_t size);
 
 /* A summary from which to judge how similar two chunks are without decoding either: sampled floats,

@@ -10,7 +10,11 @@ enum { SHOWN_NAME_MAX = 64 };
 /* To add a feature: give it a row here and in epochfs(5), and call log_use_feature() before writing
  * the first record or change that needs it. */
 const struct feature features_known[] = {
-    {FEATURE_PATTERN, .readable = true}, {FEATURE_PARITY, .readable = true}, {0}};
+    {FEATURE_PATTERN, .readable = true},
+    {FEATURE_PARITY, .readable = true},
+    {FEATURE_CODEC2, .readable = false},
+    {0},
+};
 
 /* The row of the feature with this name, or -1. */
 static int feature_find(const struct log *log, struct cursor name)

@@ -35,6 +35,8 @@ struct feature {
 #define FEATURE_PATTERN "pattern"
 /* A program that does not know it would free the parity, or punch what that covers. */
 #define FEATURE_PARITY "parity"
+/* A program that does not know it would take the chunks of the newer coding methods for damage. */
+#define FEATURE_CODEC2 "codec2"
 
 enum { PARITY_PERCENT_MAX = 50 };
 
