@@ -55,6 +55,8 @@ static int encode_append(struct store *store, struct workspace *workspace, uint8
     if (store->options.compress) {
         base_load(store, workspace, info, &header, &input);
         int error = codec_encode(workspace->codec, &input, workspace->planes[1], &output);
+        if (!error && codec_needs_feature(output.method))
+            error = log_use_feature(store->log, FEATURE_CODEC2);
         if (error)
             return error;
     }

@@ -12,7 +12,7 @@
 #include <cmocka.h>
 
 static const struct feature later_features[] = {
-    {FEATURE_PARITY, true}, {"coding", false}, {"notes", true}, {0}};
+    {FEATURE_PARITY, true}, {FEATURE_CODEC2, false}, {"coding", false}, {"notes", true}, {0}};
 
 static struct trial trial;
 static struct disk_file before;
