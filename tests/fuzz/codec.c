@@ -35,6 +35,13 @@ static void decode_both(struct codec *codecs[2], struct codec_coded coded, size_
     require(codec_decode(codecs[1], &coded, second, size) == error);
     require(error || memcmp(first, second, size) == 0);
     require(!expected || (!error && memcmp(first, expected, size) == 0));
+    if (coded.base && codec_decodes_in_place(coded.method)) {
+        const uint8_t *base = coded.base;
+
+        coded.base = memcpy(second, base, size);
+        require(codec_decode(codecs[0], &coded, second, size) == error);
+        require(memcmp(second, error ? base : first, size) == 0);
+    }
     free(copy);
     free(first);
     free(second);
@@ -50,7 +57,7 @@ static void round_trip(struct codec *codecs[2], const struct codec_input *input,
     sketch_make(input->element, input->data, input->size, &sketch);
     require(!codec_encode(codecs[0], input, first, &output));
     require(!codec_encode(codecs[1], input, second, &other));
-    require(output.size <= input->size && output.size == other.size);
+    require(output.size && output.size <= input->size && output.size == other.size);
     if (output.method != METHOD_RAW) {
         struct codec_coded coded = {output.method,
                                     input->element,
@@ -87,6 +94,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     uint8_t *zeros = padded(NULL, number), *content = padded(bytes, half);
     uint8_t *base = padded(bytes + half, half);
 
+    /* Two halves of an input seldom agree, so make them: in all but a byte in 16, or in 256. */
+    for (size_t i = 0; i < half && data[1] & 2; i++)
+        if (base[i] % (data[1] & 4 ? 256 : 16) != 1)
+            base[i] = content[i];
     decode_both(codecs,
                 (struct codec_coded){data[2] % METHOD_COUNT, element, bytes, rest,
                                      based ? zeros : NULL, number},
