@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import lzma
 import os
 import stat
 from collections import Counter
@@ -15,6 +16,15 @@ KINDS |= {stat.S_IFIFO: "fifo", stat.S_IFSOCK: "socket"}
 
 def digest(content):
     return {"size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+
+
+def golden(stem):
+    """A golden archive's bytes, and what it must show."""
+    folder = Path(__file__).parent / "golden"
+    expected = json.loads((folder / f"{stem}.json").read_text())
+    data = lzma.decompress((folder / f"{stem}.epochs.xz").read_bytes())
+    assert digest(data) == expected["archive"]
+    return data, expected["paths"]
 
 
 def describe(mode, atime, mtime, content):

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import zstandard
 
-RAW, ZSTD, FLOAT = range(3)
+RAW, ZSTD, FLOAT, SPARSE = range(4)
+FLOAT16 = 3
 # W, M and D of each element.
 ELEMENTS = {
     1: (8, 3, 2),
@@ -150,6 +151,43 @@ def decode_floats(element, size, coded, base):
     return content + tail
 
 
+def sparse_lists(element, size, coded):
+    """The number of entries, the tail, and the form and coded bytes of each list."""
+    width = ELEMENTS[element][0] // 8
+    listed, tail = coded.varint(), coded.take(size % width)
+    lists = [(coded.number(1), coded.take(coded.number(4))) for _ in range(2 if listed else 0)]
+    require(listed <= size // width // 2 and not coded, "too many entries, or bytes left over")
+    return listed, tail, lists
+
+
+def decode_list(element, form, coded, base):
+    """The list's elements, each as bytes."""
+    require(form in (1, 2) or (form == 0 and len(coded) == len(base)), "a list's form or size")
+    if form:
+        coded = decode_floats(element, len(base), Cursor(coded), base if form == 2 else None)
+    return split(element, coded)
+
+
+def split(element, content):
+    width = ELEMENTS[element][0] // 8
+    return [content[at : at + width] for at in range(0, len(content) - width + 1, width)]
+
+
+def decode_sparse(element, size, coded, base):
+    require(base is not None and len(base) == size, "the base")
+    listed, tail, lists = sparse_lists(element, size, coded)
+    elements = split(element, base)
+    if listed:
+        places = [-1]
+        for gap in decode_list(FLOAT16, *lists[0], bytes(2 * listed)):
+            places.append(places[-1] + 1 + int.from_bytes(gap, "little"))
+        require(places[-1] < len(elements), "the gaps lead past the end")
+        old = b"".join(elements[place] for place in places[1:])
+        for place, value in zip(places[1:], decode_list(element, *lists[1], old), strict=True):
+            elements[place] = value
+    return b"".join(elements) + tail
+
+
 def decode(method, element, size, coded, base):
     """The content. `base` is that of the base, or None."""
     if method == RAW:
@@ -157,5 +195,5 @@ def decode(method, element, size, coded, base):
     if method == ZSTD:
         prefix = base and zstandard.ZstdCompressionDict(base, zstandard.DICT_TYPE_RAWCONTENT)
         return zstandard.ZstdDecompressor(prefix).decompress(coded, size, allow_extra_data=False)
-    require(method == FLOAT and element in ELEMENTS, "unknown method or element")
-    return decode_floats(element, size, Cursor(coded), base)
+    require(method in (FLOAT, SPARSE) and element in ELEMENTS, "unknown method or element")
+    return (decode_floats if method == FLOAT else decode_sparse)(element, size, Cursor(coded), base)

@@ -131,7 +131,7 @@ class Tree:
             self.attach(change.id, *second)
             self.attach(change.next, *first)
         elif kind == FEATURE:
-            require(change.readable == 1, "an unknown feature")
+            require(change.readable == 1 or change.name == b"codec2", "an unknown feature")
         else:
             require(kind == COUNTERS, "an unknown change")
 

@@ -5,31 +5,19 @@ never make them again.
 """
 
 import json
-import lzma
 import random
-from pathlib import Path
 
 import pytest
 
 from commands import put
 from damage import BARE, cat, noise, verify
 from harness import Mount, epochfs
-from listings import digest, read_mounted, read_plainly
+from listings import digest, golden, read_mounted, read_plainly
 from plain_codec import DamagedError
 from plain_parity import check_parity, groups_in_force, mend, newest_group, without_parity
 from plain_reader import DESCRIPTOR, Archive
 
 KIB, MIB = 1 << 10, 1 << 20
-
-
-def golden(stem):
-    """The archive's bytes, and what it must show."""
-    folder = Path(__file__).parent / "golden"
-    expected = json.loads((folder / f"{stem}.json").read_text())
-    data = lzma.decompress((folder / f"{stem}.epochs.xz").read_bytes())
-    assert digest(data) == expected["archive"]
-    return data, expected["paths"]
-
 
 DATA, PATHS = golden("parity")
 

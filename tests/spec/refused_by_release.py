@@ -1,0 +1,33 @@
+"""Release 1.0.0 refuses an archive with sparse deltas, and does it no harm.
+
+Only scripts/check-release runs this file, with EPOCHFS naming that release.
+"""
+
+from commands import assert_every_command_refuses
+from damage import COMMIT, cat, records
+from harness import Mount, wait_until
+from listings import golden
+
+DATA, _ = golden("sparse")
+
+
+def test_every_command_refuses_sparse_deltas(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "run.epochs"
+    path.write_bytes(DATA)
+    assert_every_command_refuses(path, "newer epochfs")
+
+
+def test_a_running_follower_stops_before_them(tmp_path):
+    path = tmp_path / "run.epochs"
+    path.write_bytes(DATA)
+    (stated,) = records(path, COMMIT, b"codec2")
+    path.write_bytes(DATA[: stated.offset])
+    first = cat(path, "step0.safetensors")
+    with Mount(path, tmp_path / "mnt", "ro") as mount:
+        with path.open("ab") as file:
+            file.write(DATA[stated.offset :])
+        assert "newer epochfs" in wait_until(mount.take_log, "a warning")
+        assert (mount.path / "step0.safetensors").read_bytes() == first
+        assert not (mount.path / "step3.safetensors").exists()
+    assert path.read_bytes() == DATA
