@@ -58,6 +58,7 @@ int chain_follow(struct chain_walk *walk, struct workspace *workspace, size_t ah
             return chunk_malformed(walk);
         chain->headers[hops] = walk->header;
         chain->coded[hops] = walk->coded;
+        chain->places[hops] = (struct place){walk->ref.offset, (uint32_t)walk->stored};
         if (walk->header.depth + hops != chain->headers[0].depth)
             return chunk_damaged(walk->store, walk->ref.offset, "is not the base that was meant");
     } while (walk->header.depth);

@@ -144,15 +144,17 @@ static void chunk_work(struct job *job)
 {
     struct chunk *chunk = CONTAINER_OF(job, struct chunk, job);
     struct store *store = chunk->store;
+    struct place bases[DEPTH_MAX];
 
     store_hold(store);
-    int error = chunk_encode(store, chunk->data, &chunk->info);
+    int error = chunk_encode(store, chunk->data, &chunk->info, bases);
     if (error) {
         pthread_mutex_lock(&store->lock);
         store->failure.code = 0;
         failure_keep(&store->failure, error);
         pthread_mutex_unlock(&store->lock);
     } else {
+        chunk_bases_set(chunk, bases);
         chunk->state = CHUNK_STORED; /* Within the hold, so that prune counts it. */
     }
     store_release(store);

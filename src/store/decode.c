@@ -4,14 +4,33 @@
 /* NOLINTNEXTLINE(misc-redundant-expression): the two are equal, but need not be. */
 static_assert(RECORD_SLACK >= CODEC_SLACK, "the codec reads past the payload");
 
+/* Where to decode each chunk of a chain. The fewer buffers, the more stays in the processor's
+ * cache. */
+static void outputs_choose(struct workspace *workspace, const struct chain *chain, uint8_t *out,
+                           uint8_t **outputs)
+{
+    outputs[0] = out;
+    for (size_t i = 1; i < chain->count; i++) {
+        const struct chunk_header *base = &chain->headers[i], *delta = base - 1;
+        if (codec_decodes_in_place(delta->method) && base->size == delta->size)
+            outputs[i] = outputs[i - 1];
+        else if (outputs[i - 1] != workspace->planes[1])
+            outputs[i] = workspace->planes[1];
+        else
+            outputs[i] = base->size <= chain->headers[0].size ? out : workspace->planes[0];
+    }
+}
+
 int chain_decode(struct store *store, struct workspace *workspace, const struct chain *chain,
                  uint8_t *out)
 {
     struct codec_coded coded = {0};
+    uint8_t *outputs[DEPTH_MAX + 1];
 
+    outputs_choose(workspace, chain, out, outputs);
     for (size_t i = chain->count; i-- > 0;) {
         const struct chunk_header *header = &chain->headers[i];
-        uint8_t *to = i ? workspace->planes[i % 2] : out;
+        uint8_t *to = outputs[i];
         coded.method = header->method;
         coded.element = header->element;
         coded.data = chain->coded[i].data;

@@ -2,7 +2,7 @@
 #include "store/private.h"
 
 static bool encode_reuse(struct store *store, struct workspace *workspace, struct digest digest,
-                         struct chunk_info *info)
+                         struct chunk_info *info, struct place *bases)
 {
     struct chunk_info equal;
     struct chain chain;
@@ -17,13 +17,14 @@ static bool encode_reuse(struct store *store, struct workspace *workspace, struc
     info->ref = equal.ref;
     info->stored = equal.stored;
     info->depth = (uint8_t)header->depth;
+    memcpy(bases, chain.places + 1, header->depth * sizeof *bases);
     return true;
 }
 
 /* Decodes a base into planes[0], and notes it in `header` and `input`, unless there is none. */
 static void base_load(struct store *store, struct workspace *workspace,
                       const struct chunk_info *info, struct chunk_header *header,
-                      struct codec_input *input)
+                      struct codec_input *input, struct place *bases)
 {
     struct base_choice choice = base_choose(store, info);
     size_t ahead = info->element == ELEMENT_BYTES ? 0 : 2 * CHUNK_MAX;
@@ -36,8 +37,8 @@ static void base_load(struct store *store, struct workspace *workspace,
         return;
     const struct chunk_header *base = &chain.headers[0];
     header->base = choice.ref;
-    /* Not choice.stored, which comes from an unchecked header. */
-    header->base_stored = CHUNK_HEADER_SIZE + (base->depth ? CHUNK_BASE_SIZE : 0) + base->size_coded;
+    header->base_stored = chain.places[0].stored;
+    memcpy(bases, chain.places, chain.count * sizeof *bases);
     header->depth = base->depth + 1;
     header->position = choice.position;
     input->base = workspace->planes[0];
@@ -46,14 +47,14 @@ static void base_load(struct store *store, struct workspace *workspace,
 }
 
 static int encode_append(struct store *store, struct workspace *workspace, uint8_t *data,
-                         struct digest digest, struct chunk_info *info)
+                         struct digest digest, struct chunk_info *info, struct place *bases)
 {
     struct chunk_header header = {.element = info->element, .size = info->size, .digest = digest};
     struct codec_input input = {.element = info->element, .data = data, .size = info->size};
     struct codec_output output = {.method = METHOD_RAW, .size = info->size};
 
     if (store->options.compress) {
-        base_load(store, workspace, info, &header, &input);
+        base_load(store, workspace, info, &header, &input, bases);
         int error = codec_encode(workspace->codec, &input, workspace->planes[1], &output);
         if (!error && codec_needs_feature(output.method))
             error = log_use_feature(store->log, FEATURE_CODEC2);
@@ -72,7 +73,8 @@ static int encode_append(struct store *store, struct workspace *workspace, uint8
     return log_append(store->log, RECORD_CHUNK, payload, info->stored, &info->ref);
 }
 
-int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info)
+int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info,
+                 struct place bases[DEPTH_MAX])
 {
     struct workspace *workspace;
 
@@ -83,8 +85,8 @@ int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info)
     info->hash = digest.low;
     info->crc = hash_crc(0, data, info->size);
     sketch_make(info->element, data, info->size, &info->sketch);
-    if (!encode_reuse(store, workspace, digest, info))
-        error = encode_append(store, workspace, data, digest, info);
+    if (!encode_reuse(store, workspace, digest, info, bases))
+        error = encode_append(store, workspace, data, digest, info, bases);
     workspace_give(store, workspace);
     if (!error)
         store_remember(store, info);

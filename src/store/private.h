@@ -77,6 +77,7 @@ struct chain {
     size_t count;
     struct chunk_header headers[DEPTH_MAX + 1];
     struct cursor coded[DEPTH_MAX + 1];
+    struct place places[DEPTH_MAX + 1];
 };
 
 int chain_read(struct store *store, struct workspace *workspace, struct ref ref, size_t stored,
@@ -106,8 +107,10 @@ struct base_choice base_choose(struct store *store, const struct chunk_info *inf
 /* The greatest depth of a chunk that is written or reused. */
 unsigned store_hops_max(const struct store *store);
 
-/* encode.c: puts `data` into the log or finds it there, and completes `info`. */
-int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info);
+/* encode.c: puts `data` into the log or finds it there, and completes `info`. `bases` gets as
+ * many places as the chunk is deep. */
+int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info,
+                 struct place bases[DEPTH_MAX]);
 
 /* base_index.c */
 bool base_index_find_equal(struct base_index *index, uint64_t hash, struct chunk_info *found);

@@ -26,7 +26,7 @@ INODE, PATH, VERSION, FORGET, MOVE, SWAP, COUNTERS, FEATURE = range(1, 9)
 MAY_SKIP = 0x80
 
 # The names of fields, from tag 1 up. Those that hold bytes end in "*".
-MANIFEST_FIELDS = "size parent* kept kept_spans table* extents* spans* overlap"
+MANIFEST_FIELDS = "size parent* kept kept_spans table* extents* spans* overlap places*"
 COMMIT_FIELDS = "sequence time parent* synced changes* index* freed* abandoned area exempt"
 CHANGE_FIELDS = """id parent name* ino number next mode uid gid atime mtime ctime size holes
     checkpoints incomplete manifest* source* tail* tail_kept tail_sum continues readable"""
@@ -55,6 +55,14 @@ def ref_in(data):
 
 def signed(time):
     return (time + 2**63) % 2**64 - 2**63
+
+
+def read_places(cursor, depth):
+    """The places of one entry's bases, or none if they are not given."""
+    places = []
+    while cursor and len(places) < depth and (back := cursor.varint()):
+        places.append((back, cursor.varint()))
+    return places
 
 
 def read_ranges(data, columns=2, end=0):
@@ -332,11 +340,18 @@ class Archive(Log):
         return self.chunks[ref]
 
     def entry(self, entry):
-        ref, payload_size, size, crc, low_sum, _, depth = entry
+        ref, payload_size, size, crc, low_sum, _, depth, places = entry
         found_depth, content = self.chunk(ref)
         found = len(self.record_at(ref[0]).payload), len(content), found_depth
         require(found == (payload_size, size, depth), "an entry's sizes or depth")
         require((zlib.crc32(content), xxh128(content) % 2**64) == (crc, low_sum), "an entry's sums")
+        offset = ref[0]
+        for back, base_size in places:
+            (base,) = struct.unpack_from("<Q", self.record_at(offset).payload, 24)
+            found = offset - base, len(self.record_at(base).payload)
+            require((back, base_size) == found, "the place of a base")
+            self.seen.add("place")
+            offset = base
         return content
 
     def manifest(self, ref):
@@ -344,10 +359,11 @@ class Archive(Log):
         manifest = Fields(self.blob(ref, MANIFEST), MANIFEST_FIELDS)
         content, wanted = bytearray(manifest.size), bytearray(b"?" * manifest.size)
         while True:
-            table, entries = Cursor(manifest.table), []
+            table, places, entries = Cursor(manifest.table), Cursor(manifest.places), []
             while table:
                 entry = read_ref(table), table.varint(), table.varint()
-                entries.append(entry + struct.unpack("<IQBB36x", table.take(50)))
+                entry += struct.unpack("<IQBB36x", table.take(50))
+                entries.append((*entry, read_places(places, depth=entry[-1])))
             first = manifest.kept - manifest.overlap
             if manifest.overlap:
                 self.seen.add("overlap")

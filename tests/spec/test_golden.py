@@ -126,7 +126,7 @@ def test_the_plain_reader_reads_a_new_archive(mount):
     written = {"run/last.safetensors@0": first, "run/last.safetensors": second, "edited": edited}
     for name, content in written.items():
         assert shown[name].items() >= digest(content).items()
-    assert {("chunk", FLOAT, 5, False), ("chunk", FLOAT, 5, True)} <= archive.seen
+    assert {("chunk", FLOAT, 5, False), ("chunk", FLOAT, 5, True), "place"} <= archive.seen
 
 
 def test_both_find_the_same_head_before_a_torn_tail(tmp_path):

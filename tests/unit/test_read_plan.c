@@ -111,8 +111,9 @@ static void header_make(void)
     store_le64(content, HEADER_SIZE - 8);
     for (int i = 0, at = 0; i < SMALL_TENSORS + LARGE_TENSORS; i++) {
         int size = i < SMALL_TENSORS ? SMALL_SIZE : LARGE_SIZE;
-        next += sprintf(next, "%c\"t%d\":{\"dtype\":\"BF16\",\"shape\":[%d],\"data_offsets\":[%d,%d]}",
-                        i ? ',' : '{', i, size / 2, at, at + size);
+        next +=
+            sprintf(next, "%c\"t%d\":{\"dtype\":\"BF16\",\"shape\":[%d],\"data_offsets\":[%d,%d]}",
+                    i ? ',' : '{', i, size / 2, at, at + size);
         at += size;
     }
     *next++ = '}';
@@ -271,7 +272,8 @@ static int parts_compare(void *context, const struct iovec *parts, int count)
 
     for (const struct iovec *part = parts; part < parts + count; part++) {
         reader->wrong += memcmp(part->iov_base, content + reader->at, part->iov_len) != 0;
-        reader->lent += (uintptr_t)part->iov_base - (uintptr_t)reader->spare >= sizeof reader->spare;
+        reader->lent +=
+            (uintptr_t)part->iov_base - (uintptr_t)reader->spare >= sizeof reader->spare;
         reader->at += part->iov_len;
     }
     return 0;
@@ -287,8 +289,9 @@ static void *reader_run(void *context)
             reader->at = random_below(&reader->seed, FILE_SIZE);
         uint64_t at = reader->at, end = min_u64(at + size, FILE_SIZE);
         bool lends = random_one_in(&reader->seed, 2);
-        ssize_t count = lends ? epochfs_file_lend(file, reader->spare, size, at, parts_compare, reader)
-                              : epochfs_file_read(file, reader->spare, size, at);
+        ssize_t count =
+            lends ? epochfs_file_lend(file, reader->spare, size, at, parts_compare, reader)
+                  : epochfs_file_read(file, reader->spare, size, at);
         if (!lends)
             parts_compare(reader, &(struct iovec){reader->spare, end - at}, 1);
         reader->wrong += count != (ssize_t)(end - at) || reader->at != end;
