@@ -95,9 +95,10 @@ static bool was_loaded(const struct page_cache *cache, epochfs_node number)
 static bool goes_streamed(const struct page_cache *cache, const struct page_cache_node *node,
                           const struct epochfs_stat *stat, const struct page_cache_use *use)
 {
-    return cache->maps_direct && !use->writes && !node->opens && stat->flags & EPOCHFS_CHECKPOINT &&
-           stat->size >= STREAMED_MIN && !was_loaded(cache, stat->node) &&
-           !(use->opener && use->opener == cache->nibbler);
+    if (!cache->maps_direct || use->writes || !(stat->flags & EPOCHFS_CHECKPOINT) ||
+        stat->size < STREAMED_MIN || (use->opener && use->opener == cache->nibbler))
+        return false;
+    return !node->opens && !(use->keep && was_loaded(cache, stat->node));
 }
 
 /* Learns from an open that has ended. One that only looked at the headers tells nothing. */
@@ -131,9 +132,9 @@ int page_cache_enter(struct page_cache *cache, const struct epochfs_stat *stat,
         node->number = stat->node;
         use->node = node;
         use->direct = goes_direct(cache, node, stat, use);
+        use->keep = !use->direct && stat->flags & EPOCHFS_STABLE_NODE;
         use->streamed = goes_streamed(cache, node, stat, use);
         use->size = stat->size;
-        use->keep = !use->direct && stat->flags & EPOCHFS_STABLE_NODE;
         node_count(node, use, 1);
         node->mixed |= node->cached && node->direct_writers;
     }

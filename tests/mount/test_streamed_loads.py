@@ -1,0 +1,101 @@
+"""The first load of a large checkpoint passes by the kernel's cache, and nothing else changes."""
+
+import mmap
+import os
+import platform
+import re
+import shutil
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from harness import wait_until
+from space import MIB, noise, training
+
+SIZE = 33 * MIB
+# An older kernel cannot share a mapping of such a file, so there every load is cached.
+STREAMS = tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (6, 6)
+
+
+@pytest.fixture(scope="module")
+def checkpoint():
+    return next(training(0, SIZE))
+
+
+@pytest.fixture
+def saved(mount, checkpoint):
+    (mount.path / "step1.safetensors").write_bytes(checkpoint)
+    return mount.remount().path / "step1.safetensors"
+
+
+def sent(mount):
+    """Bytes that the daemon has given to the kernel."""
+    return int(re.search(r"wchar: (\d+)", Path(f"/proc/{mount.pid}/io").read_text())[1])
+
+
+def reaches_the_daemon(mount, path, content, piece=MIB):
+    before = sent(mount)
+    with open(path, "rb", buffering=0) as file:
+        assert b"".join(iter(lambda: file.read(piece), b"")) == content
+    return sent(mount) - before > len(content) / 2
+
+
+def test_the_second_load_is_the_one_that_is_cached(mount, saved, checkpoint):
+    assert [reaches_the_daemon(mount, saved, checkpoint) for _ in range(3)] == [True, STREAMS, False]
+
+
+def test_a_load_of_the_latest_save_is_streamed(mount, saved, checkpoint):
+    before = sent(mount)
+    with open(mount.path / ".epochs/latest/checkpoint.safetensors", "rb", buffering=0) as file:
+        assert [os.pread(file.fileno(), 2 * SIZE, 0) for _ in range(2)] == [checkpoint] * 2
+    assert round((sent(mount) - before) / SIZE) == (2 if STREAMS else 1)
+
+
+def test_other_files_are_cached_at_once(mount):
+    files = {"dataset.bin": noise(0, SIZE), "small.safetensors": next(training(0))}
+    for name, content in files.items():
+        (mount.path / name).write_bytes(content)
+    mount.remount()
+    for name, content in files.items():
+        assert reaches_the_daemon(mount, mount.path / name, content)
+        assert not reaches_the_daemon(mount, mount.path / name, content)
+
+
+def test_ranks_that_load_one_file_share_the_cache(mount, saved, checkpoint):
+    with open(saved, "rb"):
+        assert reaches_the_daemon(mount, saved, checkpoint)
+        assert not reaches_the_daemon(mount, saved, checkpoint)
+
+
+def test_a_reader_of_small_pieces_gets_the_cache_for_its_next_file(mount, saved, checkpoint):
+    assert reaches_the_daemon(mount, saved, checkpoint, piece=10240)
+    # The release that tells the daemon comes some time after the close.
+    names = (saved.with_name(f"copy{n}.safetensors") for n in count())
+
+    def next_file_is_cached():
+        other = shutil.copyfile(saved, next(names))
+        return [reaches_the_daemon(mount, other, checkpoint) for _ in range(2)] == [True, False]
+
+    wait_until(next_file_is_cached, "a first load that is cached", seconds=20)
+
+
+@pytest.mark.parametrize("access", [mmap.ACCESS_READ, mmap.ACCESS_COPY], ids=["shared", "private"])
+def test_a_streamed_file_can_be_mapped_and_shows_later_writes(mount, saved, checkpoint, access):
+    with open(saved, "rb") as file, mmap.mmap(file.fileno(), 0, access=access) as mapped:
+        assert mapped[:] == checkpoint
+        with open(saved, "r+b") as writer:
+            os.pwrite(writer.fileno(), b"patch", 5 * MIB)
+        assert mapped[5 * MIB : 5 * MIB + 5] == os.pread(file.fileno(), 5, 5 * MIB) == b"patch"
+    mount.remount()
+    assert saved.read_bytes() == checkpoint[: 5 * MIB] + b"patch" + checkpoint[5 * MIB + 5 :]
+
+
+def test_a_streamed_reader_sees_what_a_mapping_has_changed(saved):
+    with (
+        open(saved, "rb") as reader,
+        open(saved, "r+b") as writer,
+        mmap.mmap(writer.fileno(), 0) as mapped,
+    ):
+        mapped[MIB : MIB + 5] = b"dirty"
+        assert os.pread(reader.fileno(), 5, MIB) == b"dirty"
