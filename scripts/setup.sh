@@ -5,6 +5,7 @@
 #   need_torch [REQUIREMENT...]      sets PYTHON to one with torch, numpy and these
 #   need_python [REQUIREMENT...]     the same, with all of requirements.txt
 #   build NAME [CONFIGURE-ARG...]    builds GOAL or all in .build/NAME; sets BUILD and EPOCHFS
+#   build_release [COMMIT]           builds a release, by default 1.0.0; sets RELEASE to its folder
 #
 # Each does nothing when its work is already done. None changes a Python that it did not make.
 
@@ -211,6 +212,18 @@ build() {
     fi
     make -s -C "$BUILD" -j "$JOBS" V=0 LIBTOOLFLAGS=--silent "${GOAL:-all}" >/dev/null ||
         die "the build failed in $BUILD"
+}
+
+build_release() {
+    local commit
+    commit=$(git -C "$ROOT" rev-parse --short --verify --quiet "${1:-8b9c1f9}^{commit}") ||
+        die "the release is built from the git history, which lacks commit ${1:-8b9c1f9}"
+    RELEASE=$ROOT/.build/release-$commit
+    [[ ! -x $RELEASE/epochfs ]] || return 0
+    mkdir -p "$RELEASE"
+    git -C "$ROOT" archive "$commit" | tar -xf - -C "$RELEASE"
+    (cd "$RELEASE" && autoreconf -i && ./configure && make -j "$JOBS") &>"$RELEASE/build.log" ||
+        die "the release did not build; see $RELEASE/build.log"
 }
 
 # The fuzzers and the tests under AddressSanitizer share one build.
