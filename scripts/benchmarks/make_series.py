@@ -56,11 +56,15 @@ def read_text(pattern: str) -> torch.Tensor:
 
 
 def train(
-    model: Model, text: torch.Tensor, rate: Callable[[int], float]
+    model: Model,
+    text: torch.Tensor,
+    rate: Callable[[int], float],
+    checkpoints: int = CHECKPOINTS,
+    steps_apart: int = STEPS_APART,
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield (step, optimizer state) at every checkpoint."""
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad])
-    for step in range(1, CHECKPOINTS * STEPS_APART + 1):
+    for step in range(1, checkpoints * steps_apart + 1):
         optimizer.param_groups[0]["lr"] = rate(step)
         starts = torch.randint(len(text) - CONTEXT - 1, (BATCH, 1))
         window = text[starts + torch.arange(CONTEXT + 1)].long()
@@ -70,15 +74,13 @@ def train(
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        if step % STEPS_APART == 0:
+        if step % steps_apart == 0:
             print(f"step {step} loss {loss.item():.3f}", flush=True)
             yield step, optimizer.state_dict()
 
 
-def warm_cosine(step: int) -> float:
-    return 6e-4 * min(
-        step / 20, 0.55 + 0.45 * math.cos(math.pi * step / (CHECKPOINTS * STEPS_APART))
-    )
+def warm_cosine(step: int, steps: int = CHECKPOINTS * STEPS_APART) -> float:
+    return 6e-4 * min(step / 20, 0.55 + 0.45 * math.cos(math.pi * step / steps))
 
 
 def main() -> None:

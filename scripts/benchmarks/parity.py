@@ -8,8 +8,8 @@ from statistics import median
 
 import torch
 
+from .race import checked_load
 from .report import Row, at_most, time_ratio
-from .speed import checked_load
 from .system import Bench, fsync, in_turn, require, run, timed
 
 WITH, WITHOUT = "parity=2", "parity=0"

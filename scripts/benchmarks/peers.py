@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .inputs import cached
@@ -18,12 +18,19 @@ from .system import Bench, BenchError, Word, evict, require, run, serving
 
 SETUP = Path(__file__).parent.parent / "setup.sh"
 ZIPNN, RATARMOUNT = "zipnn==0.5.4", "ratarmount==1.3.0"
+RELEASE = "1.0.0"
 TIME_LIMIT = 10  # Seconds. archivemount unpacks from the start for every read, and takes minutes.
 
 
 def install_debian(*packages: str) -> None:
     command = ["bash", "-c", '. "$0" && install_packages "$@"', str(SETUP), *packages]
     require(subprocess.call(command) == 0, f"could not install {', '.join(packages)}")
+
+
+def release(bench: Bench) -> Bench:
+    """The same bench with the program of release 1.0.0, which is built from the git history."""
+    folder = run("bash", "-c", '. "$0" && build_release && echo "$RELEASE"', SETUP)
+    return replace(bench, program=Path(folder.strip()) / "epochfs")
 
 
 def install_python(bench: Bench, requirement: str, *flags: str) -> dict[str, str]:
@@ -107,8 +114,8 @@ class Mounter:
 
 
 def mounters(bench: Bench, files: list[Path]) -> Iterator[Mounter]:
-    """Each peer in turn, with a compressed store of `files`, which share a folder."""
-    install_debian("archivemount", "fuse-zip", "zip", "squashfs-tools")
+    """Each slower peer in turn, with a compressed store of `files`, which share a folder."""
+    install_debian("archivemount", "fuse-zip", "zip")
     source, names, folder = files[0].parent, [file.name for file in files], bench.work / "peer"
 
     store = bench.work / "run.tar.gz"
@@ -137,7 +144,10 @@ def mounters(bench: Bench, files: list[Path]) -> Iterator[Mounter]:
     name = f"restic {version(restic, 'version')}"
     yield Mounter(name, store, folder, [*command, "mount"], environment, "snapshots/latest")
 
-    squashfuse, store = install_newest(bench, "squashfuse", "squashfuse_ll"), bench.work / "squash"
+
+def squashfuse(bench: Bench, files: list[Path]) -> Mounter:
+    install_debian("squashfs-tools")
+    program, store = install_newest(bench, "squashfuse", "squashfuse_ll"), bench.work / "squash"
     run("mksquashfs", *files, store, "-comp", "zstd", "-quiet", "-no-progress")
-    name = f"squashfuse {version(squashfuse, '--help')}, zstd"
-    yield Mounter(name, store, folder, [squashfuse, "-f", store])
+    name = f"squashfuse {version(program, '--help')}, zstd"
+    return Mounter(name, store, bench.work / "peer", [program, "-f", store])

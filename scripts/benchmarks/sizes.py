@@ -7,21 +7,17 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from . import inputs, peers
-from .report import Row, at_most
+from .report import Row, at_most, figure
 from .system import MIB, Bench, disk_size, require, run
 
-SERIES_TARGETS = {
-    "pretrain-adamw-fp32": 0.76,
-    "finetune-adamw-fp32": 0.735,
-    "pretrain-bf16": 0.41,
-    "finetune-bf16": 0.26,
-    "frozen-fp32": 0.23,
-}
+SERIES_TARGETS = dict(zip(inputs.SMALL_SERIES, [0.765, 0.74, 0.425, 0.27, 0.225]))
+FOUR_HOP_TARGETS = dict(zip(inputs.SMALL_SERIES, [0.746, 0.720, 0.384, 0.243, 0.221]))
 DENSE_TARGETS = {"fp32": 0.84, "bf16": 0.67}
 WITH_PARITY = 1.02  # Those targets are for the coding, and the default parity may add so much.
 RANKS, SPARSE_CHECKPOINTS, VARIANTS = 8, 64, 200
@@ -42,13 +38,17 @@ def checked_size(bench: Bench, archive: Path, files: list[Path]) -> int:
     return size
 
 
-def stored_size(bench: Bench, files: list[Path]) -> int:
-    """Of an archive to whose mount the files were copied in order."""
+def store(bench: Bench, files: list[Path], options: str) -> Path:
+    """A new archive, to whose mount the files were copied in order."""
     archive = bench.work / "run.epochs"
-    with bench.mount(archive) as mount:
+    with bench.mount(archive, options) as mount:
         for file in files:
             shutil.copyfile(file, mount.path / file.name)
-    return checked_size(bench, archive, files)
+    return archive
+
+
+def stored_size(bench: Bench, files: list[Path], options: str = "") -> int:
+    return checked_size(bench, store(bench, files, options), files)
 
 
 def tar_gz_ratio(series: list[Path]) -> float:
@@ -67,9 +67,9 @@ def peer_ratios(bench: Bench, label: str, files: list[Path]) -> dict[str, str]:
     """They depend on the files alone and take minutes, so they are kept."""
 
     def make(folder: Path) -> None:
-        store, _ = peers.borg_store(bench, files)
-        ratios = {"tar.gz": tar_gz_ratio(files), "borg": disk_size(store) / total_size(files)}
-        shutil.rmtree(store)
+        borg, _ = peers.borg_store(bench, files)
+        ratios = {"tar.gz": tar_gz_ratio(files), "borg": disk_size(borg) / total_size(files)}
+        shutil.rmtree(borg)
         dtype = "bfloat16" if "bf16" in label else "float32"
         ratios.update(json.loads(peers.run_zipnn(bench, "size", dtype, *files)))
         if len(files) == 1:
@@ -100,6 +100,35 @@ def series(bench: Bench) -> Iterator[Row]:
     yield Row("finetune-bf16, one add for each", ratio, "", at_most(target))
 
 
+def coding_row(bench: Bench, name: str, files: list[Path], delta: str) -> Row:
+    """Without parity, beside the release, which has none. An empty `delta` is the default."""
+    ours = stored_size(bench, files, f"parity=0,{delta}".rstrip(",")) / total_size(files)
+    release = stored_size(peers.release(bench), files, delta) / total_size(files)
+    return Row(f"{name}, {delta or 'defaults'}", ours, beside={peers.RELEASE: figure(release)})
+
+
+def chains(bench: Bench) -> Iterator[Row]:
+    """the size of the five series without parity: at defaults, with delta=4 and after compact"""
+    for name in inputs.SMALL_SERIES:
+        files = inputs.small_series(bench, name)
+        yield replace(coding_row(bench, name, files, ""), target=at_most(SERIES_TARGETS[name]))
+
+        row = coding_row(bench, name, files, "delta=4")
+        # These targets are what the release reaches, to three digits.
+        yield replace(row, value=round(row.value, 3), target=at_most(FOUR_HOP_TARGETS[name]))
+
+        archive = store(bench, files, "parity=0")
+        run(bench.program, "compact", "-o", "parity=0", archive)
+        yield Row(f"{name}, compacted", checked_size(bench, archive, files) / total_size(files))
+
+
+def far_apart(bench: Bench) -> Iterator[Row]:
+    """the size without parity of saves 2,000 steps apart"""
+    for kind in ("adamw-fp32", "bf16"):
+        for delta in ("", "delta=4", "delta=0"):
+            yield coding_row(bench, kind, inputs.far_series(bench, kind), delta)
+
+
 def dense(bench: Bench) -> Iterator[Row]:
     """the size of one checkpoint: of the series, of GPT-2 and of ResNet-50"""
     for dtype, name in (("fp32", "finetune-adamw-fp32"), ("bf16", "finetune-bf16")):
@@ -119,18 +148,17 @@ def fine_tune(bench: Bench) -> Iterator[Row]:
 
 
 def sparse_updates(bench: Bench) -> Row:
-    last = inputs.load(inputs.small_series(bench, "finetune-bf16")[-1])
-    state = {name: tensor.clone() for name, tensor in last.items()}
+    state = inputs.load(inputs.small_series(bench, "finetune-bf16")[-1])
     files = [bench.work / f"step{n:02}.safetensors" for n in range(SPARSE_CHECKPOINTS)]
     for file in files:
         inputs.save(state, file)
-        for tensor in state.values():
-            bits = tensor.view(torch.int16)
-            up = (torch.rand(bits.shape) < 0.5) | (tensor == 0)
-            bits += (torch.rand(bits.shape) < 0.01) * torch.where(up, 1, -1).short()
-    later = stored_size(bench, files) - stored_size(bench, files[:1])
+        state = inputs.moved(state)
+    ours, release = (
+        100 * (stored_size(each, files) - stored_size(each, files[:1])) / total_size(files[1:])
+        for each in (bench, peers.release(bench))
+    )
     label = "1% of bf16 weights move: checkpoints 2 to 64"
-    return Row(label, 100 * later / total_size(files[1:]), "%", at_most(2.5))
+    return Row(label, ours, "%", at_most(2), {peers.RELEASE: f"{figure(release)}%"})
 
 
 def interleaved_ranks(bench: Bench, name: str) -> Row:

@@ -2,18 +2,20 @@
 
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 MIB = 1 << 20
 PATIENCE = 300  # Seconds that a mount may take to come or go.
+IDLE_LOOKS, IDLE_PAUSE = 5, 0.01  # A daemon is idle once so many looks in a row find it so.
 
 T = TypeVar("T")
 Word = str | Path
@@ -92,6 +94,35 @@ class Mounted:
         """Since it started: what the daemon read, or what the disk did for it if that is more."""
         time.sleep(0.5)  # Prefetching counts too.
         return max(self._figure("io", "rchar"), self._figure("io", "read_bytes"))
+
+    def _wait_until_idle(self) -> None:
+        """Until no thread runs or waits for the disk, and nothing more is read or written."""
+        process, deadline = Path(f"/proc/{self.pid}"), time.monotonic() + PATIENCE
+        looks, counts = 0, ""
+        while looks < IDLE_LOOKS:
+            require(time.monotonic() < deadline, f"the daemon of {self.path} does not come to rest")
+            time.sleep(IDLE_PAUSE)
+            before, counts, states = counts, (process / "io").read_text(), set()
+            for thread in (process / "task").iterdir():
+                with suppress(FileNotFoundError, ProcessLookupError):  # Threads come and go.
+                    states.add((thread / "stat").read_text().rpartition(")")[2].split()[0])
+            looks = looks + 1 if counts == before and states == {"S"} else 0
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Within stopped(): lets the daemon run, and first finish what has come due."""
+        os.kill(self.pid, signal.SIGCONT)
+        self._wait_until_idle()
+        yield
+        os.kill(self.pid, signal.SIGSTOP)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from harness import ROOT
 
 report = runpy.run_path(str(ROOT / "scripts/benchmarks/report.py"))
 PAGE = ROOT / "man/epochfs-performance.7"
-TABLE = re.compile(r'^\.\\" bench (\w+)\n\.TS\n.*?^Measure\t(.*?)\n(.*?)^\.TE$', re.M | re.S)
+TABLE = re.compile(r'^\.\\" bench (\S+)\n\.TS\n.*?^Measure\t(.*?)\n(.*?)^\.TE$', re.M | re.S)
 ROW = re.compile(r"^([^\t\n]+)(?:\nT})?\t([\d.,]+)([^\t\n]*)\t?(.*)$", re.M)
 
 
