@@ -67,7 +67,7 @@ struct epochfs_options {
     bool list_views;    /* List .epochs, .tensors and .history in the root. */
     bool local_lock;    /* Write even where the lock does not reach other machines. */
     unsigned delta;     /* The longest chain of bases, up to EPOCHFS_DELTA_MAX; 0 for none. */
-    unsigned threads;   /* Workers; 0 for one per processor, up to 8. */
+    unsigned threads;   /* Workers; 0 for one per processor, up to 64. */
     uint64_t cache;     /* Bytes of decoded chunks to keep. */
     uint64_t at_commit; /* Show the archive as of this commit, read-only; 0 for the present. */
     int64_t at_time;    /* The same, in nanoseconds since 1970. */

@@ -108,7 +108,7 @@ const struct option_spec library_options[] = {
     {"parity", "PERCENT", FOR_CODING | FOR_CHANGING, set_parity,
      "parity to repair damage with (default 2; 0 for none)"},
     {"cache", "SIZE", FOR_WORKING, set_cache, "memory for decoded chunks, such as 512M"},
-    {"threads", "N", FOR_WORKING, set_threads, "workers (default: one per processor, up to 8)"},
+    {"threads", "N", FOR_WORKING, set_threads, "workers (default: one per processor, up to 64)"},
     {"history", "N|AGE", FOR_SAVING, set_history, "keep only so many old saves, or for so long"},
     {"atomic_saves", NULL, FOR_SAVING, set_switch, "an unfinished save leaves the old file as is"},
     {"list_views", NULL, FOR_VIEWS, set_switch, "list .epochs, .tensors and .history in the root"},
