@@ -1,33 +1,34 @@
-"""Release 1.0.0 refuses an archive with sparse deltas, and does it no harm.
+"""Release 1.0.0 refuses an archive with sparse deltas or parity, and does it no harm.
 
 Only scripts/check-release runs this file, with EPOCHFS naming that release.
 """
+
+import pytest
 
 from commands import assert_every_command_refuses
 from damage import COMMIT, cat, records
 from harness import Mount, wait_until
 from listings import golden
 
-DATA, _ = golden("sparse")
 
-
-def test_every_command_refuses_sparse_deltas(tmp_path, monkeypatch):
+@pytest.mark.parametrize("stem", ["sparse", "parity"])
+def test_every_command_refuses_a_later_feature(stem, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = tmp_path / "run.epochs"
-    path.write_bytes(DATA)
+    path.write_bytes(golden(stem)[0])
     assert_every_command_refuses(path, "newer epochfs")
 
 
-def test_a_running_follower_stops_before_them(tmp_path):
-    path = tmp_path / "run.epochs"
-    path.write_bytes(DATA)
+def test_a_running_follower_stops_before_sparse_deltas(tmp_path):
+    path, (data, _) = tmp_path / "run.epochs", golden("sparse")
+    path.write_bytes(data)
     (stated,) = records(path, COMMIT, b"codec2")
-    path.write_bytes(DATA[: stated.offset])
+    path.write_bytes(data[: stated.offset])
     first = cat(path, "step0.safetensors")
     with Mount(path, tmp_path / "mnt", "ro") as mount:
         with path.open("ab") as file:
-            file.write(DATA[stated.offset :])
+            file.write(data[stated.offset :])
         assert "newer epochfs" in wait_until(mount.take_log, "a warning")
         assert (mount.path / "step0.safetensors").read_bytes() == first
         assert not (mount.path / "step3.safetensors").exists()
-    assert path.read_bytes() == DATA
+    assert path.read_bytes() == data
