@@ -153,6 +153,59 @@ static void damage_to_its_commit_does_not_hide_a_feature(void **state)
     assert_refused(trial_compact(&trial, true), "\"coding\"", "does not know");
 }
 
+/* Saves the trial's weights, after moving one of them. */
+static int weights_save(void)
+{
+    static const char header[] =
+        "{\"w\":{\"dtype\":\"BF16\",\"shape\":[1100],\"data_offsets\":[0,2200]}}";
+    static uint8_t save[8 + sizeof header - 1 + sizeof trial.weights];
+
+    trial.weights[random_below(&trial.seed, WEIGHTS)]++;
+    store_le64(save, sizeof header - 1);
+    memcpy(mempcpy(save + 8, header, sizeof header - 1), trial.weights, sizeof trial.weights);
+    trial.given = save;
+    trial.given_size = sizeof save;
+    return trial_step(&trial, STEP_SAVE);
+}
+
+/* Returns whether the fault struck. */
+static bool first_sparse_delta_fails(enum fault fault, uint64_t call)
+{
+    static const struct feature earlier_features[] = {{FEATURE_PARITY, true}, {0}};
+
+    trial_reset(&trial, 1);
+    assert_int_equal(trial_open(&trial), 0);
+    assert_int_equal(weights_save(), 0);
+    step(STEP_SYNC);
+    disk_set_fault(&trial.disk, fault, call);
+    weights_save();
+    bool struck = trial.disk.struck;
+    if (fault == FAULT_DEATH) {
+        assert_true(trial_recover(&trial, true));
+    } else {
+        disk_set_fault(&trial.disk, FAULT_NONE, 0);
+        assert_int_equal(steps_tidy(&trial), 0);
+        assert_true(trial_settle(&trial, false));
+    }
+    assert_int_equal(weights_save(), 0);
+    assert_true(trial_recover(&trial, false));
+    archive_end();
+    assert_refused(open_with(earlier_features, true), FEATURE_CODEC2, "does not know");
+    return struck;
+}
+
+static void no_fault_leaves_a_sparse_delta_without_its_feature(void **state)
+{
+    (void)state;
+    for (enum fault fault = FAULT_DEATH; fault <= FAULT_FULL; fault++) {
+        uint64_t call = 0;
+
+        while (first_sparse_delta_fails(fault, call))
+            call++;
+        assert_in_range(call, 3, 100);
+    }
+}
+
 static void a_back_end_that_only_reads_serves_readers_and_refuses_writers(void **state)
 {
     struct epochfs_verdict verdict;
@@ -198,6 +251,7 @@ int main(void)
         cmocka_unit_test(a_readable_one_forbids_only_writing_and_pruning),
         cmocka_unit_test(indexes_keep_a_feature_after_its_commit_is_pruned),
         cmocka_unit_test(damage_to_its_commit_does_not_hide_a_feature),
+        cmocka_unit_test(no_fault_leaves_a_sparse_delta_without_its_feature),
         cmocka_unit_test(a_back_end_that_only_reads_serves_readers_and_refuses_writers),
         cmocka_unit_test(reserved_members_of_a_new_node_must_be_zero),
     };
