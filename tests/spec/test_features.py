@@ -1,7 +1,7 @@
 """An archive that uses an unknown feature is refused or only read, and never harmed.
 
-The commits of a later release are written here by hand, from epochfs(5). refused_by_release.py has the
-tests for release 1.0.0.
+The commits of a later release are written here by hand, from epochfs(5). refused_by_release.py has
+the tests for release 1.0.0.
 """
 
 import lzma
