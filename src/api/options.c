@@ -103,7 +103,8 @@ static int set_history(void *target, struct option_given given)
 const struct option_spec library_options[] = {
     {"ro", NULL, FOR_MOUNTS, set_switch, "only read, and follow another process's writes"},
     {"at", "COMMIT|TIME", FOR_PAST, set_at, "show the archive as it was then, read-only"},
-    {"delta", "HOPS", FOR_CODING, set_delta, "longest chain of deltas (default auto; 0 is fastest)"},
+    {"delta", "HOPS", FOR_CODING, set_delta,
+     "longest chain of deltas (default auto; 0 is fastest)"},
     {"compress", "no", FOR_CODING, set_compress, "store bytes as they come"},
     {"parity", "PERCENT", FOR_CODING | FOR_CHANGING, set_parity,
      "parity to repair damage with (default 2; 0 for none)"},
