@@ -7,6 +7,7 @@ struct compaction {
     struct audit_progress progress;
     struct replacement replacement;
     struct audit old;
+    struct tree *new;    /* While it is written. */
     struct map copies;   /* From the offset of an old manifest to the new one's reference. */
     struct buffer index; /* The new tree. */
 };
@@ -60,8 +61,7 @@ static bool version_is_copied(const struct audited_version *audited)
     return !audited->lost || audited->partly_readable;
 }
 
-static int manifest_carry(struct compaction *compaction, struct ref manifest, struct tree *to,
-                          struct ref *copy)
+static int manifest_carry(struct compaction *compaction, struct ref manifest, struct ref *copy)
 {
     const struct ref *earlier = map_get(&compaction->copies, manifest.offset);
 
@@ -69,23 +69,23 @@ static int manifest_carry(struct compaction *compaction, struct ref manifest, st
         *copy = *earlier;
     if (earlier || !manifest.offset)
         return 0;
-    int error = manifest_copy(&compaction->old, manifest, to, copy);
+    int error = manifest_copy(&compaction->old, manifest, compaction->new, copy);
     return error ? error : map_add(&compaction->copies, manifest.offset, copy);
 }
 
-static int versions_carry(struct compaction *compaction, struct tree *to)
+static int version_carry(void *context, struct copy_step step)
 {
+    struct compaction *compaction = context;
+    struct audited_version *audited = step.version;
     int error = 0;
 
-    for (size_t i = 0; i < compaction->old.count && !error; i++) {
-        struct audited_version *audited = &compaction->old.versions[i];
-        if (!version_is_copied(audited))
-            continue;
-        if (!audited->source_lost)
-            error = manifest_carry(compaction, audited->state.source, to, &audited->new_source);
-        if (!error)
-            error = manifest_carry(compaction, audited->state.manifest, to, &audited->new_manifest);
-    }
+    if (!version_is_copied(audited))
+        return 0;
+    store_expect(compaction->new->writer, step.role);
+    if (!audited->source_lost)
+        error = manifest_carry(compaction, audited->state.source, &audited->new_source);
+    if (!error)
+        error = manifest_carry(compaction, audited->state.manifest, &audited->new_manifest);
     if (error == -EDAMAGED || error == -ESTALE)
         return damage_refuse(compaction);
     return error;
@@ -108,9 +108,10 @@ static int new_write(struct compaction *compaction)
     int error = tree_open(&path, 1, &options, &setup, &tree);
     if (error)
         return error;
+    compaction->new = tree;
     error = tree_check_writable(tree);
     if (!error)
-        error = versions_carry(compaction, tree);
+        error = versions_each_in_order(&compaction->old, version_carry, compaction);
     if (!error)
         error = names_carry_over(&compaction->old);
     if (!error)

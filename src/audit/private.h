@@ -85,6 +85,18 @@ int manifest_copy(struct audit *from, struct ref manifest, struct tree *to, stru
 int state_compare(struct audit *from, const struct state *state, struct audit *to,
                   const struct state *copy);
 
+/* ---- compact_order.c ---- */
+
+struct copy_step {
+    struct audited_version *version;
+    enum save_role role;
+};
+
+typedef int copy_step_fn(void *context, struct copy_step step);
+
+/* Calls `each` for every version, in the order that gives their copies the best bases. */
+int versions_each_in_order(struct audit *audit, copy_step_fn *each, void *context);
+
 /* ---- compact_names.c ---- */
 
 /* The state of a version's copy. */

@@ -79,7 +79,10 @@ static struct base_choice choose_for_size(const struct ancestor *previous, size_
  *
  * A position counts the deltas on one base, from 1. Each lies further from the base than the one
  * before, and so is larger. The sizes in the chain tell when to move on to a nearer base, which
- * adds a hop, and when to give up a base, which takes one away. */
+ * adds a hop, and when to give up a base, which takes one away.
+ *
+ * In compact only the middle saves of the groups follow that rule. The outer saves are coded
+ * against their middle, and have position 0, so that they are no bases themselves. */
 
 enum {
     HOPS_MAX = 4,
@@ -91,11 +94,14 @@ enum {
     SPARSE_DECODE_COST = 2,
     /* Percent. For less, a chunk has no base: the first hop nearly doubles the work of a load. */
     CHAIN_GAIN_MIN = 13,
+    MIDDLE_GAIN_MIN = 33, /* Its whole group has to follow that hop. */
+    OUTER_GAIN_MIN = 12,  /* As a root it would serve fewer saves than others do. */
 };
 
 /* What is expected of the next hop, in bytes of the archive. */
 struct forecast {
     bool dense;
+    unsigned hops; /* How many it brings with it, itself included. */
     size_t price;  /* What it must save, to make up for what it adds to a load. */
     size_t growth; /* How much each delta on a base outgrows the one before. */
 };
@@ -107,24 +113,27 @@ static bool is_dense(const struct chunk_header *delta)
 
 /* For a hop like `delta`. In training the growth is about 5/8 of a bit for each element, whatever
  * the type and the learning rate, unless few elements change. */
-static struct forecast forecast_from(const struct chunk_header *delta, size_t elements)
+static struct forecast forecast_from(const struct chunk_header *delta, size_t elements,
+                                     enum save_role role)
 {
     size_t decoding = is_dense(delta) ? elements : SPARSE_DECODE_COST * delta->size_coded;
+    size_t loads = role == SAVE_MIDDLE ? SAVE_GROUP_MAX : 1;
 
     return (struct forecast){
         .dense = is_dense(delta),
-        .price = (delta->size_coded + decoding) / STORED_BYTE_WORTH,
+        .hops = role == SAVE_MIDDLE ? 2 : 1,
+        .price = loads * (delta->size_coded + decoding) / STORED_BYTE_WORTH,
         .growth = min_u64(elements * 5 / 64, delta->size_coded / 2),
     };
 }
 
 static bool hop_fits(const struct ancestor *base, struct forecast hop)
 {
-    unsigned dense = hop.dense;
+    unsigned dense = hop.dense ? hop.hops : 0;
 
     for (const struct ancestor *below = base; below->header.depth; below--)
         dense += is_dense(&below->header);
-    return base->header.depth < HOPS_MAX && dense <= DENSE_HOPS_MAX;
+    return base->header.depth + hop.hops <= HOPS_MAX && dense <= DENSE_HOPS_MAX;
 }
 
 /* Whether `delta` should become a base, which undoes the growth since position 1. */
@@ -145,20 +154,34 @@ static bool old_base_pays(const struct chunk_header *base, const struct chunk_he
            replacement > last->size_coded + hop.price + hop.growth * last->position;
 }
 
-static struct base_choice choose_for_loads(const struct ancestor *previous, size_t elements)
+static struct base_choice choose_for_loads(const struct ancestor *previous, size_t elements,
+                                           enum save_role role)
 {
-    struct forecast hop = forecast_from(&previous->header, elements);
+    unsigned min_gain = role == SAVE_MIDDLE ? MIDDLE_GAIN_MIN : CHAIN_GAIN_MIN;
 
+    while (previous->header.depth && !previous->header.position)
+        previous--;
+    struct forecast hop = forecast_from(&previous->header, elements, role);
+    if (role == SAVE_OUTER) {
+        while (!hop_fits(previous, hop))
+            previous--;
+        return choice_of(previous, 0, OUTER_GAIN_MIN);
+    }
     if (!previous->header.depth ||
         (hop_fits(previous, hop) && new_base_pays(&previous->header, hop)))
-        return choice_of(previous, 1, CHAIN_GAIN_MIN);
+        return choice_of(previous, 1, min_gain);
     for (const struct ancestor *last = previous; last->header.depth; last--) {
         const struct ancestor *base = last - 1;
-        hop = forecast_from(&last->header, elements);
+        hop = forecast_from(&last->header, elements, role);
         if (hop_fits(base, hop) && old_base_pays(&base->header, &last->header, hop))
-            return choice_of(base, last->header.position + 1, CHAIN_GAIN_MIN);
+            return choice_of(base, last->header.position + 1, min_gain);
     }
     return (struct base_choice){0};
+}
+
+void store_expect(struct store *store, enum save_role role)
+{
+    store->role = role;
 }
 
 unsigned store_hops_max(const struct store *store)
@@ -178,5 +201,5 @@ struct base_choice base_choose(struct store *store, const struct chunk_info *inf
     /* Plain bytes do not drift as weights do, and zstd decodes a hop quickly. */
     if (store->options.delta != DELTA_AUTO || info->element == ELEMENT_BYTES)
         return choose_for_size(previous, found.size, store_hops_max(store));
-    return choose_for_loads(previous, info->size / mapping_of(info->element).width);
+    return choose_for_loads(previous, info->size / mapping_of(info->element).width, store->role);
 }

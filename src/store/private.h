@@ -43,6 +43,7 @@ struct store {
     atomic_uint refs;
     struct log *log;
     struct store_options options;
+    _Atomic enum save_role role;
     pthread_rwlock_t reuse;
     struct base_index bases;
     struct chunk_cache cache;

@@ -149,6 +149,18 @@ void store_remember(struct store *store, const struct chunk_info *info);
 
 /* ---- For prune and audits ---- */
 
+/* Where a save stands in its series. Only compact knows more than that it is the next. */
+enum save_role {
+    SAVE_NEXT,
+    SAVE_MIDDLE, /* Of a group of up to SAVE_GROUP_MAX, whose other saves follow at once. */
+    SAVE_OUTER,  /* One of those. */
+};
+
+enum { SAVE_GROUP_MAX = 7 };
+
+/* With DELTA_AUTO, bases are chosen for this role from now on. No chunk may be in the works. */
+void store_expect(struct store *store, enum save_role role);
+
 /* The front of a chunk record's payload. */
 struct chunk_header {
     enum method method;
