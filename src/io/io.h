@@ -100,5 +100,10 @@ int io_spare_path(const char *path, char spare[PATH_MAX]);
 /* Whether `path` names that spare, by any route. */
 bool io_is_spare_of(const char *path, const char *archive);
 
+/* temporary.c: $TMPDIR, or /var/tmp if that is not set or lies in a mount of an archive. */
+const char *temporary_folder(void);
+/* Returns the descriptor of a new file there, which has no name. */
+int temporary_open(void);
+
 /* file.c: files of this machine. */
 extern const struct io io_system;

@@ -1,5 +1,4 @@
 /* An open file that has lost its last name: noticing that, and copying what it holds. */
-#include "base/mountinfo.h"
 #include "base/path.h"
 #include "io/private.h"
 
@@ -106,18 +105,6 @@ static int copy_into(const struct system_file *file, const char *folder, char co
     if (error)
         unlink(working);
     return error;
-}
-
-/* A daemon that wrote into its own mount would wait for itself. */
-static const char *temporary_folder(void)
-{
-    const char *chosen = secure_getenv("TMPDIR");
-    struct mount_entry holder, mount;
-
-    if (!chosen || *chosen != '/' ||
-        (mountinfo_holder_of(chosen, &holder) && mountinfo_epochfs_at(holder.folder, &mount)))
-        return "/var/tmp";
-    return chosen;
 }
 
 int system_rescue(void *context, char copy[PATH_MAX])
