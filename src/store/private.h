@@ -1,7 +1,9 @@
-/* What the files of this layer share. Lock order: `reuse`, then any one of the others. */
+/* What the files of this layer share. Lock order: `reuse`, then the spill file's lock, then any one
+ * of the others. */
 #pragma once
 
 #include "base/lru.h"
+#include "store/spill.h"
 #include "store/store.h"
 
 enum {
@@ -47,11 +49,13 @@ struct store {
     pthread_rwlock_t reuse;
     struct base_index bases;
     struct chunk_cache cache;
+    struct spill spill; /* Its lock also guards the filling of the chunks in it. */
 
     pthread_mutex_t lock; /* Guards this group, and the `data` of chunks. */
     pthread_cond_t chunk_done, workspace_free;
-    uint64_t filling, submitted; /* Bytes of room in chunks in those states. */
-    struct failure failure;      /* Of the last chunk that failed. */
+    _Atomic uint64_t filling; /* Bytes of memory in chunks in that state. */
+    uint64_t submitted;       /* The same, with what spilled chunks will take. */
+    struct failure failure;   /* Of the last chunk that failed. */
     uint8_t *spare_blocks[SPARE_BLOCKS_MAX];
     size_t spare_count;
     struct workspace *idle_workspaces;

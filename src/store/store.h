@@ -2,7 +2,8 @@
  *
  * A chunk is filled by one thread, submitted, and from then on never changes. It can be read at
  * every stage. A stored chunk is reused, whole or as a base, only after it was read back and
- * checked. Bytes in memory have one budget for all writers and one for the cache. */
+ * checked. Bytes in memory have one budget for all writers, past which they wait in a spill file,
+ * and one for the cache. */
 #pragma once
 
 #include "base/blocks.h"
@@ -36,6 +37,7 @@ struct store_options {
     struct pool *readers;       /* For reads of the archive, which mostly wait. */
     struct block_pool *blocks;
     uint64_t ahead; /* The budget for chunks that are read and decoded before they are asked for. */
+    struct warner warner;
 };
 
 /* Takes over `log`, also when it fails. */
@@ -79,19 +81,27 @@ struct chunk {
     /* The store's own. */
     uint8_t *data;
     uint32_t capacity;
+    uint16_t slot;    /* In the spill file, until that is given back. */
+    bool spilled;     /* It was moved there. Only the filler sets this. */
+    atomic_bool busy; /* Between chunk_fill() and chunk_filled(). */
     struct job job;
 };
 
 /* A chunk to fill. `expected` is its final size, or 0 if that is not known. */
 int chunk_new(struct store *store, enum element element, uint32_t key, size_t expected,
               struct chunk **chunk);
-/* Adds bytes, or zeros for NULL, up to CHUNK_MAX in all. A full disk shows here. */
+/* Adds bytes, or zeros for NULL, up to CHUNK_MAX in all. A full disk shows here. -EAGAIN means that
+ * it takes no more: submit it, and go on with a new one. */
 int chunk_fill(struct chunk *chunk, const void *data, size_t size);
-/* Hands a chunk that is not empty to the workers, waiting while they are behind. */
+/* Follows each success of that, once the bytes are where prune will see them. */
+void chunk_filled(struct chunk *chunk);
+/* Hands a chunk that is not empty to the workers, waiting while they are behind. On a full
+ * disk the store may have done so already. */
 void chunk_submit(struct chunk *chunk);
 /* Waits until a submitted chunk is in the log, or has failed. */
 int chunk_wait(struct chunk *chunk);
-/* Whether so many chunks are half filled that a writer should submit its own. */
+/* Whether chunks have room neither in memory nor in the spill file, so that a writer should submit
+ * its own. */
 bool store_crowded(struct store *store);
 
 /* These two return NULL for lack of memory. An inline chunk holds bytes that a commit carries. */
