@@ -57,7 +57,8 @@ static int archive_open(struct tree *tree, struct archive *archive, const char *
                                     {tree->setup.reclaim, tree->setup.context},
                                     tree->readers,
                                     &tree->blocks,
-                                    max_u64(2 * tree->window / tree->count, 8 * MIB)};
+                                    max_u64(2 * tree->window / tree->count, 8 * MIB),
+                                    tree->warner};
     struct log_options logging = {
         .io = tree->setup.io,
         .features = tree->setup.features,
