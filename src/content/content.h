@@ -70,6 +70,7 @@ struct content {
     size_t count, capacity;
     struct span *spans;
     size_t span_count, span_capacity;
+    struct buffer notes; /* How far the search for spans got. */
     struct manifest_level levels[LEVELS_MAX];
     size_t depth;
     uint64_t manifest_size, manifest_spans; /* Of the file that the chain describes. */

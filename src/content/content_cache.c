@@ -13,7 +13,8 @@ void content_cache_init(struct content_cache *cache)
 
 static uint64_t content_weight(const struct content *content)
 {
-    return sizeof *content + TAIL_MAX + content->span_capacity * sizeof(struct span) +
+    return sizeof *content + TAIL_MAX + content->notes.capacity +
+           content->span_capacity * sizeof(struct span) +
            content->capacity * sizeof(struct extent) + content->count * sizeof(struct chunk);
 }
 
@@ -23,6 +24,7 @@ static void content_free(struct content *content)
         chunk_unref(content->extents[i].chunk);
     free(content->extents);
     free(content->spans);
+    buffer_free(&content->notes);
     store_unref(content->store);
     free(content);
 }
@@ -233,6 +235,7 @@ static int content_copy(struct content *to, const struct content *from)
     }
     for (size_t i = 0; i < from->span_count && !error; i++)
         error = content_add_span(to, &from->spans[i]);
+    buffer_put(&to->notes, from->notes.data, from->notes.size);
     pthread_mutex_lock(&to->lock);
     memcpy(to->levels, from->levels, sizeof to->levels);
     to->depth = from->depth;

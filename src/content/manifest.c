@@ -101,6 +101,9 @@ static int manifest_apply(struct content *content, struct ref ref, const struct 
         return malformed(content, ref);
     content_resize(content, level.kept);
     content->span_count = level.spans_kept;
+    struct cursor notes = field_bytes(&fields, MANIFEST_NOTES);
+    content->notes.size = 0;
+    buffer_put(&content->notes, notes.data, notes.left);
     int error = extents_take(content, &level, &fields);
     pthread_mutex_lock(&content->lock);
     content->levels[content->depth++] = level;
@@ -247,6 +250,8 @@ int manifest_save(struct content *content)
         field_put(&blob, MANIFEST_OVERLAP, level.kept - level.start);
     error = extents_put(content, &level, depth, &blob);
     spans_put(content, level.spans_kept, &blob);
+    if (content->notes.size)
+        field_put_bytes(&blob, MANIFEST_NOTES, content->notes.data, content->notes.size);
     level.weight = blob.size;
 
     store_hold(content->store);

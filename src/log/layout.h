@@ -88,6 +88,7 @@ enum manifest_field {
     MANIFEST_SPANS = 7,
     MANIFEST_OVERLAP = 8,
     MANIFEST_BASES = 9,
+    MANIFEST_NOTES = 10,
 };
 
 enum change_type {
