@@ -1,3 +1,4 @@
+/* Following a writer, and cutting at the tensors that the scanner finds. */
 #include "content/chunker.h"
 
 enum {
@@ -7,82 +8,34 @@ enum {
     HEAD_SIZE = 80 << 10,
     FOOT_SIZE = 8 << 10,
     ZEROS_STEP = 64 << 10,
-    ELEMENT_SIZE_MAX = 8,
+    /* A piece that a commit split is stored again as a whole, while that adds no more than one
+     * chunk and this share. A writer who commits more often is cut at its commits. */
+    REPEAT_SHARE = 16,
 };
 
 /* A longer seek is not taken for a sparse copy that skips zeros inside a checkpoint. */
 #define GAP_MAX (UINT64_C(64) << 30)
 
-static void piece_seal(struct chunk **piece)
+static int tensor_put(struct chunker *chunker, const uint8_t *data, size_t size, uint64_t offset)
 {
-    if (*piece && (*piece)->info.size)
-        chunk_submit(*piece);
-    chunk_unref(*piece);
-    *piece = NULL;
+    return piece_add(chunker, &chunker->tensor, data, size, offset);
 }
 
-static int piece_add(struct chunker *chunker, struct chunk *piece, const uint8_t *data, size_t size,
-                     uint64_t offset)
-{
-    size_t skip = piece->info.size;
-    int error = chunk_fill(piece, data, size);
-
-    return error ? error : content_put(chunker->content, offset, size, piece, skip);
-}
-
-static void other_seal(struct chunker *chunker)
-{
-    piece_seal(&chunker->other);
-    chunker->cutter = (struct cutter){0};
-}
-
-static const uint8_t *or_zeros(const uint8_t *data, size_t *size)
-{
-    static const uint8_t zeros[ZEROS_STEP];
-
-    if (!data)
-        *size = min_u64(*size, sizeof zeros);
-    return data ? data : zeros;
-}
-
-int chunker_patch(struct chunker *chunker, const uint8_t *data, size_t size, uint64_t offset)
-{
-    for (size_t done = 0; done < size;) {
-        size_t count = size - done;
-        const uint8_t *from = or_zeros(data ? data + done : NULL, &count);
-        bool cut = false;
-        int error = 0;
-        if (!chunker->other)
-            error = chunk_new(chunker->content->store, ELEMENT_BYTES, 0, 0, &chunker->other);
-        if (error)
-            return error;
-        count = cutter_feed(&chunker->cutter, from, count, &cut);
-        error = count ? piece_add(chunker, chunker->other, from, count, offset + done) : 0;
-        if (error || cut)
-            other_seal(chunker);
-        if (error)
-            return error;
-        done += count;
-    }
-    return 0;
-}
-
-/* Starts the chunk for the bytes of a tensor from `done` to `end`, at the chunker's position. */
+/* Starts the chunk for a tensor's bytes up to `end`, of which `done` lie before the chunker's
+ * position, and fills it with those that are behind. */
 static int tensor_start(struct chunker *chunker, const struct scan_run *run, uint64_t done,
                         uint64_t end)
 {
-    size_t zeros = chunker->zeros;
-    uint64_t start = done - zeros, facts[] = {run->name, run->element, run->total, start};
-    enum element element = start % ELEMENT_SIZE_MAX ? ELEMENT_BYTES : run->element;
+    uint64_t start = done - chunker->behind, from = chunker->at - chunker->behind;
+    uint64_t facts[] = {run->name, run->element, run->total, start};
+    uint64_t size = min_u64(chunker->behind, end - start);
 
     for (size_t i = 0; i < COUNT_OF(facts); i++)
         facts[i] = htole64(facts[i]);
-    chunker->zeros = 0;
-    int error = chunk_new(chunker->content->store, element,
+    chunker->behind -= size;
+    int error = chunk_new(chunker->content->store, piece_element(run->element, start),
                           (uint32_t)hash_64(facts, sizeof facts, 0), end - start, &chunker->tensor);
-    if (!error && zeros)
-        error = piece_add(chunker, chunker->tensor, NULL, zeros, chunker->at - zeros);
-    return error;
+    return error ? error : range_move(chunker, from, from + size, tensor_put);
 }
 
 /* The first cut after `done` bytes of a tensor. */
@@ -105,20 +58,48 @@ static int tensor_add(struct chunker *chunker, const struct scan_run *run, const
         size_t count = min_u64(run->size - taken, end - done);
         int error = data && !chunker->tensor ? tensor_start(chunker, run, done, end) : 0;
         if (!error && chunker->tensor)
-            error =
-                piece_add(chunker, chunker->tensor, data ? data + taken : NULL, count, chunker->at);
+            error = tensor_put(chunker, data ? data + taken : NULL, count, chunker->at);
         else
-            chunker->zeros += count;
+            chunker->behind += count;
         if (error)
             return error;
         if (done + count == end) {
             piece_seal(&chunker->tensor);
-            chunker->zeros = 0;
+            chunker->behind = 0;
         }
         chunker->at += count;
         taken += count;
     }
     return 0;
+}
+
+/* Takes a run of a tensor whose length comes after its data. Bytes are staged until it is certain
+ * where piece_end() would have cut them. */
+static int unsized_add(struct chunker *chunker, const struct scan_run *run, const uint8_t *data)
+{
+    const uint64_t seen = run->done + run->size;
+    const uint64_t total = run->excess ? seen - run->excess : SCAN_TOTAL_UNKNOWN;
+    int error = data ? staging_add(chunker, data, run->size, chunker->at) : 0;
+
+    chunker->at += run->size;
+    chunker->behind += run->size;
+    while (!error && total >= TENSOR_MIN && seen - chunker->behind < total) {
+        uint64_t done = seen - chunker->behind, end = piece_end(done, total);
+        uint64_t from = chunker->at - chunker->behind;
+        if (!run->excess && seen < max_u64(end, CHUNK_MAX) + 2 * (uint64_t)FOOT_SIZE)
+            break;
+        if (content_seek(chunker->content, from, false) <
+            min_u64(from + end - done, chunker->content->size))
+            error = tensor_start(chunker, run, seen, end);
+        else
+            chunker->behind -= end - done;
+        piece_seal(&chunker->tensor);
+    }
+    if (!error && run->excess) {
+        error = range_move(chunker, chunker->at - chunker->behind, chunker->at, chunker_patch);
+        chunker->behind = 0;
+    }
+    return error;
 }
 
 static bool run_is_tensor(const struct scan_run *run)
@@ -130,15 +111,17 @@ static bool run_is_tensor(const struct scan_run *run)
 /* Takes some of `size` bytes, or of a hole for NULL, at the chunker's position. */
 static int chunker_step(struct chunker *chunker, const uint8_t *data, size_t size, size_t *other)
 {
-    const uint8_t *fed = or_zeros(data, &size);
+    const uint8_t *fed = bytes_or_zeros(data, &size);
     struct scan_run run = {.size = size};
 
     if (chunker->scanner)
         scanner_feed(chunker->scanner, fed, size, &run);
-    if (run_is_tensor(&run))
-        return tensor_add(chunker, &run, data);
+    if (run_is_tensor(&run)) {
+        chunker->streamed += run.size;
+        return (run.total == SCAN_TOTAL_UNKNOWN ? unsized_add : tensor_add)(chunker, &run, data);
+    }
     piece_seal(&chunker->tensor);
-    chunker->zeros = 0;
+    chunker->behind = 0;
     chunker->at += run.size;
     *other += run.size;
     return chunker_patch(chunker, data, run.size, chunker->at - run.size);
@@ -168,13 +151,12 @@ static void chunker_start(struct chunker *chunker, uint64_t offset)
     chunker->scanner = !offset || offset == chunker->content->size ? scanner_new() : NULL;
     chunker->started = true;
     chunker->at = offset;
-    chunker->zeros = 0;
+    chunker->behind = 0;
 }
 
 /* Ends a call. After a failure the scanner is ahead of the content, so it starts anew. */
 static int chunker_pause(struct chunker *chunker, int error)
 {
-    chunker->zeros = 0;
     if (error)
         chunker_restart(chunker);
     else if (store_crowded(chunker->content->store))
@@ -198,11 +180,15 @@ int chunker_write(struct chunker *chunker, const uint8_t *data, size_t size, uin
     int error = 0;
 
     if (chunker->started && offset < chunker->at)
-        return chunker_pause(chunker, chunker_patch(chunker, data, size, offset));
+        return chunker_pause(chunker, staging_write(chunker, data, size, offset));
     if (chunker->started && offset > chunker->at)
         error = chunker_skip(chunker, offset);
     if (!error && (!chunker->started || offset != chunker->at))
         chunker_start(chunker, offset);
+    if (!error && !chunker->scanner) {
+        chunker->at += size;
+        error = staging_write(chunker, data, size, offset);
+    }
     while (!error && chunker->at < offset + size)
         error = chunker_step(chunker, data + (chunker->at - offset), offset + size - chunker->at,
                              &other);
@@ -234,10 +220,23 @@ bool chunker_undecided(const struct chunker *chunker)
            content_seek(chunker->content, chunker->at, false) == chunker->content->size;
 }
 
+void chunker_flush(struct chunker *chunker)
+{
+    uint64_t begun = chunker->tensor ? chunker->tensor->info.size : chunker->behind;
+    bool repeats = chunker->repeated + begun <= CHUNK_MAX + chunker->streamed / REPEAT_SHARE;
+
+    piece_seal(&chunker->tensor);
+    staging_settle(chunker);
+    piece_seal(&chunker->other);
+    chunker->behind = repeats ? begun : 0;
+    chunker->repeated += chunker->behind;
+}
+
 void chunker_seal(struct chunker *chunker)
 {
-    piece_seal(&chunker->tensor);
-    other_seal(chunker);
+    chunker_flush(chunker);
+    chunker->behind = 0;
+    chunker->cutter = (struct cutter){0};
 }
 
 void chunker_restart(struct chunker *chunker)
@@ -249,10 +248,19 @@ void chunker_restart(struct chunker *chunker)
     chunker->appended = appended;
 }
 
+void chunker_drop(struct chunker *chunker)
+{
+    chunk_unref(chunker->tensor);
+    chunk_unref(chunker->other);
+    chunk_unref(chunker->staging.chunk);
+    chunker->tensor = chunker->other = NULL;
+    chunker->staging = (struct staging){0};
+    chunker->cutter = (struct cutter){0};
+}
+
 void chunker_free(struct chunker *chunker)
 {
     scanner_free(chunker->scanner);
-    chunk_unref(chunker->tensor);
-    chunk_unref(chunker->other);
+    chunker_drop(chunker);
     *chunker = (struct chunker){.content = chunker->content};
 }

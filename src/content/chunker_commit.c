@@ -55,7 +55,8 @@ static int spans_update(struct chunker *chunker, uint64_t same)
     if (chunker_unfinished(chunker) && chunker->at > from &&
         content_seek(content, chunker->at, false) == content->size)
         source.size = min_u64(chunker->at, content->size);
-    int error = find_appended_checkpoints(&source, from, appends, count, span_found, content);
+    struct file_history history = {appends, count, &content->notes, same};
+    int error = find_appended_checkpoints(&source, from, &history, span_found, content);
     free(appends);
     return error == -EDAMAGED ? 0 : error; /* Old damage must not keep new bytes out. */
 }
@@ -80,10 +81,7 @@ static int tail_make(struct chunker *chunker, uint64_t start, struct state *stat
         if (error)
             return error;
     }
-    chunk_unref(chunker->tensor);
-    chunk_unref(chunker->other);
-    chunker->tensor = chunker->other = NULL;
-    chunker->cutter = (struct cutter){0};
+    chunker_drop(chunker);
     if (!start) {
         pthread_mutex_lock(&content->lock);
         content->depth = content->manifest_size = content->manifest_spans = content->saved = 0;
@@ -135,7 +133,7 @@ int chunker_commit(struct chunker *chunker, uint64_t same, bool may_inline, stru
         error = tail_make(chunker, content->manifest_size, state);
     } else {
         error = tail_store(chunker);
-        chunker_seal(chunker);
+        chunker_flush(chunker);
         if (!error)
             error = manifest_save(content);
     }

@@ -9,9 +9,12 @@
  *     directly follow it. Nothing that a tensor holds can run past the end of that tensor.
  *
  * The second is searched for after a checkpoint that fails to parse, or whose end is followed by
- * something unexpected. It serves for files that were copied in, or written by one writer. */
+ * something unexpected. It serves for files that were copied in, or written by one writer.
+ *
+ * A file is divided again at each commit. Notes let the long steps go on where they stopped. */
 #include "base/error.h"
 #include "formats/registry.h"
+#include "formats/resume.h"
 
 #define BLOCK_SIZE (64 * KIB)
 /* How far to search through bytes that do not start as a checkpoint. */
@@ -27,6 +30,9 @@ struct checkpoint_finder {
     struct range_reader reader; /* It reads through finder_read(). */
     /* The search ends once this many more bytes are read. It bounds a file full of false magics. */
     int64_t read_budget;
+    struct notes notes;
+    uint64_t whole_end; /* Of the last complete checkpoint. The next search starts there. */
+    bool provisional;   /* Something was judged in a way that a longer file could change. */
     int (*each)(void *context, const struct span *span);
     void *context;
 };
@@ -52,10 +58,12 @@ static int finder_probe(struct checkpoint_finder *finder, uint64_t start, struct
     struct graph graph;
 
     *probe = (struct find_probe){.start = start};
+    finder->provisional |= !rest.size;
     if (!rest.size)
         return 0;
     graph_init(&graph);
-    int error = read_one(&graph, &finder->reader, &rest, PARSE_TO_FIND, &probe->result);
+    int error = read_one_noted(&graph, &finder->reader, &rest, &finder->notes, &probe->result);
+    finder->provisional |= probe->result.end == finder->size || probe->result.indexed;
     probe->result.ended &= probe->result.format != 0;
     /* Being too large to open does not make it any less whole. */
     probe->complete = probe->result.ended && (!graph.flaw[0] || graph.full);
@@ -124,7 +132,7 @@ static int finder_escapes(struct checkpoint_finder *finder, const struct find_pr
                           const struct find_probe *first, bool *escapes, uint64_t *resume)
 {
     const struct parse_result *outer = &torn->result;
-    const uint64_t border = !outer->format ? 0 : outer->last_data ? outer->last_data : outer->end;
+    const uint64_t border = torn_border(outer);
     /* Then a tensor may end right at the border, and so may a checkpoint that it holds. */
     const bool must_cross = outer->last_data || (outer->ended && !outer->suspect);
     struct find_probe last = *first;
@@ -137,6 +145,7 @@ static int finder_escapes(struct checkpoint_finder *finder, const struct find_pr
         whole =
             last.result.ended && !last.result.suspect && last.result.format == first->result.format;
     }
+    finder->provisional |= whole && outer->cut_off;
     *escapes = whole && last.result.end >= border + must_cross;
     return error;
 }
@@ -152,6 +161,11 @@ static int finder_accepts(struct checkpoint_finder *finder, const struct find_pr
     /* A legacy file has pickles inside that would pass for checkpoints. */
     *resume = max_u64(probe->start + 1, result->format ? result->trusted : 0);
     *accepted = false;
+    /* Tensor data has several in each MiB, and each would stay undecided for gigabytes. */
+    if (result->vague) {
+        finder->provisional = false;
+        return 0;
+    }
     int error = finder_rules_out(finder, torn, probe, &ruled_out);
     if (error || ruled_out)
         return error;
@@ -164,28 +178,77 @@ static int finder_accepts(struct checkpoint_finder *finder, const struct find_pr
     return error || !*accepted ? error : finder_confirms(finder, torn, probe, accepted);
 }
 
-/* Tries the offsets from `*at` up to `end`, whose bytes are in `block`. */
-static int finder_search_block(struct checkpoint_finder *finder, const struct find_probe *torn,
-                               const uint8_t *block, uint64_t *at, uint64_t end,
-                               struct find_probe *found)
+/* A search for the first checkpoint that starts within `torn` and before `limit`. */
+struct find_search {
+    const struct find_probe *torn;
+    uint64_t at, limit;
+    struct find_probe found; /* At the end of the file, until there is one. */
+    struct search_progress progress;
+};
+
+static bool search_goes_on(const struct checkpoint_finder *finder, const struct find_search *search)
 {
-    const uint64_t first = *at;
+    return search->found.start == finder->size && finder->read_budget > 0;
+}
 
-    while (*at < end && finder->read_budget > 0) {
-        struct find_probe probe;
-        bool accepted = false;
+/* Tries the offset `at`, and moves that on. */
+static int search_try(struct checkpoint_finder *finder, struct find_search *search)
+{
+    const int64_t budget = finder->read_budget;
+    struct find_probe probe;
+    bool accepted = false;
 
-        *at += format_search(block + (*at - first), end - *at);
-        if (*at == end)
-            break;
-        int error = finder_probe(finder, *at, &probe);
-        if (!error)
-            error = finder_accepts(finder, torn, &probe, &accepted, at);
-        if (error || accepted) {
-            *found = probe;
-            return error;
-        }
+    finder->provisional = false;
+    int error = finder_probe(finder, search->at, &probe);
+    if (!error)
+        error = finder_accepts(finder, search->torn, &probe, &accepted, &search->at);
+    if (accepted)
+        search->found = probe;
+    else if (finder->provisional)
+        progress_defer(&search->progress, (struct undecided){probe.start, search->at});
+    search->progress.cost += (uint64_t)(budget - finder->read_budget);
+    return error;
+}
+
+/* Tries the offsets from `at` up to `end`, whose bytes are in `block`. */
+static int search_block(struct checkpoint_finder *finder, struct find_search *search,
+                        const uint8_t *block, uint64_t end)
+{
+    const uint64_t first = search->at;
+    int error = 0;
+
+    while (!error && search->at < end && search_goes_on(finder, search)) {
+        const uint64_t from = search->at;
+
+        search->at += format_search(block + (from - first), end - from);
+        progress_advance(&search->progress, from, search->at);
+        if (search->at < end)
+            error = search_try(finder, search);
     }
+    return error;
+}
+
+/* Tries again what an earlier search left undecided. If that ends the same way, it skips the rest
+ * of what that search covered, at the same cost to the budget. */
+static int search_resume(struct checkpoint_finder *finder, struct find_search *search)
+{
+    struct search_progress *progress = &search->progress, earlier;
+
+    if (!progress_load(progress, &finder->notes, &search->torn->result, search->limit, &earlier))
+        return 0;
+    for (size_t i = 0; i < earlier.count; i++) {
+        search->at = earlier.undecided[i].start;
+        progress_advance(progress, search->at, search->at);
+        int error = search_try(finder, search);
+        if (error || search->found.start < finder->size ||
+            search->at != earlier.undecided[i].resume)
+            return error;
+    }
+    finder->read_budget += (int64_t)progress->cost;
+    finder->read_budget -= (int64_t)(earlier.passed + earlier.to - progress->key.start);
+    progress->cost = earlier.passed;
+    search->at = earlier.to;
+    progress_advance(progress, search->at, search->at);
     return 0;
 }
 
@@ -194,26 +257,29 @@ static int finder_search_block(struct checkpoint_finder *finder, const struct fi
 static int finder_search(struct checkpoint_finder *finder, const struct find_probe *torn,
                          uint64_t limit, struct find_probe *found)
 {
-    const uint64_t file_size = finder->size;
-    uint64_t at = torn->start + 1;
+    struct find_search search = {torn, torn->start + 1, limit, .found.start = finder->size};
     uint8_t *block = malloc(BLOCK_SIZE + MAGIC_SIZE_MAX);
-    int error = block ? 0 : fail_memory();
 
     if (torn->result.format)
-        at = max_u64(at, torn->result.trusted);
+        search.at = max_u64(search.at, torn->result.trusted);
     if (torn->result.format && torn->result.last_data)
-        limit = min_u64(limit, torn->result.last_data);
-    *found = (struct find_probe){.start = file_size};
+        search.limit = min_u64(limit, torn->result.last_data);
+    search.progress.key = (struct note_key){NOTE_SEARCH, torn->start, search.at};
+    search.progress.size = finder->size;
+    int error = block ? search_resume(finder, &search) : fail_memory();
     for (size_t step = 4 * KIB;
-         !error && at < limit && found->start == file_size && finder->read_budget > 0;
+         !error && search.at < search.limit && search_goes_on(finder, &search);
          step = min_u64(2 * step, BLOCK_SIZE)) {
-        size_t size = min_u64(step + MAGIC_SIZE_MAX, file_size - at);
+        size_t size = min_u64(step + MAGIC_SIZE_MAX, finder->size - search.at);
 
         memset(block + size, 0, step + MAGIC_SIZE_MAX - size);
-        error = finder_read(finder, block, size, at, at + size);
+        error = finder_read(finder, block, size, search.at, search.at + size);
         if (!error)
-            error = finder_search_block(finder, torn, block, &at, min_u64(at + step, limit), found);
+            error = search_block(finder, &search, block, min_u64(search.at + step, search.limit));
     }
+    if (!error)
+        progress_save(&search.progress, &finder->notes, &torn->result);
+    *found = search.found;
     free(block);
     return error;
 }
@@ -273,6 +339,8 @@ static int finder_divide(struct checkpoint_finder *finder, uint64_t from,
         error = finder_step(finder, &current, &next, &span);
         if (!error)
             error = finder_adopt_stub(finder, next.start < finder->size ? &next : following, &span);
+        if (!error && span.complete)
+            finder->whole_end = next.start;
         if (!error && span.format)
             error = finder->each(finder->context, &span);
         current = next;
@@ -333,8 +401,30 @@ static int finder_check_append(struct checkpoint_finder *finder, uint64_t from, 
     return probe->result.ended ? finder_confirms(finder, &torn, probe, began) : 0;
 }
 
+static int finder_run(struct checkpoint_finder *finder, uint64_t from, const uint64_t *appends,
+                      size_t count)
+{
+    const uint64_t size = finder->source->size;
+    int error = 0;
+
+    finder->read_budget += (int64_t)(16 * min_u64(size - from, TENSOR_BYTES_MAX));
+    for (size_t i = 0; i < count && appends[i] < size && !error; i++) {
+        uint64_t end = i + 1 < count ? min_u64(appends[i + 1], size) : size;
+        struct find_probe appended;
+        bool began;
+
+        assert(from < appends[i] && appends[i] < end);
+        error = finder_check_append(finder, from, appends[i], end, &appended, &began);
+        if (!error && began) {
+            error = finder_divide(finder, from, &appended);
+            from = appends[i];
+        }
+    }
+    return error ? error : finder_divide(finder, from, &(struct find_probe){.start = size});
+}
+
 int find_appended_checkpoints(const struct byte_source *source, uint64_t from,
-                              const uint64_t *appends, size_t count,
+                              const struct file_history *history,
                               int (*each)(void *context, const struct span *span), void *context)
 {
     struct checkpoint_finder finder = {
@@ -343,29 +433,24 @@ int find_appended_checkpoints(const struct byte_source *source, uint64_t from,
         .read_budget = 16 * MIB,
         .each = each,
         .context = context};
-    int error = 0;
+    struct buffer *notes = history->notes;
 
-    if (from >= source->size)
-        return 0;
-    finder.read_budget += (int64_t)(16 * min_u64(source->size - from, TENSOR_BYTES_MAX));
-    for (size_t i = 0; i < count && appends[i] < source->size && !error; i++) {
-        uint64_t end = i + 1 < count ? min_u64(appends[i + 1], source->size) : source->size;
-        struct find_probe appended;
-        bool began;
-
-        assert(from < appends[i] && appends[i] < end);
-        error = finder_check_append(&finder, from, appends[i], end, &appended, &began);
-        if (!error && began) {
-            error = finder_divide(&finder, from, &appended);
-            from = appends[i];
-        }
+    if (notes)
+        notes_load(&finder.notes, cursor_over(notes->data, notes->size), history->same);
+    int error =
+        from < source->size ? finder_run(&finder, from, history->appends, history->count) : 0;
+    if (notes) {
+        buffer_free(notes);
+        notes_save(&finder.notes, finder.whole_end, notes);
+        if (notes->failed)
+            buffer_free(notes);
     }
-    return error ? error
-                 : finder_divide(&finder, from, &(struct find_probe){.start = source->size});
+    notes_free(&finder.notes);
+    return error;
 }
 
 int find_checkpoints(const struct byte_source *source, uint64_t from,
                      int (*each)(void *context, const struct span *span), void *context)
 {
-    return find_appended_checkpoints(source, from, NULL, 0, each, context);
+    return find_appended_checkpoints(source, from, &(struct file_history){0}, each, context);
 }

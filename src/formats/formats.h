@@ -4,10 +4,12 @@
  * and memory and time stay bounded whatever they are. registry.h says how to add a format. */
 #pragma once
 
+#include "base/buffer.h"
 #include "checkpoint/byte_source.h"
 #include "codec/codec.h"
 
 struct checkpoint;
+struct notes;
 
 /* The table of formats, in the order of detection. A row has the format's constant, its number,
  * which archives store, and its struct format_ops. The number 0 means no checkpoint. */
@@ -36,10 +38,21 @@ struct span {
  * follows a torn checkpoint. Fails only if `source` or `each` does, or for lack of memory. */
 int find_checkpoints(const struct byte_source *source, uint64_t from,
                      int (*each)(void *context, const struct span *span), void *context);
-/* The same, given the rising offsets after `from` at which a new writer began to append. Only those
- * can show that a checkpoint within the data of a torn one is no part of that data. */
+/* What is known of how a file came to be. */
+struct file_history {
+    /* The rising offsets after `from` at which a new writer began to append. Only those can show
+     * that a checkpoint within the data of a torn one is no part of that data. */
+    const uint64_t *appends;
+    size_t count;
+    /* What the last search left, and how many bytes at the start are as they were then. This search
+     * goes on from there, with the same result as from the start, and replaces the notes. */
+    struct buffer *notes;
+    uint64_t same;
+};
+
+/* The same, for a file that has been written to. */
 int find_appended_checkpoints(const struct byte_source *source, uint64_t from,
-                              const uint64_t *appends, size_t count,
+                              const struct file_history *history,
                               int (*each)(void *context, const struct span *span), void *context);
 /* Among spans that release 1.0.0 found, gives those that are only data of a torn checkpoint the
  * format 0 and makes them incomplete. They keep their places, so that no record is renumbered. */
@@ -95,6 +108,9 @@ struct scan_run {
     uint64_t done;  /* Bytes of this tensor before this run. */
     uint64_t total; /* Bytes of the whole tensor. */
     uint64_t name;  /* A hash of its name or position, which the next save will repeat. */
+    /* With SCAN_TOTAL_UNKNOWN, runs go on through the mark that ends the tensor. In the last one
+     * this is the size of that mark, which may have begun in an earlier run. Otherwise it is 0. */
+    size_t excess;
 };
 
 struct scanner *scanner_new(void);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "formats/pickle/tensors.h"
 #include "formats/registry.h"
+#include "formats/resume.h"
 
 enum {
     FIRST_READ = 64,
@@ -242,9 +243,14 @@ int parser_pull(struct format_parser *parser, struct range_reader *reader,
     uint8_t bytes[PULL_SIZE];
     uint64_t first = parser->at, last = first; /* What `bytes` holds. */
     uint64_t resumed = parser->at;             /* Where the last large skip ended. */
+    struct stretch stretch = {0};
     int error = 0;
 
     while (!error && parser->state < PARSER_DONE && parser->at < end) {
+        if (parser->notes)
+            stretch_follow(&stretch, parser, end);
+        if (parser->state >= PARSER_DONE || parser->at == end)
+            break;
         uint64_t skip = min_u64(parser_skippable(parser), end - parser->at);
 
         if (parser->graph->full && parser->purpose == PARSE_TO_OPEN) {
@@ -261,6 +267,7 @@ int parser_pull(struct format_parser *parser, struct range_reader *reader,
             error = range_read(reader, range, bytes, last - first, first - range->offset);
         }
     }
+    stretch_end(&stretch, parser->notes);
     if (error && reader->malformed) {
         reader->malformed = false;
         parser_fail(parser, error_text());

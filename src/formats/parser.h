@@ -29,9 +29,11 @@ typedef void parse_step(struct format_parser *parser);
 
 /* What a container of members, such as zip, adds to a parser. */
 struct container_ops {
-    /* While searching, `search` takes bytes like parser_feed(), and `describe` finds tensors. */
+    /* While searching, `search` takes bytes like parser_feed(), and `describe` finds tensors.
+     * NULL stands for bytes that are known not to end the member. */
     size_t (*search)(struct format_parser *parser, const uint8_t *data, size_t size);
-    void (*describe)(const struct format_parser *parser, const uint8_t *data, struct scan_run *run);
+    void (*describe)(const struct format_parser *parser, struct scan_run *run);
+    size_t mark_size; /* How far past the end of a member the search has gone when it stops. */
     /* Sets the graph's root from the members that the parser has met. */
     int (*load)(struct format_parser *parser, struct range_reader *reader,
                 const struct coded_range *range);
@@ -45,6 +47,7 @@ struct format_parser {
     const struct coded_bytes *in; /* What the offsets count in, or NULL for the file. */
     uint64_t start, at;
     enum parser_state state;
+    struct notes *notes; /* If set, parser_pull() uses them and adds to them. */
 
     const struct format_ops *format; /* The best guess so far, and never NULL. */
     const struct container_ops *container;
@@ -103,5 +106,8 @@ parse_step npy_begin;
 
 /* Takes the pickle of a torch file, which just ended, as the result. */
 void parser_take_pickle(struct format_parser *parser);
+/* Once a scanner has read a header, frees all of the graph but the `count` storages in `*list`, or
+ * without a list those that have keys. They move, and so does the list. Returns whether it did. */
+bool parser_condense(struct format_parser *parser, struct storage ***list, size_t count);
 /* Parses `held` from `offset` on as one value in JSON or Python's syntax, or returns NULL. */
 struct value *parser_literal(struct format_parser *parser, size_t offset);

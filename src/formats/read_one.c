@@ -15,6 +15,8 @@ static struct parse_result result_of(const struct format_parser *parser)
         .persistent = bare && pickle->persistent,
         .cut_off = cut_off,
         .certain = bare ? pickle->memo_size > 2 : parser->trusted > parser->start + 1,
+        .vague = bare && pickle->vague,
+        .indexed = parser->container && parser->sure && parser->state != PARSER_DONE,
         .end = parser->at,
         .last_data = cut_off && parser->data_end == parser->at ? parser->data_start : 0,
         .trusted = parser->trusted};
@@ -22,11 +24,12 @@ static struct parse_result result_of(const struct format_parser *parser)
 
 static int read_forward(struct graph *graph, struct range_reader *reader,
                         const struct coded_range *range, enum parse_purpose purpose,
-                        struct parse_result *result)
+                        struct notes *notes, struct parse_result *result)
 {
     struct format_parser parser;
 
     parser_start(&parser, graph, purpose, range->in, range->offset);
+    parser.notes = notes;
     int error = parser_pull(&parser, reader, range);
     *result = result_of(&parser);
     if (!result->format || !parser.container)
@@ -37,8 +40,9 @@ static int read_forward(struct graph *graph, struct range_reader *reader,
     return error;
 }
 
-int read_one(struct graph *graph, struct range_reader *reader, const struct coded_range *range,
-             enum parse_purpose purpose, struct parse_result *result)
+static int read_either_way(struct graph *graph, struct range_reader *reader,
+                           const struct coded_range *range, enum parse_purpose purpose,
+                           struct notes *notes, struct parse_result *result)
 {
     int error = 0;
 
@@ -48,6 +52,19 @@ int read_one(struct graph *graph, struct range_reader *reader, const struct code
         if ((*row)->read_index)
             error = (*row)->read_index(graph, reader, range, purpose, result);
     if (!error && !result->ended)
-        error = read_forward(graph, reader, range, purpose, result);
+        error = read_forward(graph, reader, range, purpose, notes, result);
     return !error && graph->out_of_memory ? fail_memory() : error;
+}
+
+int read_one(struct graph *graph, struct range_reader *reader, const struct coded_range *range,
+             enum parse_purpose purpose, struct parse_result *result)
+{
+    return read_either_way(graph, reader, range, purpose, NULL, result);
+}
+
+int read_one_noted(struct graph *graph, struct range_reader *reader,
+                   const struct coded_range *range, struct notes *notes,
+                   struct parse_result *result)
+{
+    return read_either_way(graph, reader, range, PARSE_TO_FIND, notes, result);
 }

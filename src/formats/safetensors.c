@@ -111,6 +111,7 @@ static void safetensors_header(struct format_parser *parser)
         return;
     }
     qsort(state->storages, state->count, sizeof(struct storage *), storage_compare);
+    parser_condense(parser, &state->storages, state->count);
     safetensors_next(parser);
 }
 

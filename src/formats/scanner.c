@@ -88,7 +88,8 @@ static void scanner_describe_blob(struct scanner *scanner, const uint8_t *data,
         scanner->inner->nested = true;
         scanner_feed(scanner->inner, data, run->size, run);
     } else if (scanner->blob_is_array) {
-        *run = (struct scan_run){run->size, true, scanner->array_element, done, pickle->number, 0};
+        *run = (struct scan_run){run->size, true, scanner->array_element, done,
+                                 .total = pickle->number};
     }
     if (run->tensor)
         run->name = scanner->blobs;
@@ -98,8 +99,12 @@ static void scanner_describe_storage(const struct scanner *scanner, struct scan_
 {
     const struct storage *storage = scanner->parser.storage;
 
-    *run = (struct scan_run){run->size,           true,         storage->element, storage->present,
-                             storage->range.size, storage->name};
+    *run = (struct scan_run){.size = run->size,
+                             .tensor = true,
+                             .element = storage->element,
+                             .done = storage->present,
+                             .total = storage->range.size,
+                             .name = storage->name};
     /* A lone tensor has no key to name it. A .distcp file is a series of them in a fixed order. */
     if (!run->name)
         run->name = hash_64(&scanner->finished, sizeof scanner->finished, 0);
@@ -116,11 +121,14 @@ void scanner_feed(struct scanner *scanner, const uint8_t *data, size_t size, str
     if (parser->state == PARSER_SKIPPING && parser->storage)
         scanner_describe_storage(scanner, run);
     else if (parser->state == PARSER_SEARCHING)
-        parser->container->describe(parser, data, run);
+        parser->container->describe(parser, run);
     else if (parser->state == PARSER_PICKLE && parser->pickle.phase == PICKLE_PAYLOAD &&
              !scanner->nested)
         scanner_describe_blob(scanner, data, run);
+    const bool searching = parser->state == PARSER_SEARCHING;
     run->size = parser_feed(parser, data, run->size);
+    if (searching && parser->state != PARSER_SEARCHING)
+        run->excess = parser->container->mark_size;
     scanner->lost = parser->state == PARSER_FAILED && scanner->graph.share.refused;
     if (parser->state >= PARSER_DONE)
         scanner_end(scanner);

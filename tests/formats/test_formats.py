@@ -276,6 +276,4 @@ def test_every_format_is_cut_at_tensor_boundaries(tmp_path):
             mount.remount()
             growth[name] = mount.archive.stat().st_size - before
     assert growth.pop("unknown") > size / 2
-    # TorchScript gives no length ahead, so the long tensor's last piece cannot be cut the same way.
-    assert growth.pop("script") < state["long"].nbytes % 2**20 + size / 100
     assert {name: grown for name, grown in growth.items() if grown > size / 100} == {}

@@ -199,6 +199,7 @@ static void pickle_take_digit(struct pickle *pickle, uint8_t byte)
     } else {
         pickle->phase = PICKLE_PAYLOAD;
         pickle->left = pickle->number;
+        pickle->vague |= !pickle->sure && pickle->number > UNSURE_BYTES;
         pickle->holding = pickle->number <= SHORT_PAYLOAD || unpickle_holds(pickle);
     }
 }

@@ -132,6 +132,7 @@ struct pickle {
     bool persistent;   /* It refers to data outside itself. */
     bool legacy_magic; /* It is the number that opens a legacy torch file. */
     bool joblib;       /* It is joblib's, which puts raw arrays between the opcodes. */
+    bool vague;        /* A long payload came before it was `sure`, as happens in random bytes. */
 
     /* The current opcode. */
     uint8_t opcode;
@@ -159,6 +160,12 @@ void pickle_free(struct pickle *pickle);
 size_t pickle_feed(struct pickle *pickle, const uint8_t *data, size_t size);
 /* How many more bytes it is certain to take, short of the next payload. */
 uint64_t pickle_wants(const struct pickle *pickle);
+
+/* ---- snapshot.c, for a pickle that is not building ---- */
+
+void pickle_save(const struct pickle *pickle, struct buffer *out);
+/* Moves a started pickle on to the state that was saved at `at`. False if that is malformed. */
+bool pickle_restore(struct pickle *pickle, struct cursor in, uint64_t at);
 
 /* ---- values.c ---- */
 

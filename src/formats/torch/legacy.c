@@ -5,8 +5,8 @@
 enum { LEGACY_VERSION = 1001 };
 
 struct legacy_state {
-    const struct value *keys; /* Of the storages, in the order of the file. */
-    size_t next;
+    struct storage **storages; /* In the order of the file. NULL for a key that names none. */
+    size_t count, next;
 };
 
 static parse_step legacy_next_storage;
@@ -14,8 +14,7 @@ static parse_step legacy_next_storage;
 static void legacy_count(struct format_parser *parser)
 {
     struct legacy_state *state = parser->format_state;
-    const char *key = value_text(value_at(state->keys, state->next++));
-    struct storage *storage = key ? storage_find(parser->graph, key) : NULL;
+    struct storage *storage = state->storages[state->next++];
 
     if (!storage || load_le64(parser->held.data) != storage->range.size / storage->dtype->size) {
         parser_fail(parser, "a storage is not the one that the pickle describes");
@@ -31,7 +30,7 @@ static void legacy_next_storage(struct format_parser *parser)
 {
     struct legacy_state *state = parser->format_state;
 
-    if (state->next < state->keys->count)
+    if (state->next < state->count)
         parser_hold(parser, 8, legacy_count);
     else
         parser_finish(parser);
@@ -40,15 +39,25 @@ static void legacy_next_storage(struct format_parser *parser)
 static void legacy_keys(struct format_parser *parser)
 {
     struct legacy_state *state = parser->format_state;
+    const struct value *keys = parser->pickle.result;
 
-    state->keys = parser->pickle.result;
-    if (!value_has(state->keys, VALUE_LIST) ||
-        state->keys->count != parser->graph->storages.count) {
+    if (!value_has(keys, VALUE_LIST) || keys->count != parser->graph->storages.count) {
         parser_fail(parser, "its list of storages does not match the pickle");
         return;
     }
+    state->count = keys->count;
+    state->storages = graph_alloc(parser->graph, keys->count * sizeof(struct storage *));
+    if (!state->storages) {
+        parser->state = PARSER_FAILED;
+        return;
+    }
+    for (size_t i = 0; i < keys->count; i++) {
+        const char *key = value_text(keys->items[i]);
+        state->storages[i] = key ? storage_find(parser->graph, key) : NULL;
+    }
     if (!parser->suspect)
         parser->trusted = parser->at;
+    parser_condense(parser, &state->storages, state->count);
     legacy_next_storage(parser);
 }
 

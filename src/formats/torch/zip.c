@@ -42,7 +42,7 @@ static bool torch_classify(struct zip_member *member, char *name)
             member->key = slash + 1 + size;
             member->role = known[i].role;
             member->small = member->role >= ROLE_VERSION;
-            member->floats = member->role == ROLE_STORAGE;
+            member->floats = member->role == ROLE_STORAGE || !strcmp(known[i].name, "constants/");
             return true;
         }
     }
@@ -66,8 +66,13 @@ static bool torch_matches(const struct zip *zip, bool ended)
 
 static void torch_pickle_end(struct format_parser *parser)
 {
+    struct zip *zip = parser->format_state;
+
     parser_take_pickle(parser);
     pickle_free(&parser->pickle);
+    if (parser_condense(parser, NULL, 0))
+        for (size_t i = 0; i < zip->count; i++)
+            zip->members[i].key = NULL;
     zip_member_skip(parser);
 }
 

@@ -93,16 +93,12 @@ static const uint8_t *search_in(const struct format_parser *parser, const uint8_
 }
 
 /* TorchScript writes its storages before the pickle that gives their types and sizes. */
-static void zip_describe(const struct format_parser *parser, const uint8_t *data,
-                         struct scan_run *run)
+static void zip_describe(const struct format_parser *parser, struct scan_run *run)
 {
     const struct zip_member *member = zip_current(parser);
 
-    if (!member->floats || member->method != ZIP_STORED)
-        return;
-    const uint8_t *end = search_in(parser, data, run->size, parser->at);
-    if (end != data)
-        *run = (struct scan_run){.size = end ? (size_t)(end - data) : run->size,
+    if (member->floats && member->method == ZIP_STORED)
+        *run = (struct scan_run){.size = run->size,
                                  .tensor = true,
                                  .element = ELEMENT_F32,
                                  .done = parser->at - member->data,
@@ -126,6 +122,12 @@ static size_t zip_search(struct format_parser *parser, const uint8_t *data, size
     struct zip *zip = zip_of(parser);
     const struct zip_member *member = zip_current(parser);
 
+    if (!data) {
+        size = member->small ? 0 : size;
+        zip->overlap_size = 0;
+        parser->at += size;
+        return size;
+    }
     if (member->small)
         size = min_u64(size, member->data + SMALL_MEMBER_MAX - parser->at);
     size_t before = zip->overlap_size, added = min_u64(size, ZIP_MARK_SIZE - 1);
@@ -312,7 +314,8 @@ static int zip_load(struct format_parser *parser, struct range_reader *reader,
 
 void zip_begin(struct format_parser *parser)
 {
-    static const struct container_ops ops = {zip_search, zip_describe, zip_load, zip_free};
+    static const struct container_ops ops = {zip_search, zip_describe, ZIP_MARK_SIZE, zip_load,
+                                             zip_free};
 
     parser->container = &ops;
     parser->after_member = zip_member_end;
