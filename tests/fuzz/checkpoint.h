@@ -190,6 +190,31 @@ static inline int try_span(void *context, const struct span *span)
     return 0;
 }
 
+static inline int span_digest(void *context, const struct span *span)
+{
+    uint64_t *digest = context;
+
+    *digest = HASH_OF(*digest, span->offset, span->length, span->format, span->complete);
+    return 0;
+}
+
+/* As a file grows, a search that goes on from its notes must find what a new one does. */
+static inline void find_in_steps(const uint8_t *data, size_t size, size_t step)
+{
+    struct buffer notes = {0};
+
+    for (size_t same = 0; same < size; same += step) {
+        struct sample sample = {.data = data, .size = min_u64(size, same + step)};
+        struct byte_source source = sample_source(&sample);
+        struct file_history history = {.notes = &notes, .same = same};
+        uint64_t resumed = 0, anew = 0;
+
+        require(!find_appended_checkpoints(&source, 0, &history, span_digest, &resumed));
+        require(!find_checkpoints(&source, 0, span_digest, &anew) && resumed == anew);
+    }
+    buffer_free(&notes);
+}
+
 static inline void try_file(const uint8_t *data, size_t size)
 {
     struct sample sample = {.data = data, .size = size};
@@ -197,6 +222,7 @@ static inline void try_file(const uint8_t *data, size_t size)
 
     require(scan_in_steps(data, size, size) == scan_in_steps(data, size, 1 + size % 37));
     require(!find_checkpoints(&source, 0, try_span, &sample));
+    find_in_steps(data, size, 1 + size / 5);
 }
 
 #endif
