@@ -1,48 +1,51 @@
 #include "base/blocks.h"
 
 enum {
-    CLASS_MIN = 64 << 10,   /* Each size is twice the one before. */
-    CLASS_EXTRA = 16 << 10, /* So that a power of two and its padding stay in that size. */
+    BIN_MIN = 64 << 10,   /* The blocks of each bin are twice as large as those before. */
+    BIN_EXTRA = 16 << 10, /* So that a power of two and some padding still fit its bin. */
 };
 
-static size_t class_size(unsigned bin)
+static size_t bin_size(unsigned bin)
 {
-    return ((size_t)CLASS_MIN << bin) + CLASS_EXTRA;
+    return ((size_t)BIN_MIN << bin) + BIN_EXTRA;
 }
 
-/* BLOCK_CLASSES for a size that is left to malloc(). */
-static unsigned class_of(size_t size)
+/* BLOCK_BINS for a size that is left to malloc(). */
+static unsigned bin_of(size_t size)
 {
-    unsigned bin = size <= CLASS_MIN / 2 ? BLOCK_CLASSES : 0;
+    unsigned bin = size <= BIN_MIN / 2 ? BLOCK_BINS : 0;
 
-    while (bin < BLOCK_CLASSES && class_size(bin) < size)
+    while (bin < BLOCK_BINS && bin_size(bin) < size)
         bin++;
     return bin;
 }
 
+size_t block_size(size_t size)
+{
+    unsigned bin = bin_of(size);
+
+    return bin < BLOCK_BINS ? bin_size(bin) : size;
+}
+
+/* With the lock. */
 static uint8_t *spare_pop(struct block_pool *pool, unsigned bin)
 {
-    pthread_mutex_lock(&pool->lock);
     uint8_t *block = pool->spares[bin];
+
     if (block) {
         memcpy(&pool->spares[bin], block, sizeof block);
-        pool->room += class_size(bin);
+        pool->room += bin_size(bin);
     }
-    pthread_mutex_unlock(&pool->lock);
     return block;
 }
 
-static bool spare_push(struct block_pool *pool, unsigned bin, uint8_t *block)
+/* With the lock. Frees the spares of all bins but `kept`, until there is room for `size`. */
+static bool room_make(struct block_pool *pool, uint64_t size, unsigned kept)
 {
-    pthread_mutex_lock(&pool->lock);
-    bool fits = pool->room >= class_size(bin);
-    if (fits) {
-        memcpy(block, &pool->spares[bin], sizeof block);
-        pool->spares[bin] = block;
-        pool->room -= class_size(bin);
-    }
-    pthread_mutex_unlock(&pool->lock);
-    return fits;
+    for (unsigned bin = 0; bin < BLOCK_BINS; bin++)
+        while (pool->room < size && bin != kept && pool->spares[bin])
+            free(spare_pop(pool, bin) - BLOCK_HEADROOM);
+    return pool->room >= size;
 }
 
 void block_pool_init(struct block_pool *pool, uint64_t room)
@@ -52,26 +55,38 @@ void block_pool_init(struct block_pool *pool, uint64_t room)
 
 void block_pool_free(struct block_pool *pool)
 {
-    for (unsigned bin = 0; bin < BLOCK_CLASSES; bin++)
-        for (uint8_t *block; (block = spare_pop(pool, bin));)
-            free(block - BLOCK_HEADROOM);
+    room_make(pool, UINT64_MAX, BLOCK_BINS);
 }
 
-uint8_t *block_pool_take(struct block_pool *pool, size_t size)
+uint8_t *block_take(struct block_pool *pool, size_t size)
 {
-    unsigned bin = class_of(size);
-    uint8_t *block = bin < BLOCK_CLASSES ? spare_pop(pool, bin) : NULL;
+    unsigned bin = bin_of(size);
+    uint8_t *block = NULL;
 
+    if (bin < BLOCK_BINS) {
+        pthread_mutex_lock(&pool->lock);
+        block = spare_pop(pool, bin);
+        pthread_mutex_unlock(&pool->lock);
+    }
+    if (!block && (block = malloc(BLOCK_HEADROOM + block_size(size) + BLOCK_SLACK)))
+        block += BLOCK_HEADROOM;
+    return block;
+}
+
+void block_give(struct block_pool *pool, uint8_t *block, size_t size)
+{
+    unsigned bin = bin_of(size);
+
+    if (block && bin < BLOCK_BINS) {
+        pthread_mutex_lock(&pool->lock);
+        if (room_make(pool, bin_size(bin), bin)) {
+            memcpy(block, &pool->spares[bin], sizeof block);
+            pool->spares[bin] = block;
+            pool->room -= bin_size(bin);
+            block = NULL;
+        }
+        pthread_mutex_unlock(&pool->lock);
+    }
     if (block)
-        return block;
-    block = malloc(BLOCK_HEADROOM + (bin < BLOCK_CLASSES ? class_size(bin) : size) + BLOCK_SLACK);
-    return block ? block + BLOCK_HEADROOM : NULL;
-}
-
-void block_pool_give(struct block_pool *pool, uint8_t *block, size_t size)
-{
-    unsigned bin = class_of(size);
-
-    if (block && (bin == BLOCK_CLASSES || !spare_push(pool, bin, block)))
         free(block - BLOCK_HEADROOM);
 }

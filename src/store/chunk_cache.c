@@ -57,7 +57,8 @@ static struct cache_entry *entry_new(struct store *store, const struct chunk_inf
         return NULL;
     *entry = (struct cache_entry){.store = store, .info = *info};
     list_init(&entry->planned);
-    if (!lru_add(&store->cache.lru, &entry->cached, info->ref.offset, info->size + ENTRY_OVERHEAD))
+    if (!lru_add(&store->cache.lru, &entry->cached, info->ref.offset,
+                 block_size(info->size) + ENTRY_OVERHEAD))
         return entry;
     free(entry);
     return NULL;
@@ -66,7 +67,7 @@ static struct cache_entry *entry_new(struct store *store, const struct chunk_inf
 static void entry_free(struct cache_entry *entry)
 {
     fetch_release(&entry->fetch);
-    block_pool_give(entry->store->options.blocks, entry->data, entry->info.size);
+    block_give(entry->store->options.blocks, entry->data, entry->info.size);
     free(entry);
 }
 
@@ -118,7 +119,7 @@ static int entry_decode(struct chunk_cache *cache, struct cache_entry *entry)
     entry->wanted = false;
     pthread_mutex_unlock(&cache->lock);
     if (!target && !entry->data)
-        entry->data = block_pool_take(entry->store->options.blocks, entry->info.size);
+        entry->data = block_take(entry->store->options.blocks, entry->info.size);
     uint8_t *out = target ? target->data : entry->data;
     int error = out ? chunk_decode(entry->store, &entry->info, &entry->fetch, out) : fail_memory();
     fetch_release(&entry->fetch);

@@ -109,7 +109,7 @@ static void read_unref(struct merged_read *read)
 {
     if (!read || --read->refs)
         return;
-    block_pool_give(read->blocks, read->block, read_room(read));
+    block_give(read->blocks, read->block, read_room(read));
     free(read);
 }
 
@@ -118,7 +118,7 @@ static void read_run(struct job *job)
 {
     struct merged_read *read = CONTAINER_OF(job, struct merged_read, job);
 
-    read->block = block_pool_take(read->blocks, read_room(read));
+    read->block = block_take(read->blocks, read_room(read));
     if (read->block)
         read->bytes = log_read_range(read->store->log, read->range, read->block);
     fetches_advance(read->store, read->fetches, read->count);

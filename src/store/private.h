@@ -9,9 +9,11 @@
 enum {
     CHUNK_HEADER_SIZE = 24,
     CHUNK_BASE_SIZE = 20, /* What the header of a delta adds. */
-    CHUNK_HEADROOM = 64,  /* Before the bytes of a chunk, so that its header needs no copy. */
-    SPARE_BLOCKS_MAX = 24,
 };
+
+/* NOLINTNEXTLINE(misc-redundant-expression): the two are equal, but need not be. */
+static_assert(BLOCK_SLACK >= CODEC_SLACK, "the codec works past the end of a block");
+static_assert(BLOCK_HEADROOM >= CHUNK_HEADER_SIZE + CHUNK_BASE_SIZE, "a header goes before one");
 
 /* The newest chunks, by hash for dedup and by sketch as bases. The oldest drop out. */
 struct base_index {
@@ -56,8 +58,6 @@ struct store {
     _Atomic uint64_t filling; /* Bytes of memory in chunks in that state. */
     uint64_t submitted;       /* The same, with what spilled chunks will take. */
     struct failure failure;   /* Of the last chunk that failed. */
-    uint8_t *spare_blocks[SPARE_BLOCKS_MAX];
-    size_t spare_count;
     struct workspace *idle_workspaces;
     unsigned workspaces;
 };
@@ -65,9 +65,20 @@ struct store {
 /* store.c. Waits for a workspace if all are in use. */
 int workspace_take(struct store *store, struct workspace **workspace);
 void workspace_give(struct store *store, struct workspace *workspace);
-/* Memory for `size` bytes with headroom and slack. */
-uint8_t *block_new(size_t size);
-void block_free(uint8_t *block);
+
+/* chunk.c */
+struct chunk *chunk_alloc(struct store *store, enum chunk_state state);
+/* Copies bytes of a chunk that is not stored yet. Returns 1 if they have been dropped meanwhile. */
+int unstored_read(struct chunk *chunk, void *data, size_t size, size_t offset);
+
+/* chunk_fill.c. A chunk's share of the budget for filling. */
+size_t chunk_memory(const struct chunk *chunk);
+/* Drops the bytes in memory or in the spill file, with their claim on the disk. */
+void chunk_empty(struct chunk *chunk, bool submitted, enum chunk_state state);
+
+/* chunk_submit.c: hands over a chunk that is CHUNK_SUBMITTED, waiting while the workers are behind.
+ */
+void chunk_enqueue(struct chunk *chunk);
 
 /* chunk_format.c. Writes the header so that it ends at `end`, and returns its start. */
 uint8_t *chunk_header_put(const struct chunk_header *header, uint8_t *end);

@@ -9,6 +9,8 @@
 
 struct chunk;
 
+enum { NO_SLOT = UINT16_MAX };
+
 /* A zeroed one is ready. */
 struct spill {
     pthread_mutex_t lock;

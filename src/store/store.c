@@ -35,41 +35,28 @@ struct store *store_ref(struct store *store)
     return store;
 }
 
-uint8_t *block_new(size_t size)
-{
-    uint8_t *memory = malloc(CHUNK_HEADROOM + size + CODEC_SLACK);
-
-    return memory ? memory + CHUNK_HEADROOM : NULL;
-}
-
-void block_free(uint8_t *block)
-{
-    if (block)
-        free(block - CHUNK_HEADROOM);
-}
-
-static void workspace_free(struct workspace *workspace)
+static void workspace_free(struct store *store, struct workspace *workspace)
 {
     codec_free(workspace->codec);
     for (size_t i = 0; i < COUNT_OF(workspace->records); i++)
         buffer_free(&workspace->records[i]);
-    block_free(workspace->planes[0]);
-    block_free(workspace->planes[1]);
+    block_give(store->options.blocks, workspace->planes[0], CHUNK_MAX);
+    block_give(store->options.blocks, workspace->planes[1], CHUNK_MAX);
     free(workspace);
 }
 
-static struct workspace *workspace_new(void)
+static struct workspace *workspace_new(struct store *store)
 {
     struct workspace *workspace = calloc(1, sizeof *workspace);
 
     if (!workspace)
         return NULL;
     workspace->codec = codec_new();
-    workspace->planes[0] = block_new(CHUNK_MAX);
-    workspace->planes[1] = block_new(CHUNK_MAX);
+    workspace->planes[0] = block_take(store->options.blocks, CHUNK_MAX);
+    workspace->planes[1] = block_take(store->options.blocks, CHUNK_MAX);
     if (workspace->codec && workspace->planes[0] && workspace->planes[1])
         return workspace;
-    workspace_free(workspace);
+    workspace_free(store, workspace);
     return NULL;
 }
 
@@ -83,7 +70,7 @@ int workspace_take(struct store *store, struct workspace **result)
     *result = store->idle_workspaces;
     if (*result)
         store->idle_workspaces = (*result)->next;
-    else if ((*result = workspace_new()))
+    else if ((*result = workspace_new(store)))
         store->workspaces++;
     pthread_mutex_unlock(&store->lock);
     return *result ? 0 : fail_memory();
@@ -112,10 +99,8 @@ int store_unref(struct store *store)
     while (store->idle_workspaces) {
         struct workspace *workspace = store->idle_workspaces;
         store->idle_workspaces = workspace->next;
-        workspace_free(workspace);
+        workspace_free(store, workspace);
     }
-    while (store->spare_count)
-        block_free(store->spare_blocks[--store->spare_count]);
     free(store->bases.ring);
     free(store->bases.buckets);
     free(store);

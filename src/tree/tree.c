@@ -90,7 +90,7 @@ static int workers_start(struct tree *tree)
         return error;
     unsigned threads = pool_threads(tree->pool);
     tree->window = WINDOW_MIN + (uint64_t)threads * WINDOW_PER_THREAD;
-    block_pool_init(&tree->blocks, 3 * tree->window);
+    block_pool_init(&tree->blocks, 2 * tree->window);
     return pool_new(READERS_MIN + threads, &tree->readers);
 }
 
