@@ -20,7 +20,7 @@ def compare(bench: Bench, element: str, files: list[Path], label: str) -> Iterat
     for _ in range(TURNS):
         speeds = json.loads(run(bench.program.with_name("codec_bench"), element, *files))
         speeds["ZipNN"] = json.loads(peers.run_zipnn(bench, "speed", DTYPES[element], *files))
-        names = [name for name in ("avx2", "portable", "ZipNN") if name in speeds]
+        names = [name for name in ("vector", "portable", "ZipNN") if name in speeds]
         for name in names:
             for way, speed in speeds[name].items():
                 best[name, way] = max(best[name, way], speed)

@@ -3,7 +3,8 @@
 
 enum {
     HEADER_SIZE = 10,
-    COUNT_STRIDE = 7,        /* Few row lengths are multiples of 7, so all columns get counted. */
+    COUNT_STRIDE = 7, /* Few row lengths are multiples of 7, so all columns get counted. */
+    LOSS_MAX = 1500,
     ESTIMATED_MIN = 1 << 17, /* With this many elements for each table, counts are estimated. */
 };
 
@@ -17,53 +18,80 @@ static unsigned lanes_for(size_t coded_size)
     return lanes;
 }
 
-/* Finer tables code closer to the entropy, but take longer to build and more of the cache. */
-static unsigned precision_for(const struct float_mapping *mapping, size_t count)
+/* Each symbol that occurs owns a slot, however rare it is. Returns how much more of the slots that
+ * takes from the others if the precision drops by one, as a share of all keys times 1 << 16. */
+static uint64_t coarsening_loss(const uint32_t *counts, unsigned contexts, unsigned precision)
 {
-    unsigned bits = bit_length(count / mapping->contexts / 4);
+    uint64_t lost = 0, all = 0;
 
-    return (unsigned)min_u64(max_u64(bits, PRECISION_MIN),
-                             mapping->contexts > 1 ? 11 : PRECISION_MAX);
+    for (unsigned context = 0; context < contexts; context++, counts += SYMBOLS) {
+        uint32_t total = 0, taken = 0;
+
+        for (unsigned symbol = 0; symbol < SYMBOLS; symbol++)
+            total += counts[symbol];
+        for (unsigned symbol = 0; symbol < SYMBOLS; symbol++)
+            taken += counts[symbol] - 1 < total >> precision;
+        lost += (uint64_t)taken * total;
+        all += total;
+    }
+    return (lost << (16 - precision)) / all;
+}
+
+/* Finer tables code closer to the entropy, but take longer to build and more of the cache. They get
+ * one step coarser than their size calls for if that costs under 1 / LOSS_MAX of the input. */
+static unsigned precision_for(const uint32_t *counts, const struct float_mapping *mapping,
+                              size_t count)
+{
+    unsigned bits = (unsigned)min_u64(bit_length(count / mapping->contexts / 4),
+                                      mapping->contexts > 1 ? 11 : PRECISION_MAX);
+
+    if (bits <= PRECISION_MIN)
+        return PRECISION_MIN;
+    /* Taking a share s of the slots costs s / ln 2 bits for each element. */
+    uint64_t loss = coarsening_loss(counts, mapping->contexts, bits) * 3 / 2;
+    return loss * LOSS_MAX < (8U * mapping->width << 16) ? bits - 1 : bits;
 }
 
 /* Counts one key in COUNT_STRIDE. The others are only marked as present, which is much faster than
  * counting them and still gives every key that occurs a nonzero frequency. */
-static void keys_estimate(struct float_coder *floats, size_t count, size_t kinds)
+static void split_and_estimate(struct float_coder *floats, struct float_splitter *splitter,
+                               size_t count, size_t kinds)
 {
     const uint16_t *keys = floats->keys;
     uint32_t *counts = floats->counts[0], *occurs = floats->counts[1];
-    size_t i = 0;
+    struct key_marker marker = {.keys = keys, .occurs = occurs};
 
+    floats->kernels->split(splitter, 0, count);
     memset(counts, 0, kinds * sizeof *counts);
     memset(occurs, 0, kinds * sizeof *occurs);
-    for (; i + COUNT_STRIDE <= count; i += COUNT_STRIDE) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i += COUNT_STRIDE)
         counts[keys[i]]++;
-#pragma GCC unroll 8
-        for (size_t other = 1; other < COUNT_STRIDE; other++)
-            occurs[keys[i + other]] = 1;
-    }
-    for (; i < count; i++)
-        occurs[keys[i]] = 1;
+    /* The counted keys around the commonest, which are nearly all, need no mark. */
+    for (unsigned key = 0; key < kinds; key++)
+        if (counts[key] > counts[marker.first])
+            marker.first = marker.last = key;
+    while (marker.first > 0 && counts[marker.first - 1])
+        marker.first--;
+    while (marker.last + 1 < kinds && counts[marker.last + 1])
+        marker.last++;
+    floats->kernels->mark(&marker, 0, count);
     for (size_t key = 0; key < kinds; key++)
         counts[key] = (uint32_t)max_u64(counts[key], occurs[key]);
 }
 
-/* Counts every key into counts[0]. With one histogram, repeats of a key would stall the loop. */
-static void keys_count(struct float_coder *floats, size_t count, size_t kinds)
+/* Counts every key into counts[0]. */
+static void split_and_count(struct float_coder *floats, struct float_splitter *splitter,
+                            size_t count, size_t kinds)
 {
-    const uint16_t *keys = floats->keys;
-    size_t i = 0;
-
     for (unsigned counter = 0; counter < COUNTERS; counter++)
         memset(floats->counts[counter], 0, kinds * sizeof(uint32_t));
-    for (; i + COUNTERS <= count; i += COUNTERS) {
-        floats->counts[0][keys[i]]++;
-        floats->counts[1][keys[i + 1]]++;
-        floats->counts[2][keys[i + 2]]++;
-        floats->counts[3][keys[i + 3]]++;
-    }
-    for (; i < count; i++)
-        floats->counts[0][keys[i]]++;
+    splitter->counts = floats->counts;
+    floats->kernels->split(splitter, 0, count);
+    size_t i = splitter->counted;
+    for (; i + COUNTERS <= count; i += COUNTERS)
+        keys_count(floats->counts, floats->keys + i, COUNTERS);
+    keys_count(floats->counts, floats->keys + i, count - i);
     for (size_t key = 0; key < kinds; key++)
         floats->counts[0][key] +=
             floats->counts[1][key] + floats->counts[2][key] + floats->counts[3][key];
@@ -99,21 +127,23 @@ size_t floats_encode(struct float_coder *floats, const struct codec_input *input
     size_t count = input->size / mapping->width, tail = input->size % mapping->width;
     size_t kinds = (size_t)mapping->contexts * SYMBOLS;
     uint8_t *words_end = floats->scratch + sizeof floats->scratch;
-    struct float_splitter splitter = {
-        *mapping, input->data, input->base, floats->keys, {.next = out + HEADER_SIZE}};
+    struct float_splitter splitter = {.mapping = *mapping,
+                                      .data = input->data,
+                                      .base = input->base,
+                                      .keys = floats->keys,
+                                      .noise.next = out + HEADER_SIZE};
     struct rans_encoder encoder = {.lanes = lanes_for(plan->size),
-                                   .precision = precision_for(mapping, count),
                                    .keys = floats->keys,
                                    .ranges = floats->ranges,
                                    .words = words_end};
     uint8_t middle[16 + CONTEXTS_MAX * TABLE_SIZE_MAX + sizeof encoder.states];
 
     assert(kinds <= KEYS && (!mapping->delta || input->base_size == input->size));
-    floats->kernels->split(&splitter, 0, count);
     if (count / mapping->contexts >= ESTIMATED_MIN)
-        keys_estimate(floats, count, kinds);
+        split_and_estimate(floats, &splitter, count, kinds);
     else
-        keys_count(floats, count, kinds);
+        split_and_count(floats, &splitter, count, kinds);
+    encoder.precision = precision_for(floats->counts[0], mapping, count);
     uint8_t *next = varint_put(middle, mapping->lowest);
     next = tables_write(floats, mapping->contexts, encoder.precision, next);
 

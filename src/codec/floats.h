@@ -4,13 +4,13 @@
 
 #include "codec/rans_table.h"
 
-enum { SAMPLE_MAX = 4096, WIDTH_MAX = 8, COUNTERS = 4 };
+enum { SAMPLE_MAX = 4096, WIDTH_MAX = 8 };
 
 /* Working memory. It is large, but the pages that no chunk touches never become resident. */
 struct float_coder {
     const struct codec_kernels *kernels;
     uint32_t slots[(CONTEXTS_MAX << PRECISION_MAX) + TABLE_SLACK];
-    uint32_t counts[COUNTERS][KEYS + 16]; /* Padded, so that rows use different cache sets. */
+    uint32_t counts[COUNTERS][COUNTER_SIZE];
     uint32_t ranges[KEYS];
     uint8_t sample[(size_t)SAMPLE_MAX * WIDTH_MAX + CODEC_SLACK];
     uint8_t base_sample[(size_t)SAMPLE_MAX * WIDTH_MAX + CODEC_SLACK];
@@ -48,5 +48,6 @@ void floats_plan(struct float_coder *floats, const struct codec_input *input,
 /* Returns the coded size, or 0 if that would not be less than the input's. */
 size_t floats_encode(struct float_coder *floats, const struct codec_input *input,
                      const struct float_plan *plan, uint8_t *out);
+/* `out` may be the base, which a failure then leaves partly overwritten. */
 bool floats_decode(struct float_coder *floats, const struct codec_coded *coded, uint8_t *out,
                    size_t size);

@@ -76,8 +76,11 @@ static size_t keys_cost(const struct float_sample *sample, unsigned contexts, un
 static size_t sample_split(const struct float_sample *sample, const struct float_mapping *mapping)
 {
     struct float_coder *floats = sample->floats;
-    struct float_splitter splitter = {
-        *mapping, floats->sample, floats->base_sample, floats->keys, {.next = floats->scratch}};
+    struct float_splitter splitter = {.mapping = *mapping,
+                                      .data = floats->sample,
+                                      .base = floats->base_sample,
+                                      .keys = floats->keys,
+                                      .noise.next = floats->scratch};
 
     floats->kernels->split(&splitter, 0, sample->count);
     return (size_t)(splitter.noise.next - floats->scratch) * sample->total / sample->count +

@@ -14,6 +14,8 @@ enum {
     SYMBOLS = 256,
     CONTEXTS_MAX = 16,
     KEYS = CONTEXTS_MAX * SYMBOLS, /* A key is context * SYMBOLS + symbol. */
+    COUNTERS = 4, /* Histograms of keys. With only one, repeats of a key would stall the count. */
+    COUNTER_SIZE = KEYS + 16, /* Padded, so that the histograms use different cache sets. */
     PRECISION_MAX = 12,
     FREQUENCY_MAX = 4095,
     LANES_MIN = 8, /* A lane is one of the interleaved rANS states. */
@@ -109,6 +111,23 @@ struct float_splitter {
     const uint8_t *data, *base;
     uint16_t *keys;
     struct bit_writer noise;
+    /* If given these, a kernel may count the first `counted` keys, where that costs it little. */
+    uint32_t (*counts)[COUNTER_SIZE];
+    size_t counted;
+};
+
+SPECIALISED void keys_count(uint32_t (*counts)[COUNTER_SIZE], const uint16_t *keys, size_t count)
+{
+#pragma GCC unroll 16
+    for (size_t i = 0; i < count; i++)
+        counts[i % COUNTERS][keys[i]]++;
+}
+
+/* Sets occurs[key] to 1 for each key. It may skip those from `first` to `last`. */
+struct key_marker {
+    const uint16_t *keys;
+    uint32_t *occurs;
+    unsigned first, last;
 };
 
 /* Element i belongs to state i % lanes. Encoding runs from the last element to the first. */
@@ -135,17 +154,19 @@ struct float_decoder {
 };
 
 /* Each kernel works on the elements from `from` up to `to`. If damage makes decode() overrun its
- * words or noise, it stops within CODEC_SLACK bytes and leaves its position past the end. */
+ * words or noise, it stops within CODEC_SLACK bytes and leaves its position past the end.
+ * Its `out` may be its `base`, as it reads each element before it writes it. */
 struct codec_kernels {
     void (*scan)(struct float_stats *stats, const uint8_t *data, unsigned width, size_t from,
                  size_t to);
     void (*split)(struct float_splitter *splitter, size_t from, size_t to);
+    void (*mark)(const struct key_marker *marker, size_t from, size_t to);
     void (*encode)(struct rans_encoder *encoder, size_t from, size_t to);
     void (*decode)(struct float_decoder *decoder, size_t from, size_t to);
 };
 
 extern const struct codec_kernels kernels_portable;
-/* Returns NULL if the processor lacks AVX2. These kernels require `from` to be 0. */
+/* For AVX2 or NEON, or NULL if the processor has neither. They require `from` to be 0. */
 const struct codec_kernels *kernels_avx2(void);
 
 /* For tests and benchmarks: codec_new() picks the fastest set. */

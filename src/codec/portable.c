@@ -126,6 +126,16 @@ static void portable_split(struct float_splitter *splitter, size_t from, size_t 
         FOR_MAPPING(&splitter->mapping, split_alone, splitter, from, to);
 }
 
+static void portable_mark(const struct key_marker *marker, size_t from, size_t to)
+{
+    const uint16_t *keys = marker->keys;
+    uint32_t *occurs = marker->occurs;
+
+#pragma GCC unroll 8
+    for (size_t i = from; i < to; i++)
+        occurs[keys[i]] = 1;
+}
+
 static void portable_encode(struct rans_encoder *encoder, size_t from, size_t to)
 {
     const unsigned precision = encoder->precision, lane_mask = encoder->lanes - 1;
@@ -258,6 +268,7 @@ static void portable_decode(struct float_decoder *decoder, size_t from, size_t t
 const struct codec_kernels kernels_portable = {
     .scan = portable_scan,
     .split = portable_split,
+    .mark = portable_mark,
     .encode = portable_encode,
     .decode = portable_decode,
 };
