@@ -113,8 +113,8 @@ static int bench_run(struct bench *bench)
 
     printf("{");
     int error = kernels_report(bench, "portable", &kernels_portable);
-    if (!error && kernels_avx2())
-        error = kernels_report(bench, "vector", kernels_avx2());
+    if (!error && kernels_vector())
+        error = kernels_report(bench, "vector", kernels_vector());
     if (error)
         return error;
     for (size_t i = 0; i < chunks; i++)

@@ -23,13 +23,13 @@ struct codec {
 struct codec *codec_new(void)
 {
     struct codec *codec = malloc(sizeof *codec);
-    const struct codec_kernels *avx2 = kernels_avx2();
+    const struct codec_kernels *vector = kernels_vector();
 
     if (!codec)
         return NULL;
     codec->compressor = NULL;
     codec->decompressor = NULL;
-    codec_use_kernels(codec, avx2 ? avx2 : &kernels_portable);
+    codec_use_kernels(codec, vector ? vector : &kernels_portable);
     return codec;
 }
 

@@ -1,5 +1,5 @@
 /* Lossless compression of one chunk, alone or against an earlier chunk (its base), in the format of
- * epochfs-codec(5). Results depend only on the arguments: the portable and the AVX2 kernels give
+ * epochfs-codec(5). Results depend only on the arguments: the portable and the vector kernels give
  * identical bytes, and every input decodes to exactly what was encoded. */
 #pragma once
 

@@ -167,7 +167,7 @@ struct codec_kernels {
 
 extern const struct codec_kernels kernels_portable;
 /* For AVX2 or NEON, or NULL if the processor has neither. They require `from` to be 0. */
-const struct codec_kernels *kernels_avx2(void);
+const struct codec_kernels *kernels_vector(void);
 
 /* For tests and benchmarks: codec_new() picks the fastest set. */
 void codec_use_kernels(struct codec *codec, const struct codec_kernels *kernels);

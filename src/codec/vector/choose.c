@@ -25,7 +25,7 @@ static void tables_make(void)
 
 #endif
 
-const struct codec_kernels *kernels_avx2(void)
+const struct codec_kernels *kernels_vector(void)
 {
 #ifdef VECTOR_SIZE
     static const struct codec_kernels kernels = {vector_scan, vector_split, vector_mark,
