@@ -36,6 +36,7 @@ have_package() {
     libtool) have libtoolize ;;
     fuse3) have fusermount3 ;;
     e2fsprogs) have chattr ;;
+    qemu-user) have qemu-aarch64 ;;
     zlib1g-dev) pkg-config --exists zlib 2>/dev/null ;;
     lib*-dev)
         local module=${1%-dev}
@@ -73,6 +74,11 @@ need_packages() {
 need_clang() {
     install_packages clang
     [[ -d $(clang -print-runtime-dir) ]] || install_packages libclang-rt-dev
+}
+
+need_arm() {
+    [[ $(uname -m) == aarch64 ]] ||
+        install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 }
 
 need_fuse() {

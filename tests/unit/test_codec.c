@@ -1,6 +1,6 @@
 /* The codec gives back every byte, its kernel sets agree, and its sizes are near the entropy. */
 #include "base/error.h"
-#include "codec/floats.h"
+#include "elements.h"
 #include "store/cdc.h"
 
 #include <setjmp.h>
@@ -14,18 +14,6 @@ struct fixture {
     uint64_t seed;
 };
 
-/* What a chunk is filled with. */
-enum shape { WEIGHTS, POSITIVE, SPARSE, ROUNDED, SPECIAL, CONSTANT, NOISE, SHAPE_COUNT };
-
-static uint64_t random_next(struct fixture *f)
-{
-    uint64_t value = f->seed += UINT64_C(0x9e3779b97f4a7c15);
-
-    value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
-    return value ^ value >> 31;
-}
-
 /* Exactly the promised slack, so that the sanitizer sees any access beyond it. */
 static uint8_t *padded(size_t size)
 {
@@ -36,73 +24,15 @@ static uint8_t *padded(size_t size)
     return data;
 }
 
-static struct float_mapping mapping_for(enum element element)
-{
-    return mapping_of(element == ELEMENT_BYTES ? ELEMENT_F16 : element);
-}
-
-static void element_set(uint8_t *data, size_t index, unsigned width, uint64_t value)
-{
-    value = htole64(value);
-    memcpy(data + index * width, &value, width);
-}
-
-static uint64_t element_make(struct fixture *f, const struct float_mapping *mapping,
-                             enum shape shape)
-{
-    uint64_t bits = random_next(f), pick = random_next(f);
-    uint64_t all = magnitude_mask(mapping->width), sign = bits & (all + 1);
-    uint64_t mantissa = low_bits(mapping->mantissa), one = all >> 1 & ~mantissa;
-    /* Each lower exponent is half as common: two bits of entropy. */
-    uint64_t weight =
-        one - ((uint64_t)__builtin_ctzll(pick | 0x80) << mapping->mantissa) + (bits & mantissa);
-    const uint64_t special[] = {0, 1, mantissa, all & ~mantissa, all, all ^ (bits & mantissa), one};
-
-    switch (shape) {
-    case WEIGHTS:
-        return sign | weight;
-    case POSITIVE:
-        return weight;
-    case SPARSE:
-        return pick >> 62 ? 0 : sign | weight;
-    case ROUNDED:
-        return (sign | weight) & ~low_bits(4 * mapping->width);
-    case SPECIAL:
-        return sign | (pick >> 62 ? weight : special[(pick >> 8) % COUNT_OF(special)]);
-    case CONSTANT:
-        return one;
-    default:
-        return bits;
-    }
-}
-
 static uint8_t *chunk_make(struct fixture *f, enum element element, enum shape shape, size_t size)
 {
-    struct float_mapping mapping = mapping_for(element);
-    uint8_t *data = padded(size);
-
-    for (size_t i = 0; i * mapping.width < size; i++)
-        element_set(data, i, mapping.width, element_make(f, &mapping, shape));
-    return data;
+    return elements_fill(&f->seed, element, shape, padded(size), size);
 }
 
-/* A copy in which `percent` of the elements moved up or down by at most 1 << reach. */
 static uint8_t *chunk_move(struct fixture *f, enum element element, const uint8_t *base,
                            size_t size, unsigned percent, unsigned reach)
 {
-    unsigned width = mapping_for(element).width;
-    uint8_t *data = memcpy(padded(size), base, size);
-
-    for (size_t i = 0; i < size / width; i++) {
-        uint64_t pick = random_next(f), old = element_load(base, i, width);
-
-        if (pick % 100 < percent) {
-            uint64_t step = 1 + (random_next(f) & low_bits(reach));
-
-            element_set(data, i, width, pick >> 63 ? old + step : old - step);
-        }
-    }
-    return data;
+    return elements_move(&f->seed, element, memcpy(padded(size), base, size), size, percent, reach);
 }
 
 static struct codec_coded coded_of(const struct codec_input *input,
@@ -157,9 +87,9 @@ static struct codec_input input_of(enum element element, const uint8_t *data, co
 
 static void shape_round_trip(struct fixture *f, enum element element, enum shape shape, size_t size)
 {
-    unsigned reach = random_next(f) % (8 * (uint64_t)mapping_for(element).width);
+    unsigned reach = random_next(&f->seed) % (8 * (uint64_t)mapping_for(element).width);
     uint8_t *base = chunk_make(f, element, shape, size);
-    uint8_t *data = chunk_move(f, element, base, size, 1 + random_next(f) % 100, reach);
+    uint8_t *data = chunk_move(f, element, base, size, 1 + random_next(&f->seed) % 100, reach);
 
     round_trip(f, input_of(element, base, NULL, size));
     round_trip(f, input_of(element, data, base, size));
@@ -176,7 +106,7 @@ static void test_every_element_shape_and_size_comes_back(void **state)
         for (enum shape shape = 0; shape < SHAPE_COUNT; shape++)
             for (unsigned bits = 0; bits <= 16; bits++)
                 shape_round_trip(f, element, shape,
-                                 (1U << bits) + (random_next(f) & low_bits(bits)));
+                                 (1U << bits) + (random_next(&f->seed) & low_bits(bits)));
         shape_round_trip(f, element, SPECIAL, CODEC_INPUT_MAX);
     }
 }
@@ -280,7 +210,8 @@ static void test_edited_bytes_cost_their_differences(void **state)
         store_le32(base, 0xec30a437);
         /* Of every 4000 bytes the last 40 are new, and each insertion moves what follows. */
         for (size_t i = 0, from = 0; i < size; i++)
-            data[i] = i % 4000 < 3960 ? base[from++] : (uint8_t)random_next(*state);
+            data[i] = i % 4000 < 3960 ? base[from++]
+                                      : (uint8_t)random_next(&((struct fixture *)*state)->seed);
         assert_in_range(round_trip(*state, input_of(ELEMENT_BYTES, data, base, size)).size, 1,
                         size / 60 + 20);
         sketch_make(ELEMENT_BYTES, data, size, &ours);
@@ -301,10 +232,10 @@ static void damage_try(struct fixture *f, struct codec_input input)
     assert_int_not_equal(output.method, METHOD_RAW);
     struct codec_coded coded = coded_of(&input, &output, bytes);
     for (unsigned round = 0; round < 300; round++) {
-        size_t place = random_next(f) % (round % 4 ? output.size : 10);
+        size_t place = random_next(&f->seed) % (round % 4 ? output.size : 10);
         uint8_t old = bytes[place];
 
-        bytes[place] = (uint8_t)(random_next(f) >> (56 + round % 7));
+        bytes[place] = (uint8_t)(random_next(&f->seed) >> (56 + round % 7));
         decode_both(f, coded, out, input.size);
         bytes[place] = old;
     }
@@ -375,7 +306,8 @@ static size_t cuts_find(struct fixture *f, const uint8_t *data, size_t size, siz
     for (size_t at = 0; at < size;) {
         bool cut;
 
-        at += cutter_feed(&cutter, data + at, min_u64(1 + random_next(f) % most, size - at), &cut);
+        at += cutter_feed(&cutter, data + at, min_u64(1 + random_next(&f->seed) % most, size - at),
+                          &cut);
         if (cut) {
             assert_in_range(at - (count ? cuts[count - 1] : 0), 64 * KIB, CODEC_INPUT_MAX);
             cuts[count++] = at;
