@@ -3,9 +3,9 @@
 
 enum {
     HEADER_SIZE = 10,
-    COUNT_STRIDE = 7, /* Few row lengths are multiples of 7, so all columns get counted. */
+    COUNT_STRIDE = 11, /* Few row lengths are multiples of 11, so all columns get counted. */
     LOSS_MAX = 1500,
-    ESTIMATED_MIN = 1 << 17, /* With this many elements for each table, counts are estimated. */
+    ESTIMATED_MIN = 1 << 16, /* With this many elements for each table, counts are estimated. */
 };
 
 /* More lanes hide more latency, and each costs about three bytes. */

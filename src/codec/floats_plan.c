@@ -57,14 +57,20 @@ static size_t keys_cost(const struct float_sample *sample, unsigned contexts, un
         counts[keys[i] & mask]++;
     for (unsigned context = 0; context < contexts; context++, counts += SYMBOLS) {
         uint64_t sum = 0, within = 0;
+        uint32_t found[SYMBOLS];
+        size_t kinds = 0;
 
+        /* A branch on each count would mispredict. */
+#pragma GCC unroll 4
         for (unsigned symbol = 0; symbol < SYMBOLS; symbol++) {
-            if (!counts[symbol])
-                continue;
-            sum += counts[symbol];
-            within += weighted_log(counts[symbol]);
-            used++;
+            found[kinds] = counts[symbol];
+            kinds += counts[symbol] != 0;
         }
+        for (size_t i = 0; i < kinds; i++) {
+            sum += found[i];
+            within += weighted_log(found[i]);
+        }
+        used += kinds;
         cost += max_u64(weighted_log(sum), within) - within;
     }
     /* A sample underestimates the entropy, by about 7/8 of a bit for each key that it uses. */
@@ -163,27 +169,44 @@ static bool sample_repeats(const uint8_t *sample, size_t size, const struct floa
     return repeats >= count / 4;
 }
 
+/* Plans to code the chunk without a base, if it has these statistics. */
+static void alone_choose(struct float_plan *plan, const struct codec_input *input,
+                         const struct float_sample *sample, const struct float_stats *stats)
+{
+    struct float_mapping *mapping = &plan->mapping;
+
+    *mapping = mapping_of(input->element);
+    mapping->shift = (unsigned)__builtin_ctzll(stats->ones | (magnitude_mask(mapping->width) + 1));
+    bins_choose(mapping, stats, sample->total);
+    plan->size = sample_split(sample, mapping);
+    plan->size = min_u64(plan->size + keys_cost(sample, 1, SYMBOLS - 1), input->size);
+    plan->size_alone = plan->size;
+}
+
 void floats_plan(struct float_coder *floats, const struct codec_input *input,
                  struct float_plan *plan)
 {
     struct float_mapping mapping = mapping_of(input->element);
     struct float_sample sample = {.floats = floats, .total = input->size / mapping.width};
     struct float_stats stats = {.least = UINT64_MAX};
+    bool based = input->base && input->base_size == input->size;
 
     assert(sample.total);
     sample.count = min_u64(max_u64(sample.total / 64 / RUN * RUN, SAMPLE_MIN), SAMPLE_MAX);
     sample.count = min_u64(sample.count, sample.total);
-    floats->kernels->scan(&stats, input->data, mapping.width, 0, sample.total);
-    mapping.shift = (unsigned)__builtin_ctzll(stats.ones | (magnitude_mask(mapping.width) + 1));
     sample_take(&sample, input->data, mapping.width, floats->sample);
+    /* All that a delta needs of the statistics is the shift, and one odd element settles that. */
+    if (based)
+        floats->kernels->scan(&stats, floats->sample, mapping.width, 0, sample.count);
+    bool scanned = !(stats.ones & 1);
+    if (scanned)
+        floats->kernels->scan(&stats, input->data, mapping.width, 0, sample.total);
 
-    *plan = (struct float_plan){.mapping = mapping, .sample_size = sample.count * mapping.width};
+    *plan = (struct float_plan){.sample_size = sample.count * mapping.width};
+    alone_choose(plan, input, &sample, &stats);
+    mapping.shift = plan->mapping.shift;
     plan->repetitive = sample_repeats(floats->sample, plan->sample_size, &mapping);
-    bins_choose(&plan->mapping, &stats, sample.total);
-    plan->size = sample_split(&sample, &plan->mapping);
-    plan->size = min_u64(plan->size + keys_cost(&sample, 1, SYMBOLS - 1), input->size);
-    plan->size_alone = plan->size;
-    if (!input->base || input->base_size != input->size)
+    if (!based)
         return;
 
     sample_take(&sample, input->base, mapping.width, floats->base_sample);
@@ -191,5 +214,8 @@ void floats_plan(struct float_coder *floats, const struct codec_input *input,
     if (base_pays(input, size, plan->size_alone)) {
         plan->mapping = mapping;
         plan->size = size;
+    } else if (!scanned) {
+        floats->kernels->scan(&stats, input->data, mapping.width, 0, sample.total);
+        alone_choose(plan, input, &sample, &stats);
     }
 }

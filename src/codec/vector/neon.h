@@ -87,7 +87,7 @@ VECTOR u32v elements_load(const void *data, size_t index, unsigned width)
     const uint8_t *at = (const uint8_t *)data + index * width;
 
     if (width == 1)
-        return rows_shuffle((u32v){load_le32(at)}, LANE_NUMBERS + 0x80808000);
+        return rows_shuffle(splat(load_le32(at)), LANE_NUMBERS + 0x80808000);
     return width == 2 ? (u32v)vmovl_u16((uint16x4_t)vld1_u8(at)) : vector_load(at);
 }
 
@@ -122,8 +122,12 @@ VECTOR u8v low_bytes_load(const uint32_t *values)
 VECTOR u32v table_gather(const uint32_t *table, const void *indexes, unsigned width)
 {
 #define ENTRY(lane) (uint64_t) table[element_load(indexes, lane, width)]
-    return (u32v)(u64v){ENTRY(0) | ENTRY(1) << 32, ENTRY(2) | ENTRY(3) << 32};
+    uint64_t low = ENTRY(0) | ENTRY(1) << 32, high = ENTRY(2) | ENTRY(3) << 32;
 #undef ENTRY
+
+    /* Keeps the compiler from pairing the entries in the vector units, which are the busier. */
+    __asm__("" : "+r"(low), "+r"(high));
+    return (u32v)(u64v){low, high};
 }
 
 /* Which lanes of a mask are set, in a form for words_take() and words_put(). Here the low byte is

@@ -161,10 +161,11 @@ VECTOR void split_uneven(struct float_splitter *splitter, size_t from, size_t co
 }
 
 /* Eight elements fill whole bytes, so no bit stays pending. Their two rows may share a byte. */
-VECTOR void split_even(struct float_splitter *splitter, size_t from, size_t count, unsigned width)
+VECTOR void split_even(struct float_splitter *splitter, size_t from, size_t count, bool dense,
+                       unsigned width)
 {
     const struct float_splitter s = *splitter;
-    const struct mapping_vectors m = mapping_splat(&s.mapping, false);
+    const struct mapping_vectors m = mapping_splat(&s.mapping, dense);
     const unsigned bits = s.mapping.noise;
     uint8_t *next = s.noise.next;
 
@@ -242,6 +243,7 @@ VECTOR void split_short_even(struct float_splitter *splitter, size_t from, size_
 TARGET void vector_split(struct float_splitter *splitter, size_t from, size_t to)
 {
     const struct float_mapping *mapping = &splitter->mapping;
+    bool dense_32 = mapping->width == 4 && mapping_dense(mapping);
     size_t whole = mapping->width < 8 ? to / STEP * STEP : 0;
 
     for (; from < whole; from += BLOCK) {
@@ -251,14 +253,16 @@ TARGET void vector_split(struct float_splitter *splitter, size_t from, size_t to
             split_short_delta(splitter, from, count);
         else if (mapping_short(mapping))
             split_short_even(splitter, from, count);
-        else if (mapping->delta && mapping->width == 4 && mapping_dense(mapping))
+        else if (dense_32 && mapping->delta)
             split_uneven(splitter, from, count, true, true, 4);
+        else if (dense_32)
+            split_even(splitter, from, count, true, 4);
         else if (mapping->delta)
             FOR_NARROW_WIDTH(mapping->width, split_uneven, splitter, from, count, true, false);
         else if (mapping->zeros)
             FOR_NARROW_WIDTH(mapping->width, split_uneven, splitter, from, count, false, false);
         else
-            FOR_NARROW_WIDTH(mapping->width, split_even, splitter, from, count);
+            FOR_NARROW_WIDTH(mapping->width, split_even, splitter, from, count, false);
     }
     kernels_portable.split(splitter, whole, to);
 }
