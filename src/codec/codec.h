@@ -66,11 +66,11 @@ struct codec_coded {
     size_t base_size;
 };
 
-/* Whether codec_decode() may be given the base itself as `out`. It then touches only the elements
- * that changed, and none if it fails. With another `out` it has to copy the base first. */
+/* Whether codec_decode() may be given the base itself as `out`. METHOD_SPARSE then touches only the
+ * elements that changed, and none if it fails. A failure of METHOD_FLOAT destroys the base. */
 static inline bool codec_decodes_in_place(enum method method)
 {
-    return method == METHOD_SPARSE;
+    return method == METHOD_FLOAT || method == METHOD_SPARSE;
 }
 
 /* Fills exactly `size` bytes of `out`, or returns -EDAMAGED or -ENOMEM. Except in place, `out` must

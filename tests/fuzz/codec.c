@@ -40,7 +40,8 @@ static void decode_both(struct codec *codecs[2], struct codec_coded coded, size_
 
         coded.base = memcpy(second, base, size);
         require(codec_decode(codecs[0], &coded, second, size) == error);
-        require(memcmp(second, error ? base : first, size) == 0);
+        require((error && coded.method == METHOD_FLOAT) ||
+                memcmp(second, error ? base : first, size) == 0);
     }
     free(copy);
     free(first);

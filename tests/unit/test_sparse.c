@@ -45,7 +45,7 @@ static int decode_both_ways(struct codec_coded coded, size_t size)
     static uint8_t patched[ROOM];
 
     int error = codec_decode(portable, &coded, other, size);
-    if (coded.base && codec_decodes_in_place(coded.method)) {
+    if (coded.base && coded.method == METHOD_SPARSE) {
         coded.base = memcpy(patched, base, size);
         assert_int_equal(codec_decode(fastest, &coded, patched, size), error);
         assert_true(memcmp(patched, error ? base : other, size) == 0);
