@@ -3,8 +3,8 @@
 
 enum {
     HEADER_SIZE = 10,
-    COUNT_STRIDE = 11, /* Few row lengths are multiples of 11, so all columns get counted. */
-    LOSS_MAX = 1500,
+    COUNT_STRIDE = 11,       /* Few row lengths are multiples of 11, so all columns get counted. */
+    LOSS_SHARE = 1500,       /* Coarser tables may cost one byte for this many of the input. */
     ESTIMATED_MIN = 1 << 16, /* With this many elements for each table, counts are estimated. */
 };
 
@@ -38,7 +38,7 @@ static uint64_t coarsening_loss(const uint32_t *counts, unsigned contexts, unsig
 }
 
 /* Finer tables code closer to the entropy, but take longer to build and more of the cache. They get
- * one step coarser than their size calls for if that costs under 1 / LOSS_MAX of the input. */
+ * one step coarser than their size calls for if that costs little. */
 static unsigned precision_for(const uint32_t *counts, const struct float_mapping *mapping,
                               size_t count)
 {
@@ -49,7 +49,7 @@ static unsigned precision_for(const uint32_t *counts, const struct float_mapping
         return PRECISION_MIN;
     /* Taking a share s of the slots costs s / ln 2 bits for each element. */
     uint64_t loss = coarsening_loss(counts, mapping->contexts, bits) * 3 / 2;
-    return loss * LOSS_MAX < (8U * mapping->width << 16) ? bits - 1 : bits;
+    return loss * LOSS_SHARE < (8U * mapping->width << 16) ? bits - 1 : bits;
 }
 
 /* Counts one key in COUNT_STRIDE. The others are only marked as present, which is much faster than

@@ -24,8 +24,11 @@
 #define FOR_EACH(index, count)                                                                     \
     _Pragma("GCC unroll 16") for (size_t index = 0; (index) != (count); (index)++)
 
-enum { RUN = 4 }; /* Vectors of rANS states that take each stage of a step together. */
-enum { BLOCK = 1024, STEP = 32 }; /* A block has up to BLOCK elements, in multiples of STEP. */
+enum {
+    BLOCK = 1024, /* A block has up to this many elements, in multiples of STEP. */
+    STEP = 32,
+    RUN = 4, /* Vectors of rANS states that take each stage of a step together. */
+};
 static_assert(BLOCK % LANES_MAX == 0, "every block must start at the first rANS state");
 
 /* A shuffle for each set of lanes, which gives 0 wherever it puts no word. A refill deals words to

@@ -76,8 +76,8 @@ VECTOR void states_step(struct symbol_block *block, const struct float_decoder *
             vector_store(block->slots + at + ahead + v * PER_32,
                          table_gather(decoder->slots, block->indexes + later + v * PER_32, 4));
     FOR_EACH (v, vectors) {
-        u32v refilled = states[v] | words_take(words, sets[v], vector_refills),
-             indexes = refilled & mask;
+        u32v refilled = states[v] | words_take(words, sets[v], vector_refills);
+        u32v indexes = refilled & mask;
 
         if (contexts)
             indexes |= elements_load(block->contexts, at + v * PER_32, 2);
@@ -110,6 +110,7 @@ static_assert(2 * (size_t)LANES_MAX <= CODEC_SLACK, "one word for each lane may 
 VECTOR bool rounds_take(struct symbol_block *block, struct float_decoder *decoder, size_t from,
                         size_t count, size_t lanes, size_t vectors, bool contexts)
 {
+    /* Unlike the original, this cannot be aliased by the stores, and so stays in registers. */
     const struct float_decoder copy = {.precision = decoder->precision, .slots = decoder->slots};
     const uint8_t *words = decoder->words;
 
