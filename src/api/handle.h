@@ -16,6 +16,8 @@ struct epochfs {
     int64_t opened;         /* Nanoseconds since 1970. */
     struct tree *tree;
     struct views *views;
+    /* For finding bases. The views have their own, so that no write waits for a view. */
+    struct saves *saves;
 
     struct io_watch watch; /* Warns of a disk that stalls. */
     struct pruner pruner;

@@ -1,6 +1,7 @@
 /* Opening and closing archives, and their background threads. */
 #include "api/handle.h"
 #include "api/options.h"
+#include "saves/saves.h"
 
 enum { MERGED_MAX = 8192 };
 
@@ -45,6 +46,13 @@ static void protector_tick(void *context)
     tree_protect(fs->tree, clock_ns(CLOCK_MONOTONIC));
 }
 
+static int last_saves_list(void *context, struct version_set *list)
+{
+    struct epochfs *fs = context;
+
+    return saves_last_files(fs->saves, list);
+}
+
 int handle_check_options(const struct epochfs_options *options, size_t count)
 {
     if (!all_zero(options->reserved, sizeof options->reserved))
@@ -68,6 +76,7 @@ static int handle_free(struct epochfs *fs)
 {
     pruner_finish(&fs->pruner);
     views_free(fs->views);
+    saves_free(fs->saves);
     int error = fs->tree ? tree_close(fs->tree) : 0;
     io_watch_stop(&fs->watch);
     free(fs);
@@ -91,6 +100,8 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
     fs->warner = (struct warner){fs->options.warn, fs->options.context};
     reclaiming.reclaim = pruner_reclaim;
     reclaiming.context = &fs->pruner;
+    reclaiming.last_saves = last_saves_list;
+    reclaiming.saves = fs;
     list_init(&fs->files);
     pthread_mutex_init(&fs->lock, NULL);
 
@@ -106,6 +117,8 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
         snprintf(fs->archive, sizeof fs->archive, "%s", paths[0]);
     if (!error)
         error = views_new(fs->tree, &fs->views);
+    if (!error)
+        error = saves_new(fs->tree, &fs->saves);
     if (!error)
         error = ticker_start(&fs->syncer, syncer_tick, fs);
     if (error)

@@ -9,6 +9,7 @@ struct compaction {
     struct audit old;
     struct tree *new;    /* While it is written. */
     struct map copies;   /* From the offset of an old manifest to the new one's reference. */
+    struct map strands;  /* From strands_find(). */
     struct buffer index; /* The new tree. */
 };
 
@@ -86,6 +87,8 @@ static int version_carry(void *context, struct copy_step step)
         error = manifest_carry(compaction, audited->state.source, &audited->new_source);
     if (!error)
         error = manifest_carry(compaction, audited->state.manifest, &audited->new_manifest);
+    if (!error)
+        error = strand_keep(&compaction->strands, audited, compaction->new);
     if (error == -EDAMAGED || error == -ESTALE)
         return damage_refuse(compaction);
     return error;
@@ -110,6 +113,8 @@ static int new_write(struct compaction *compaction)
         return error;
     compaction->new = tree;
     error = tree_check_writable(tree);
+    if (!error)
+        error = strands_find(&compaction->old, &compaction->strands);
     if (!error)
         error = versions_each_in_order(&compaction->old, version_carry, compaction);
     if (!error)
@@ -233,6 +238,7 @@ int audit_compact(struct audit_request *request)
     replacement_end(&compaction.replacement);
     audit_close(&compaction.old);
     map_free(&compaction.copies);
+    map_free_with_values(&compaction.strands);
     buffer_free(&compaction.index);
     return error;
 }

@@ -77,6 +77,13 @@ int audit_sort_bytes(const struct audit *audit, const struct content *content,
 /* The name in lost+found for what is readable of a version. */
 void lost_found_name(const struct audited_version *audited, char name[NAME_SIZE_MAX + 1]);
 
+/* ---- compact_bases.c ---- */
+
+/* Maps each version in a save to a number that it shares with those whose place it takes. */
+int strands_find(struct audit *old, struct map *strands);
+/* Keeps a version's copy in the base index of `to`, in place of the last with its number. */
+int strand_keep(const struct map *strands, const struct audited_version *audited, struct tree *to);
+
 /* ---- compact_content.c ---- */
 
 /* Writes the readable bytes under a manifest to the tree `to`. */

@@ -83,8 +83,19 @@ struct sketch {
     uint8_t bytes[32];
 };
 
+enum { SKETCH_DISTANCE_MAX = 256, SKETCH_ORDERS = 32 };
+
 void sketch_make(enum element element, const uint8_t *data, size_t size, struct sketch *sketch);
-/* From 0 (alike) to 256. For floats, roughly the bits needed to code the samples' differences. */
+/* 0 means alike. For floats, roughly the bits needed to code the samples' differences. */
 unsigned sketch_distance(enum element element, const struct sketch *a, const struct sketch *b);
 /* Whether `b` is likely to be a useful base for `a`, and so worth reading and decoding. */
 bool sketch_promising(enum element element, const struct sketch *a, const struct sketch *b);
+/* For floats: the bits that the samples of `b` save by being in the same places as those of `a`. */
+int sketch_kinship(const struct sketch *a, const struct sketch *b);
+/* For floats: the rank correlation of the samples, in percent. Of chunks that have moved far, it
+ * tells better than the distance which one this came from. */
+int sketch_correlation(const struct sketch *a, const struct sketch *b);
+/* For floats: which samples are greater than which, as a look-up key that small changes keep. */
+uint32_t sketch_order(const struct sketch *sketch);
+/* That order, and then those that a small change is most likely to have come from. */
+void sketch_near_orders(const struct sketch *sketch, uint32_t orders[SKETCH_ORDERS]);

@@ -196,10 +196,9 @@ static int folder_list(struct save_listing *listing, struct pending_folder at)
         return result == -ENOENT ? 0 : result;
     for (size_t i = 0; i < folder->series_count && !result; i++)
         result = series_list(listing, folder, at.path, folder->series[i]);
-    /* The folders that are no part of a save are runs. */
     for (size_t step = 0;
          !result && listing->flags & SAVES_BELOW && (entry = map_next(&folder->entries, &step));)
-        if (entry->is_folder && !entry->temporary && !(entry->family && entry->family->lead))
+        if (entry_holds_series(entry))
             result = folder_queue(listing, entry->id, at.path, entry->name);
     qsort(listing->pending + first, listing->count - first, sizeof at, pending_compare);
     return folder_leave(folder, result);

@@ -167,17 +167,14 @@ int slot_collect(struct run_folder *folder, const struct family *series, const s
         size_t end = key ? family_search(family, key, true) : family->count;
         for (size_t i = key ? family_search(family, key, false) : 0; i < end && !error; i++) {
             struct run_entry *entry = family->entries[i];
-            /* A name whose counter was not taken as one is a file like any other. */
-            bool by_name = !series->numbered && family->counter_count;
             if (!entry->is_folder && !entry->overwritten && entry->time < since)
                 continue;
-            error = path_add_files(
-                &walk, &(struct save_file){.name = entry->name,
-                                           .path = entry->id,
-                                           .record = SAVE_WHOLE_FILE,
-                                           .entry = entry,
-                                           .strand = by_name ? entry->id : entry->strand,
-                                           .shape = family->shape});
+            error = path_add_files(&walk, &(struct save_file){.name = entry->name,
+                                                              .path = entry->id,
+                                                              .record = SAVE_WHOLE_FILE,
+                                                              .entry = entry,
+                                                              .strand = entry_strand(entry),
+                                                              .shape = family->shape});
         }
     }
     free(walk.versions);

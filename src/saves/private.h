@@ -90,6 +90,19 @@ struct family {
     int64_t recent; /* Where the last few saves of a series with no numbers start. */
 };
 
+/* Equal for the entries of a series that take each other's place. A name whose counter was not
+ * taken as one is a file like any other. */
+static inline uint64_t entry_strand(const struct run_entry *entry)
+{
+    return !entry->family->numbered && entry->family->counter_count ? entry->id : entry->strand;
+}
+
+/* The folders that are no part of a save are runs. */
+static inline bool entry_holds_series(const struct run_entry *entry)
+{
+    return entry->is_folder && !entry->temporary && !(entry->family && entry->family->lead);
+}
+
 struct save_list {
     struct save *all;
     size_t count, capacity;

@@ -132,6 +132,9 @@ int saves_best(struct saves *saves, uint64_t folder, unsigned flags, const char 
  * only its set of files left that in doubt. */
 int saves_settle(struct saves *saves, int64_t since);
 
+/* Adds the files of the last save of every series to `list`, and reads none of them. */
+int saves_last_files(struct saves *saves, struct version_set *list);
+
 /* ---- What the views show ---- */
 
 /* How a child of a folder shows in that folder's view. */

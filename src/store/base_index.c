@@ -1,127 +1,184 @@
-/* A ring of the newest chunks, with hash chains that run from newer to older entries.
+/* What the base index holds: the newest chunks, and those of the files that it is told to keep.
  *
- * Entries are numbered as they come, so a link to one that has dropped out is simply too old. An
- * entry is only a hint: whoever uses one reads and checks the chunk. */
+ * The first are a fixed number, and serve small runs and whatever is no save. The others are the
+ * last save of each series, however large or old. An entry is only a hint: whoever uses one reads
+ * and checks the chunk. */
 #include "store/private.h"
 
 enum {
-    RING_SIZE = 1 << 17, /* 128 GiB of full chunks, in 11 MiB. */
-    BUCKETS = 1 << 14,
-    STEPS_MAX = 512,
-    /* Sketches are samples. Among candidates so close to the nearest, the newest is the likelier
-     * predecessor. */
-    DISTANCE_NOISE = 24,
+    RECENT_SLACK = RECENT_CHUNKS / 4, /* The oldest go in batches, as that moves all the others. */
+    FORGOTTEN_SHARE = 8,              /* So do forgotten files, once they are an eighth. */
+    /* A sample of the dropped hashes shows when chunks are stored again for lack of an entry. */
+    GHOSTS = 8192,
+    GHOST_SAMPLING = 256,
+    GHOST_HITS_MIN = 4,
 };
 
-enum { BY_CONTENT, BY_KEY, BY_SECOND_KEY, LISTS };
-
-struct base_entry {
-    struct chunk_info info;
-    uint32_t older[LISTS];
+/* A run of entries in the kept table. */
+struct kept_file {
+    struct list link;
+    uint64_t id;
+    size_t first, count;
 };
 
-/* Tensors are found by their key, and other bytes by two of their min-hashes. */
-static uint32_t list_key(const struct chunk_info *info, size_t list)
+void base_index_init(struct base_index *index)
 {
-    if (list == BY_CONTENT)
-        return (uint32_t)info->hash;
-    if (info->element != ELEMENT_BYTES)
-        return info->key;
-    return load_le32(info->sketch.bytes + 4 * (list - BY_KEY));
+    *index = (struct base_index){.lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
+    list_init(&index->file_order);
 }
 
-static uint32_t *bucket_of(struct base_index *index, size_t list, uint32_t key)
+void base_index_free(struct base_index *index)
 {
-    return &index->buckets[list * BUCKETS + (key * UINT32_C(0x9e3779b1) >> 16) % BUCKETS];
+    base_table_free(&index->tables[BASES_RECENT]);
+    base_table_free(&index->tables[BASES_KEPT]);
+    map_free_with_values(&index->files);
+    free(index->ghosts);
 }
 
-static const struct base_entry *entry_at(const struct base_index *index, uint32_t number)
+/* ---- The newest chunks ---- */
+
+static uint64_t *ghost_of(const struct base_index *index, uint64_t hash)
 {
-    return number && index->newest - number < RING_SIZE ? &index->ring[number % RING_SIZE] : NULL;
+    return index->ghosts && !(hash % GHOST_SAMPLING)
+               ? &index->ghosts[hash / GHOST_SAMPLING % GHOSTS]
+               : NULL;
+}
+
+static void recent_trim(struct base_index *index)
+{
+    struct base_table *table = &index->tables[BASES_RECENT];
+
+    if (!index->ghosts)
+        index->ghosts = calloc(GHOSTS, sizeof *index->ghosts);
+    for (size_t i = 0; i < RECENT_SLACK; i++) {
+        uint64_t *ghost = ghost_of(index, table->entries[i].hash);
+        if (ghost)
+            *ghost = table->entries[i].hash;
+    }
+    table->count -= RECENT_SLACK;
+    memmove(table->entries, table->entries + RECENT_SLACK, table->count * sizeof *table->entries);
+    base_table_relink(table);
+    index->outgrown = true;
 }
 
 void store_remember(struct store *store, const struct chunk_info *info)
 {
     struct base_index *index = &store->bases;
+    struct base_table *table = &index->tables[BASES_RECENT];
 
-    pthread_mutex_lock(&index->lock);
-    uint32_t number = index->newest + 1;
-    if (!index->buckets)
-        index->buckets = calloc((size_t)LISTS * BUCKETS, sizeof *index->buckets);
-    if (index->buckets && !array_reserve(&index->ring, &index->capacity, number % RING_SIZE + 1,
-                                         sizeof *index->ring)) {
-        struct base_entry *entry = &index->ring[number % RING_SIZE];
-        entry->info = *info;
-        for (size_t list = 0; list < LISTS; list++) {
-            uint32_t *bucket = bucket_of(index, list, list_key(info, list));
-            entry->older[list] = *bucket;
-            *bucket = number;
-        }
-        index->newest = number;
-    }
-    pthread_mutex_unlock(&index->lock);
+    pthread_rwlock_wrlock(&index->lock);
+    if (table->count == RECENT_CHUNKS + RECENT_SLACK)
+        recent_trim(index);
+    if (base_table_reserve(table, 1))
+        index->outgrown = true;
+    else
+        base_table_add(table, info);
+    pthread_rwlock_unlock(&index->lock);
 }
 
-/* Collects the entries of one list that have `key`, newest first. */
-static size_t list_collect(struct base_index *index, size_t list, uint32_t key,
-                           const struct chunk_info **found, size_t most)
+bool store_outgrew_recent(struct store *store)
 {
-    size_t count = 0;
-
-    if (!index->buckets)
-        return 0;
-    const struct base_entry *entry = entry_at(index, *bucket_of(index, list, key));
-    for (size_t step = 0; entry && step < STEPS_MAX && count < most; step++) {
-        if (list_key(&entry->info, list) == key)
-            found[count++] = &entry->info;
-        entry = entry_at(index, entry->older[list]);
-    }
-    return count;
+    return store->bases.outgrown;
 }
+
+bool store_missed_equals(struct store *store)
+{
+    return store->bases.ghost_hits >= GHOST_HITS_MIN;
+}
+
+/* ---- Kept files ---- */
+
+static void file_forget(struct base_index *index, struct kept_file *file)
+{
+    index->forgotten += file->count;
+    list_remove(&file->link);
+    map_remove(&index->files, file->id, file);
+    free(file);
+}
+
+/* Closes the gaps that forgotten files have left, if they are enough. */
+static void kept_compact(struct base_index *index)
+{
+    struct base_table *table = &index->tables[BASES_KEPT];
+
+    if (index->forgotten <= table->count / FORGOTTEN_SHARE)
+        return;
+    table->count = 0;
+    for (struct list *link = index->file_order.next; link != &index->file_order;
+         link = link->next) {
+        struct kept_file *file = CONTAINER_OF(link, struct kept_file, link);
+        memmove(table->entries + table->count, table->entries + file->first,
+                file->count * sizeof *table->entries);
+        file->first = table->count;
+        table->count += file->count;
+    }
+    index->forgotten = 0;
+    base_table_relink(table);
+}
+
+int store_keep(struct store *store, uint64_t id, struct chunk *const *chunks, size_t count)
+{
+    struct base_index *index = &store->bases;
+    struct base_table *table = &index->tables[BASES_KEPT];
+
+    if (!count)
+        return 0;
+    pthread_rwlock_wrlock(&index->lock);
+    struct kept_file *file = map_get(&index->files, id);
+    if (file)
+        file_forget(index, file);
+    kept_compact(index);
+    file = base_table_reserve(table, count) ? NULL : map_add_new(&index->files, id, sizeof *file);
+    if (file) {
+        *file = (struct kept_file){.id = id, .first = table->count, .count = count};
+        list_append(&index->file_order, &file->link);
+        for (size_t i = 0; i < count; i++)
+            base_table_add(table, &chunks[i]->info);
+    }
+    pthread_rwlock_unlock(&index->lock);
+    return file ? 0 : fail_memory();
+}
+
+bool store_keeps(struct store *store, uint64_t id)
+{
+    pthread_rwlock_rdlock(&store->bases.lock);
+    bool kept = map_get(&store->bases.files, id);
+    pthread_rwlock_unlock(&store->bases.lock);
+    return kept;
+}
+
+void store_keep_only(struct store *store, const struct map *ids)
+{
+    struct base_index *index = &store->bases;
+
+    pthread_rwlock_wrlock(&index->lock);
+    for (struct list *link = index->file_order.next; link != &index->file_order;) {
+        struct kept_file *file = CONTAINER_OF(link, struct kept_file, link);
+        link = link->next;
+        if (!map_get(ids, file->id))
+            file_forget(index, file);
+    }
+    kept_compact(index);
+    pthread_rwlock_unlock(&index->lock);
+}
+
+/* ---- Equal chunks ---- */
 
 bool base_index_find_equal(struct base_index *index, uint64_t hash, struct chunk_info *found)
 {
-    const struct chunk_info *newest;
+    const struct base_entry *entry = NULL;
 
-    pthread_mutex_lock(&index->lock);
-    bool equal = list_collect(index, BY_CONTENT, (uint32_t)hash, &newest, 1);
-    if (equal)
-        *found = *newest;
-    pthread_mutex_unlock(&index->lock);
-    return equal && found->hash == hash;
-}
-
-static unsigned distance_to(const struct chunk_info *info, const struct chunk_info *other)
-{
-    bool bytes = info->element == ELEMENT_BYTES;
-
-    if (other->element != info->element || (!bytes && other->size != info->size))
-        return UINT16_MAX;
-    return sketch_distance(info->element, &info->sketch, &other->sketch);
-}
-
-bool base_index_find_similar(struct base_index *index, const struct chunk_info *info,
-                             struct chunk_info *found)
-{
-    const struct chunk_info *candidates[STEPS_MAX / 2];
-    unsigned distances[COUNT_OF(candidates)], nearest = UINT16_MAX;
-    size_t most = COUNT_OF(candidates) / 2;
-    bool any = false;
-
-    pthread_mutex_lock(&index->lock);
-    size_t count = list_collect(index, BY_KEY, list_key(info, BY_KEY), candidates, most);
-    if (info->element == ELEMENT_BYTES)
-        count += list_collect(index, BY_SECOND_KEY, list_key(info, BY_SECOND_KEY),
-                              candidates + count, most);
-    for (size_t i = 0; i < count; i++) {
-        distances[i] = distance_to(info, candidates[i]);
-        nearest = distances[i] < nearest ? distances[i] : nearest;
+    pthread_rwlock_rdlock(&index->lock);
+    for (size_t i = 0; i < BASE_TABLES && !entry; i++) {
+        entry = base_table_first(&index->tables[i], BY_CONTENT, (uint32_t)hash);
+        while (entry && entry->hash != hash)
+            entry = base_table_next(&index->tables[i], BY_CONTENT, entry);
     }
-    for (size_t i = 0; i < count && nearest < UINT16_MAX && !any; i++) {
-        *found = *candidates[i];
-        any = distances[i] <= nearest + DISTANCE_NOISE &&
-              sketch_promising(info->element, &info->sketch, &found->sketch);
-    }
-    pthread_mutex_unlock(&index->lock);
-    return any;
+    const uint64_t *ghost = ghost_of(index, hash);
+    if (entry)
+        *found = base_entry_info(entry);
+    else if (ghost && *ghost == hash)
+        index->ghost_hits++;
+    pthread_rwlock_unlock(&index->lock);
+    return entry;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/lru.h"
+#include "store/base_table.h"
 #include "store/spill.h"
 #include "store/store.h"
 
@@ -15,13 +16,18 @@ enum {
 static_assert(BLOCK_SLACK >= CODEC_SLACK, "the codec works past the end of a block");
 static_assert(BLOCK_HEADROOM >= CHUNK_HEADER_SIZE + CHUNK_BASE_SIZE, "a header goes before one");
 
-/* The newest chunks, by hash for dedup and by sketch as bases. The oldest drop out. */
+enum { BASES_RECENT, BASES_KEPT, BASE_TABLES };
+
+/* Chunks by hash for dedup, and by key and sketch as bases. */
 struct base_index {
-    pthread_mutex_t lock;
-    struct base_entry *ring;
-    size_t capacity;
-    uint32_t newest;
-    uint32_t *buckets;
+    pthread_rwlock_t lock;
+    struct base_table tables[BASE_TABLES];
+    struct map files;       /* Those that are kept, by id. */
+    struct list file_order; /* The same, in the order of their entries. */
+    size_t forgotten;       /* Kept entries that belong to no file any more. */
+    uint64_t *ghosts;       /* Some hashes of the recent chunks that were dropped. */
+    atomic_uint ghost_hits;
+    atomic_bool outgrown;
 };
 
 /* Decoded chunks. */
@@ -128,7 +134,9 @@ unsigned store_hops_max(const struct store *store);
 int chunk_encode(struct store *store, uint8_t *data, struct chunk_info *info,
                  struct place bases[DEPTH_MAX]);
 
-/* base_index.c */
+/* base_index.c and base_search.c. What they find has no CRC. */
+void base_index_init(struct base_index *index);
+void base_index_free(struct base_index *index);
 bool base_index_find_equal(struct base_index *index, uint64_t hash, struct chunk_info *found);
 bool base_index_find_similar(struct base_index *index, const struct chunk_info *info,
                              struct chunk_info *found);

@@ -17,12 +17,12 @@ int store_new(struct log *log, const struct store_options *options, struct store
         .options = *options,
         /* It prefers writers. Otherwise busy workers would keep prune waiting for ever. */
         .reuse = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
-        .bases.lock = PTHREAD_MUTEX_INITIALIZER,
         .cache = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .chunk_done = PTHREAD_COND_INITIALIZER,
         .workspace_free = PTHREAD_COND_INITIALIZER,
     };
+    base_index_init(&store->bases);
     lru_init(&store->cache.lru);
     list_init(&store->cache.planned);
     *result = store;
@@ -101,8 +101,7 @@ int store_unref(struct store *store)
         store->idle_workspaces = workspace->next;
         workspace_free(store, workspace);
     }
-    free(store->bases.ring);
-    free(store->bases.buckets);
+    base_index_free(&store->bases);
     free(store);
     return error;
 }

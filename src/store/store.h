@@ -154,8 +154,22 @@ struct prefetch {
 size_t chunks_prefetch(struct store *store, struct chunk *const *chunks, size_t count,
                        struct prefetch how);
 
-/* Makes a chunk known for dedup and as a base, as the newest. */
+/* ---- The base index: the chunks that are known for dedup and as bases ---- */
+
+enum { RECENT_CHUNKS = 1 << 17 };
+
+/* Makes a chunk known as the newest. It stays so until at least RECENT_CHUNKS more have come. */
 void store_remember(struct store *store, const struct chunk_info *info);
+/* Whether those have ever been too few, or too many of one key, to find every predecessor. */
+bool store_outgrew_recent(struct store *store);
+/* Whether many chunks were stored again because their equals had been dropped. */
+bool store_missed_equals(struct store *store);
+/* Makes the stored chunks of a file known for as long as it is kept, in place of any with its id.
+ */
+int store_keep(struct store *store, uint64_t id, struct chunk *const *chunks, size_t count);
+bool store_keeps(struct store *store, uint64_t id);
+/* Forgets the files whose ids are no keys of `ids`. */
+void store_keep_only(struct store *store, const struct map *ids);
 
 /* ---- For prune and audits ---- */
 

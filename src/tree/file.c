@@ -59,6 +59,7 @@ static int file_attach(struct file *file, uint64_t ino)
     file->ino = ino;
     file->versioned = !inode->state.size; /* An empty file leaves nothing to keep. */
     file->updates = (file->flags & (O_ACCMODE | O_TRUNC)) == O_RDWR && inode->state.size;
+    file->found_checkpoints = inode->state.checkpoints;
     file->found_torn = inode->state.incomplete && inode->state.checkpoints == 1;
     return 0;
 }

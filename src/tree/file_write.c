@@ -72,7 +72,7 @@ int file_write(struct file *file, const void *data, size_t size, uint64_t offset
         return 0;
     offset = file->flags & O_APPEND ? APPENDING : min_u64(offset, APPENDING - 1);
     if (file->draft)
-        tree_load_base_index(file->tree);
+        file_load_bases(file, size);
     int error = edit_begin(file, &offset, size, false);
     if (error)
         return error;

@@ -1,9 +1,9 @@
 /* The inside of a tree, for prune/ and audit/, which work on all of it at once.
  *
- * Lock order, first to last: draft->lock, the pruner's lock, tree->upkeep, the store's hold or
- * freeze, tree->base_index_lock, tree->lock, the content cache, a content, the store's other locks,
- * and the log's. A write that meets a full disk prunes while it holds its draft, so nothing may
- * take a draft's lock while it has a later one. Nothing waits for a worker while it has the hold or
+ * Lock order, first to last: tree->bases.lock, draft->lock, the pruner's lock, tree->upkeep, the
+ * store's hold or freeze, tree->lock, the content cache, a content, the store's other locks, and
+ * the log's. A write that meets a full disk prunes while it holds its draft, so nothing may take a
+ * draft's lock while it has a later one. Nothing waits for a worker while it has the hold or
  * tree->lock. */
 #pragma once
 
@@ -23,6 +23,16 @@ struct archive {
     struct pruned_since *pruned; /* upkeep. NULL unless the tree is one of the past. */
 };
 
+/* When to fill the base index from manifests. Writers wait at the lock meanwhile. */
+struct base_loader {
+    pthread_mutex_t lock;
+    atomic_bool started;        /* The newest files were loaded. */
+    atomic_bool partial;        /* It has more than those, and no last saves were loaded. */
+    atomic_bool save_began;     /* One may have, since the last saves were loaded. */
+    _Atomic int64_t not_before; /* The monotonic time from which they may be loaded again. */
+    atomic_bool warned;
+};
+
 struct tree {
     struct epochfs_options options;
     struct tree_setup setup;
@@ -40,8 +50,7 @@ struct tree {
     pthread_mutex_t upkeep; /* One at a time follows, or prunes. */
     bool merge_due;         /* upkeep */
 
-    pthread_mutex_t base_index_lock;
-    atomic_bool base_index_loaded;
+    struct base_loader bases;
 
     pthread_mutex_t lock; /* Guards this group, and all in the names. */
     struct names *names;  /* The archive's own, or a merged copy. */
@@ -62,6 +71,9 @@ int tree_change(struct tree *tree, struct buffer *changes, enum apply_mode mode)
 int tree_check_writable(struct tree *tree);
 /* States in a new log the features that the settings in `names` need. */
 int settings_declare(const struct names *names, struct log *log);
+
+/* Keeps the last save under a manifest in the base index, as store_keep() does. */
+int tree_keep_bases(struct tree *tree, struct ref manifest, uint64_t id);
 
 /* Opens a content for reading, with readahead. It takes over the reference, also when it fails. */
 int file_open_content(struct tree *tree, struct content *content, struct file **file);

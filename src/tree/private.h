@@ -93,6 +93,9 @@ struct file {
     bool found_torn;        /* At the open, the file held one unfinished checkpoint. */
     struct failure failure; /* Of a write. */
 
+    bool found_checkpoints;   /* At the open, the file held some. */
+    _Atomic uint64_t written; /* Bytes, through this open. */
+
     struct read_ahead ahead;
 };
 
@@ -154,5 +157,5 @@ int file_content(struct file *file, struct content **content);
 
 /* ---- base_index_load.c ---- */
 
-/* Once: makes the chunks of the newest files known for dedup and as bases. */
-void tree_load_base_index(struct tree *tree);
+/* Before a write of `size` bytes, with no lock: makes known the chunks that it may follow. */
+void file_load_bases(struct file *file, size_t size);

@@ -111,7 +111,7 @@ int tree_open(const char *const *archives, size_t count, const struct epochfs_op
     content_cache_init(&tree->contents);
     list_init(&tree->drafts);
     pthread_mutex_init(&tree->lock, NULL);
-    pthread_mutex_init(&tree->base_index_lock, NULL);
+    pthread_mutex_init(&tree->bases.lock, NULL);
     pthread_mutex_init(&tree->upkeep, NULL);
 
     int error = workers_start(tree);

@@ -14,6 +14,7 @@ struct tree;
 struct file;
 struct io;
 struct feature;
+struct version_set;
 
 /* What only the library and its tests choose. Zeroed, it means an ordinary archive. */
 struct tree_setup {
@@ -24,6 +25,9 @@ struct tree_setup {
     /* As in struct reclaimer. It may prune. */
     bool (*reclaim)(void *context, int error);
     void *context;
+    /* Lists the files whose chunks must be found as bases, however much else has been written. */
+    int (*last_saves)(void *saves, struct version_set *list);
+    void *saves;
 };
 
 /* More than one archive needs options->read_only. */

@@ -38,6 +38,13 @@ int stored_read(void *file, void *data, size_t size, uint64_t offset, uint64_t h
 /* An open version as input for the parsers, which see its first `size` bytes, or the converters. */
 struct byte_source stored_source(struct file *file, uint64_t size);
 
+struct version_set {
+    struct listed_version {
+        uint64_t path, number, stamp;
+    } * all;
+    size_t count, capacity;
+};
+
 /* Path ids or version numbers, which a callback of the tree collects for use after the lock. */
 struct id_list {
     uint64_t *ids;
