@@ -251,6 +251,20 @@ def test_zeroing_the_last_block_is_reported_and_costs_nothing(trained):
     trained.assert_survives([(len(before) - 200 * KIB, RUN)])
 
 
+@pytest.mark.parametrize("padding", range(0, BLOCK, BLOCK // 8))
+def test_damaged_parity_is_repaired_though_later_parity_has_covered_it(job, padding):
+    with job.mount():
+        job.save_noise("first.pt", 64 * KIB + padding)
+    before = job.archive.read_bytes()
+    start, end = len(before) - 4 * BLOCK, len(before) - BLOCK
+    lose(job.archive, start, end - start)
+    with job.mount():
+        job.save_noise("second.pt", 64 * KIB)
+    epochfs("repair", job.archive)
+    verify(job.archive, 0)
+    assert digest(job.archive.read_bytes()[: len(before)]) == digest(before)
+
+
 @pytest.mark.parametrize("start", [0, 500 * KIB])
 def test_a_prune_does_not_give_damaged_bytes_new_parity(job, start):
     with job.mount():

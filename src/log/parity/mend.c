@@ -220,10 +220,10 @@ static int shard_get(struct mending *mending, uint64_t number, const uint8_t **b
     int error = column_get(mending, index, &column);
     if (error)
         return error;
-    /* The caller's read may have failed. But what another group has rebuilt is more to be trusted.
+    /* The caller's read may have failed. But with no sums, what was rebuilt is more to be trusted.
      */
     if (shard_is_sound(mending, column, number)) {
-        *bytes = mending->earlier & MEND_REBUILT ? NULL : mending->shard.data;
+        *bytes = !column->has_sums && mending->earlier & MEND_REBUILT ? NULL : mending->shard.data;
         return 0;
     }
     if (!column_shard(column, group, row))
@@ -267,7 +267,7 @@ static int area_record_mend(struct mending *mending, struct area_record place)
 
     int error =
         record_read(mending->log, place.offset, place.size, &mending->record, &record, &payload);
-    if (!error && !(mending->earlier & MEND_REBUILT))
+    if (!error)
         wanted_take(mending, payload.data - sizeof(struct disk_record),
                     (struct byte_range){place.offset, record.end});
     if (!is_lost(error))
@@ -288,14 +288,17 @@ static int area_record_mend(struct mending *mending, struct area_record place)
     return error;
 }
 
+static bool area_is_wanted(const struct mending *mending, const struct group *group)
+{
+    return mending->wanted.start < group_end(group) && mending->wanted.end > group->start;
+}
+
 static int group_mend(struct mending *mending)
 {
     const struct group *group = mending->group;
     struct byte_range wanted = mending->wanted;
-    bool in_area = wanted.start < group_end(group) && wanted.end > group->start;
+    bool in_area = area_is_wanted(mending, group);
 
-    if (!in_area && !ranges_overlap(&group->covered, wanted.start, wanted.end))
-        return 0;
     mending->earlier = mending->result;
     int error = array_reserve(&mending->shard.data, &mending->shard.capacity, group->shard, 1);
     if (!error)
@@ -306,6 +309,19 @@ static int group_mend(struct mending *mending)
             error = area_record_mend(mending, place);
     }
     return error;
+}
+
+/* The newest group that starts before `limit` and knows some of the wanted bytes, or NULL. */
+static const struct group *group_before(const struct mending *mending, uint64_t limit)
+{
+    const struct group *group, *newest = NULL;
+
+    for (size_t step = 0; (group = map_next(&mending->log->parity.groups, &step));)
+        if (group->start < limit && (!newest || group->start > newest->start) &&
+            (area_is_wanted(mending, group) ||
+             ranges_overlap(&group->covered, mending->wanted.start, mending->wanted.end)))
+            newest = group;
+    return newest;
 }
 
 static int groups_mend(struct mending *mending)
@@ -321,7 +337,9 @@ static int groups_mend(struct mending *mending)
             return error;
         error = groups_list(mending->log);
     }
-    for (size_t step = 0; !error && (mending->group = map_next(&parity->groups, &step));)
+    /* The oldest has the last word: a newer group may have covered bytes that were damaged. */
+    for (uint64_t limit = UINT64_MAX; !error && (mending->group = group_before(mending, limit));
+         limit = mending->group->start)
         error = group_mend(mending);
     return error;
 }
