@@ -9,7 +9,6 @@ struct compaction {
     struct audit old;
     struct tree *new;    /* While it is written. */
     struct map copies;   /* From the offset of an old manifest to the new one's reference. */
-    struct map strands;  /* From strands_find(). */
     struct buffer index; /* The new tree. */
 };
 
@@ -87,8 +86,10 @@ static int version_carry(void *context, struct copy_step step)
         error = manifest_carry(compaction, audited->state.source, &audited->new_source);
     if (!error)
         error = manifest_carry(compaction, audited->state.manifest, &audited->new_manifest);
-    if (!error)
-        error = strand_keep(&compaction->strands, audited, compaction->new);
+    /* The new archive has no names yet, so it cannot find its own last saves. Each file stays in
+     * its base index until the next of its strand is copied. */
+    if (!error && step.strand && audited->new_manifest.offset)
+        error = tree_keep_bases(compaction->new, audited->new_manifest, step.strand);
     if (error == -EDAMAGED || error == -ESTALE)
         return damage_refuse(compaction);
     return error;
@@ -113,8 +114,6 @@ static int new_write(struct compaction *compaction)
         return error;
     compaction->new = tree;
     error = tree_check_writable(tree);
-    if (!error)
-        error = strands_find(&compaction->old, &compaction->strands);
     if (!error)
         error = versions_each_in_order(&compaction->old, version_carry, compaction);
     if (!error)
@@ -238,7 +237,6 @@ int audit_compact(struct audit_request *request)
     replacement_end(&compaction.replacement);
     audit_close(&compaction.old);
     map_free(&compaction.copies);
-    map_free_with_values(&compaction.strands);
     buffer_free(&compaction.index);
     return error;
 }

@@ -1,7 +1,7 @@
 /* The order in which compact copies versions. A record can only be coded against an earlier one, so
  * the order decides which saves can be bases.
  *
- * Ordinarily it is the order of writing. But the longest series of each run is cut into groups,
+ * Ordinarily it is that of the old archive. But the longest series of each run is cut into groups,
  * which are copied from the middle outwards: 3 2 1 0 4 5 6. The run's other saves, such as
  * `best.pt`, often repeat its tensors, so each follows the save that was written closest to it. */
 #include "audit/private.h"
@@ -34,6 +34,7 @@ struct copy_plan {
     struct placed_version *versions;
     struct map by_version, runs;
     size_t series; /* How many have been listed. */
+    bool regroup;
 };
 
 /* How the old archive holds a series, in bytes. */
@@ -94,9 +95,8 @@ static void group_place(const struct copy_plan *plan, const struct save *all, si
 }
 
 /* Places each series as if it were the longest of its run. */
-static int series_place(void *context, const struct series_saves *series)
+static int series_place(struct copy_plan *plan, const struct series_saves *series)
 {
-    struct copy_plan *plan = context;
     struct ordered_run *run = map_get(&plan->runs, series->folder);
     size_t count = series->count, groups = (count + SAVE_GROUP_MAX - 1) / SAVE_GROUP_MAX;
     struct series_coding coding = {0};
@@ -124,6 +124,31 @@ static int series_place(void *context, const struct series_saves *series)
             .regrouped = coding.deltas_stored >= coding.deltas / SMALL_DELTA_SHARE,
         };
     return 0;
+}
+
+static void strands_assign(const struct copy_plan *plan, const struct series_saves *series)
+{
+    uint64_t identity = hash_text(series->name, series->folder);
+
+    for (const struct save *save = series->all; save < series->all + series->count; save++) {
+        for (size_t i = 0; i < save->count; i++) {
+            const struct save_file *file = &save->files[i];
+            struct placed_version *placed = placed_of(plan, file);
+            if (!placed || file->kind < KIND_DATA ||
+                (series->count == 1 && file->kind != KIND_CHECKPOINT))
+                continue;
+            /* Names within a save's folder may repeat its number, but their order stays. */
+            placed->step.strand = HASH_OF(identity, strchr(file->name, '/') ? i : file->strand);
+        }
+    }
+}
+
+static int series_note(void *context, const struct series_saves *series)
+{
+    struct copy_plan *plan = context;
+
+    strands_assign(plan, series);
+    return plan->regroup ? series_place(plan, series) : 0;
 }
 
 static uint64_t distance(const struct placed_version *a, const struct placed_version *b)
@@ -166,24 +191,28 @@ static int placed_compare(const void *first, const void *second)
     return order ? order : compare_u64((uintptr_t)a->step.version, (uintptr_t)b->step.version);
 }
 
-static int plan_regroup(struct copy_plan *plan)
+static int plan_list_saves(struct copy_plan *plan)
 {
-    size_t count = plan->audit->count;
     struct saves *saves;
 
     int error = saves_new(plan->audit->tree, &saves);
-    for (size_t i = 0; i < count && !error; i++) {
+    for (size_t i = 0; i < plan->audit->count && !error; i++) {
         const struct audited_version *version = plan->versions[i].step.version;
         if (version->path && !version->lost)
             error = map_add(&plan->by_version, version_key(version->path->id, version->number),
                             &plan->versions[i]);
     }
     if (!error)
-        error = saves_list(saves, PATH_ROOT, "", SAVES_BELOW, series_place, plan);
+        error = saves_list(saves, PATH_ROOT, "", SAVES_BELOW, series_note, plan);
     saves_free(saves);
-    /* Only size depends on the order, and copying reports any damage. */
-    if (error && !is_damage(error))
-        return error;
+    /* Only size depends on the saves, and copying reports any damage. */
+    return error == -ENOMEM ? error : 0;
+}
+
+static void plan_sort(struct copy_plan *plan)
+{
+    size_t count = plan->audit->count;
+
     for (size_t i = 0; i < count; i++)
         version_sweep(&plan->versions[i]);
     for (size_t i = count; i-- > 0;)
@@ -191,21 +220,21 @@ static int plan_regroup(struct copy_plan *plan)
     for (size_t i = 0; i < count; i++)
         version_settle(&plan->versions[i]);
     qsort(plan->versions, count, sizeof *plan->versions, placed_compare);
-    return 0;
 }
 
 int versions_each_in_order(struct audit *audit, copy_step_fn *each, void *context)
 {
     const struct epochfs_options *options = audit->request->options;
-    struct copy_plan plan = {audit, .versions = calloc(audit->count + 1, sizeof *plan.versions)};
-    int error = 0;
+    struct copy_plan plan = {audit, .versions = calloc(audit->count + 1, sizeof *plan.versions),
+                             .regroup = options->compress && options->delta == EPOCHFS_DELTA_AUTO};
 
     if (!plan.versions)
         return fail_memory();
     for (size_t i = 0; i < audit->count; i++)
-        plan.versions[i].step = (struct copy_step){&audit->versions[i], SAVE_NEXT};
-    if (options->compress && options->delta == EPOCHFS_DELTA_AUTO)
-        error = plan_regroup(&plan);
+        plan.versions[i].step = (struct copy_step){&audit->versions[i], .role = SAVE_NEXT};
+    int error = plan_list_saves(&plan);
+    if (!error && plan.regroup)
+        plan_sort(&plan);
     map_free(&plan.by_version);
     map_free_with_values(&plan.runs);
     for (size_t i = 0; i < audit->count && !error; i++)

@@ -77,13 +77,6 @@ int audit_sort_bytes(const struct audit *audit, const struct content *content,
 /* The name in lost+found for what is readable of a version. */
 void lost_found_name(const struct audited_version *audited, char name[NAME_SIZE_MAX + 1]);
 
-/* ---- compact_bases.c ---- */
-
-/* Maps each version in a save to a number that it shares with those whose place it takes. */
-int strands_find(struct audit *old, struct map *strands);
-/* Keeps a version's copy in the base index of `to`, in place of the last with its number. */
-int strand_keep(const struct map *strands, const struct audited_version *audited, struct tree *to);
-
 /* ---- compact_content.c ---- */
 
 /* Writes the readable bytes under a manifest to the tree `to`. */
@@ -97,6 +90,7 @@ int state_compare(struct audit *from, const struct state *state, struct audit *t
 struct copy_step {
     struct audited_version *version;
     enum save_role role;
+    uint64_t strand; /* Equal for files that take each other's place from save to save, or 0. */
 };
 
 typedef int copy_step_fn(void *context, struct copy_step step);

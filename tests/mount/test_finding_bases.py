@@ -181,5 +181,6 @@ def test_a_save_larger_than_the_newest_chunks_keeps_its_deltas(tmp_path):
         for shard in range(1, 17):
             write(mount.path / rest.format(shard), filler)
         assert growth(mount, first.format(2), checkpoint(0, 1)) < 0.2
-    epochfs("compact", mount.archive)
-    assert max(costs(mount.archive, "step2")) < 0.2
+    for delta in ("auto", "4"):
+        epochfs("compact", "-o", f"delta={delta}", mount.archive)
+        assert max(costs(mount.archive, "step2")) < 0.2
