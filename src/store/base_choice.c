@@ -1,8 +1,8 @@
 /* Which earlier chunk a new one is coded against.
  *
- * The saves of one piece of a tensor form a series, and the base is always in the chain of the
- * previous save's chunk. The choice rests on the headers of that chain alone, so it needs no
- * decoding, and is the same after a remount. epochfs-design(7) draws the chains of both rules. */
+ * The base is always in the chain of the predecessor, the same piece of a tensor in the previous
+ * save. The choice rests on the headers of that chain alone, so it needs no decoding, and is the
+ * same after a remount. epochfs-design(7) draws the chains of both rules. */
 #include "codec/floats.h"
 #include "store/private.h"
 
@@ -13,7 +13,8 @@ struct ancestor {
     struct chunk_header header; /* Unchecked, and all zero for the root. */
 };
 
-/* Puts each chunk of the chain at the index of its depth. */
+/* Puts each chunk of the chain at the index of its depth. A manifest may claim any depth, but
+ * chain_step() refuses a header whose depth is over DEPTH_MAX, and the two must agree. */
 static bool ancestors_read(struct store *store, const struct chunk_info *previous,
                            struct ancestor chain[DEPTH_MAX + 1])
 {

@@ -207,3 +207,18 @@ def test_compact_regroups_every_rank_and_run(archive, layout):
     after = compact(archive, files)
     assert sorted(depths(after)) == [0] * 2 + [1] * 12
     assert {c.digest for c in after if not c.depth} == {c.digest for c in before[6:8]}
+
+
+def test_runs_from_one_start_that_save_in_turn_keep_most_of_their_gain(archive):
+    chance = np.random.default_rng(0)
+    start = chance.standard_normal(ELEMENTS)
+    steps = 0.02 * chance.standard_normal((3, 40, ELEMENTS), np.float32)
+    steps[0] = 0
+    files = {
+        f"run{run}/step{n}.safetensors": save_of(start + moved, "BF16")
+        for n, runs in enumerate(steps.cumsum(axis=0))
+        for run, moved in enumerate(runs)
+    }
+    run_by_run = size(write(archive, dict(sorted(files.items()))))
+    assert size(write(archive, files)) < 1.25 * run_by_run
+    assert size(compact(archive, files)) < 1.12 * run_by_run
