@@ -134,6 +134,21 @@ def test_savers_go_on_without_room_for_the_temporary_file(tmp_path, room):
         assert all((mount.path / str(n)).read_bytes() == data for n in range(50))
 
 
+@pytest.mark.parametrize("target", ["mnt", "mnt/tmp", "{}/mnt/tmp"])
+def test_no_temporary_file_is_made_in_a_mount_behind_a_link(mount, tmp_path, target):
+    """In the daemon's own mount that would hang for good, so this tries another's."""
+    (mount.path / "tmp").mkdir()
+    os.utime(mount.path / "tmp", (0, 0))
+    (tmp_path / "link").symlink_to(target.format(tmp_path))
+    env = {**os.environ, "TMPDIR": str(tmp_path / ("link/tmp" if target == "mnt" else "link"))}
+    with (
+        Mount(tmp_path / "b.epochs", tmp_path / "b", env=env) as own,
+        savers(own.path, 50) as files,
+    ):
+        save_in_turn(files, checkpoint(MIB - 8)[:5000])
+    assert (mount.path / "tmp").stat().st_mtime == 0
+
+
 def test_waiting_savers_give_their_room_to_one_who_needs_it(tmp_path):
     data = checkpoint(MIB - 8)
     with (
@@ -246,6 +261,31 @@ def test_patches_do_not_rewrite_a_file_again_and_again(bare_mount, size, most):
     bare_mount.remount()
     assert (bare_mount.path / "db").read_bytes() == expected
     assert bare_mount.archive.stat().st_size < len(expected) + rounds * each * most
+
+
+def test_old_damage_does_not_stop_the_pieces_beside_it(bare_mount):
+    data, piece, path = noise(0, 2 * MIB), 4 * KIB, bare_mount.path / "file"
+    places = in_passes(len(data), piece)
+    old, new = places[: len(places) // 3], places[len(places) // 3 :]
+    with open(path, "wb", buffering=0) as file:
+        for at in old:
+            os.pwrite(file.fileno(), data[at : at + piece], at)
+    bare_mount.stop()
+    with open(bare_mount.archive, "r+b") as archive:
+        archive.seek(archive.read().index(data[old[-1] : old[-1] + 64]))
+        archive.write(bytes(64))
+    bare_mount.start()
+    with open(path, "r+b", buffering=0) as file:
+        for at in new:
+            os.pwrite(file.fileno(), data[at : at + piece], at)
+    bare_mount.remount()
+    with open(path, "rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        assert all(os.pread(file.fileno(), piece, at) == data[at : at + piece] for at in new)
+        with pytest.raises(OSError):
+            os.pread(file.fileno(), piece, old[-1])
+    bare_mount.stop()
+    bare_mount.take_log()
 
 
 def test_pieces_that_were_taken_survive_a_full_disk(tmp_path):
