@@ -5,8 +5,7 @@
 struct note {
     struct note_key key;
     uint64_t size;
-    bool added; /* One that was only loaded is of a step that is no longer taken, or was overtaken.
-                 */
+    bool added; /* By this search. A note that was only loaded is out of date, and is not saved. */
     size_t body_size;
     uint8_t body[];
 };
@@ -44,7 +43,7 @@ static void note_put(struct notes *notes, struct note head, const uint8_t *body)
 
 void notes_load(struct notes *notes, struct cursor in, uint64_t same)
 {
-    while (in.left && !in.failed) {
+    for (size_t count = 0; count < NOTES_MAX && in.left && !in.failed; count++) {
         struct note head = {.key.kind = cursor_varint(&in)};
         head.key.checkpoint = cursor_varint(&in);
         head.key.start = cursor_varint(&in);

@@ -14,6 +14,9 @@
 #define NOTE_SPAN_MIN (64 * KIB)
 #endif
 
+/* No more are loaded. Notes that share a key cost the square of their number. */
+enum { NOTES_MAX = 8192 };
+
 /* Archives store these. A kind whose body or meaning changes takes a new number. */
 enum note_kind {
     NOTE_SEARCH = 1, /* For a checkpoint within a torn one. */
