@@ -40,14 +40,27 @@ VECTOR void contexts_find(const struct float_decoder *decoder, size_t from, size
     }
 }
 
-/* Elements from `to` on get context 0. */
+/* Reads whole vectors of the base. */
+TARGET static void contexts_read(const struct float_decoder *decoder, size_t from, size_t count,
+                                 uint16_t *contexts)
+{
+    FOR_NARROW_WIDTH(decoder->mapping.width, contexts_find, decoder, from, count, contexts);
+}
+
+/* Elements from `to` on get context 0, and are not read. */
 TARGET static void contexts_fill(const struct float_decoder *decoder, size_t from, size_t count,
                                  size_t to, uint16_t *contexts)
 {
     size_t known = from < to && decoder->mapping.contexts > 1 ? min_u64(to - from, count) : 0;
+    /* With the fewest lanes, the base may end within a vector. The last then overlaps another. */
+    size_t rest = known > PER_16 ? known % PER_16 : 0;
 
-    if (known)
-        FOR_NARROW_WIDTH(decoder->mapping.width, contexts_find, decoder, from, known, contexts);
+    if (known) {
+        assert(from + PER_16 <= to);
+        contexts_read(decoder, from, known - rest, contexts);
+    }
+    if (rest)
+        contexts_read(decoder, from + known - PER_16, PER_16, contexts + known - PER_16);
     memset(contexts + known, 0, (count - known) * sizeof *contexts);
 }
 
