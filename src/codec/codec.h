@@ -6,8 +6,8 @@
 #include "base/util.h"
 
 #define CODEC_INPUT_MAX MIB
-/* Every buffer given to codec_encode() or codec_decode() is followed by this many bytes that may
- * be read, and for `out` also written. */
+/* Every buffer given to codec_encode() is followed by this many bytes that may be read, and for
+ * `out` also written. Of those given to codec_decode(), only the coded bytes are. */
 #define CODEC_SLACK ((size_t)256)
 
 /* The type of a chunk's values, which are little-endian. These numbers are stored in archives. */
@@ -74,7 +74,8 @@ static inline bool codec_decodes_in_place(enum method method)
 }
 
 /* Fills exactly `size` bytes of `out`, or returns -EDAMAGED or -ENOMEM. Except in place, `out` must
- * not overlap an input. It is safe to call on damaged or hostile bytes. */
+ * not overlap an input. It is safe to call on damaged or hostile bytes. `out` and the base may be a
+ * library caller's memory: they need no alignment, and no byte outside them is read or written. */
 int codec_decode(struct codec *codec, const struct codec_coded *coded, uint8_t *out, size_t size);
 
 /* A summary from which to judge how similar two chunks are without decoding either: sampled floats,

@@ -155,7 +155,7 @@ struct float_decoder {
 
 /* Each kernel works on the elements from `from` up to `to`. If damage makes decode() overrun its
  * words or noise, it stops within CODEC_SLACK bytes and leaves its position past the end.
- * Its `out` may be its `base`, as it reads each element before it writes it. */
+ * Its `out` may be its `base`, as it reads each element before it writes it. Neither has slack. */
 struct codec_kernels {
     void (*scan)(struct float_stats *stats, const uint8_t *data, unsigned width, size_t from,
                  size_t to);

@@ -6,12 +6,14 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include <cmocka.h>
 
 struct fixture {
     struct codec *fastest, *portable;
     uint64_t seed;
+    unsigned methods; /* A bit for each that was decoded with a base. */
 };
 
 /* Exactly the promised slack, so that the sanitizer sees any access beyond it. */
@@ -46,16 +48,49 @@ static struct codec_coded coded_of(const struct codec_input *input,
                                 input->base_size};
 }
 
+/* Room for a chunk that ends at a page which cannot be touched, or else starts after one. Unlike a
+ * sanitizer, that also watches libzstd. Each `index` has its own. */
+static uint8_t *guarded(unsigned index, size_t size, bool at_end)
+{
+    static uint8_t *rooms[2];
+
+    if (!rooms[index]) {
+        uint8_t *pages =
+            mmap(NULL, 3 * CODEC_INPUT_MAX, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        assert_true(pages != MAP_FAILED);
+        rooms[index] = pages + CODEC_INPUT_MAX;
+        assert_int_equal(mprotect(rooms[index], CODEC_INPUT_MAX, PROT_READ | PROT_WRITE), 0);
+    }
+    return rooms[index] + (at_end ? CODEC_INPUT_MAX - size : 0);
+}
+
+/* Decodes with no slack around the output or the base, and in place too. */
+static void decode_guarded(struct codec *codec, struct codec_coded coded, bool at_end,
+                           const uint8_t *expected, size_t size, int error)
+{
+    uint8_t *outs[] = {guarded(0, size, at_end), guarded(1, coded.base_size, at_end)};
+    bool in_place = coded.base && coded.base_size == size && codec_decodes_in_place(coded.method);
+
+    if (coded.base)
+        coded.base = memcpy(outs[1], coded.base, coded.base_size);
+    for (size_t i = 0; i <= in_place; i++) {
+        assert_int_equal(codec_decode(codec, &coded, outs[i], size), error);
+        assert_true(error || memcmp(outs[i], expected, size) == 0);
+    }
+}
+
 /* Both kernel sets must give the same verdict and bytes. Leaves them in `out`. */
 static int decode_both(struct fixture *f, struct codec_coded coded, uint8_t *out, size_t size)
 {
-    uint8_t *other = padded(size), *copy = memcpy(padded(coded.size), coded.data, coded.size);
+    uint8_t *copy = memcpy(padded(coded.size), coded.data, coded.size);
 
     coded.data = copy;
     int error = codec_decode(f->fastest, &coded, out, size);
-    assert_int_equal(codec_decode(f->portable, &coded, other, size), error);
-    assert_true(error == -EDAMAGED || (!error && memcmp(out, other, size) == 0));
-    free(other);
+    assert_true(!error || error == -EDAMAGED);
+    decode_guarded(f->portable, coded, true, out, size, error);
+    decode_guarded(f->fastest, coded, true, out, size, error);
+    decode_guarded(f->fastest, coded, false, out, size, error);
+    f->methods |= coded.base ? 1U << coded.method : 0;
     free(copy);
     return error;
 }
@@ -107,8 +142,13 @@ static void test_every_element_shape_and_size_comes_back(void **state)
             for (unsigned bits = 0; bits <= 16; bits++)
                 shape_round_trip(f, element, shape,
                                  (1U << bits) + (random_next(&f->seed) & low_bits(bits)));
+        /* With these, the vector kernels go to the very end. */
+        for (enum shape shape = 0; shape < SHAPE_COUNT; shape++)
+            for (size_t size = 256; size <= 256 * KIB; size *= 4)
+                shape_round_trip(f, element, shape, size);
         shape_round_trip(f, element, SPECIAL, CODEC_INPUT_MAX);
     }
+    assert_int_equal(f->methods, 1 << METHOD_ZSTD | 1 << METHOD_FLOAT | 1 << METHOD_SPARSE);
 }
 
 static void test_every_16_bit_pattern_comes_back(void **state)
@@ -341,7 +381,7 @@ static int fixture_start(void **state)
 {
     static struct fixture fixture;
 
-    fixture = (struct fixture){codec_new(), codec_new(), 1};
+    fixture = (struct fixture){codec_new(), codec_new(), 1, 0};
     if (!fixture.fastest || !fixture.portable)
         return -1;
     codec_use_kernels(fixture.portable, &kernels_portable);

@@ -53,10 +53,16 @@ static void digest_add(const uint8_t *bytes, size_t size)
         test.digest = (test.digest ^ bytes[i]) * UINT64_C(0x100000001b3);
 }
 
-/* Leaves the result in FIRST. */
+/* The decoder's output and base have no slack. */
+static uint8_t *tight_buffer_of(enum buffer_name name, size_t size)
+{
+    return test.ends[name] - size;
+}
+
+/* Leaves the result in the tight buffer of FIRST. */
 static bool decode_all_ways(struct codec_coded coded, size_t size)
 {
-    uint8_t *first = buffer_of(FIRST, size), *second = buffer_of(SECOND, size);
+    uint8_t *first = tight_buffer_of(FIRST, size), *second = tight_buffer_of(SECOND, size);
     const uint8_t *base = coded.base;
     bool whole = floats_decode(&test.portable, &coded, first, size);
 
@@ -130,7 +136,7 @@ static void input_try(const struct codec_input *input)
                                 plan.mapping.delta ? input->base : NULL,
                                 input->size};
     REQUIRE(decode_all_ways(coded, input->size));
-    REQUIRE(memcmp(first, input->data, input->size) == 0);
+    REQUIRE(memcmp(tight_buffer_of(FIRST, input->size), input->data, input->size) == 0);
     for (size_t i = 0; i < DAMAGES && i * input->size < 64 * KIB; i++)
         damage_try(coded, input->size);
 }
