@@ -52,15 +52,15 @@ TARGET static void contexts_fill(const struct float_decoder *decoder, size_t fro
                                  size_t to, uint16_t *contexts)
 {
     size_t known = from < to && decoder->mapping.contexts > 1 ? min_u64(to - from, count) : 0;
-    /* With the fewest lanes, the base may end within a vector. The last then overlaps another. */
-    size_t rest = known > PER_16 ? known % PER_16 : 0;
 
     if (known) {
-        assert(from + PER_16 <= to);
-        contexts_read(decoder, from, known - rest, contexts);
+        /* With the fewest lanes, the base may end within a vector, so the last may overlap. */
+        size_t last = known > PER_16 ? known - PER_16 : 0;
+
+        assert(from + last + PER_16 <= to);
+        contexts_read(decoder, from, last, contexts);
+        contexts_read(decoder, from + last, PER_16, contexts + last);
     }
-    if (rest)
-        contexts_read(decoder, from + known - PER_16, PER_16, contexts + known - PER_16);
     memset(contexts + known, 0, (count - known) * sizeof *contexts);
 }
 
