@@ -1,5 +1,6 @@
 """The first load of a large checkpoint passes by the kernel's cache, and nothing else changes."""
 
+import fcntl
 import mmap
 import os
 import platform
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from folders import copy_range
 from harness import wait_until
 from space import MIB, noise, training
 
@@ -42,7 +44,11 @@ def reaches_the_daemon(mount, path, content, piece=MIB):
 
 
 def test_the_second_load_is_the_one_that_is_cached(mount, saved, checkpoint):
-    assert [reaches_the_daemon(mount, saved, checkpoint) for _ in range(3)] == [True, STREAMS, False]
+    assert [reaches_the_daemon(mount, saved, checkpoint) for _ in range(3)] == [
+        True,
+        STREAMS,
+        False,
+    ]
 
 
 def test_a_load_of_the_latest_save_is_streamed(mount, saved, checkpoint):
@@ -99,3 +105,48 @@ def test_a_streamed_reader_sees_what_a_mapping_has_changed(saved):
     ):
         mapped[MIB : MIB + 5] = b"dirty"
         assert os.pread(reader.fileno(), 5, MIB) == b"dirty"
+
+
+def by_sendfile(source, target):
+    while os.sendfile(target, source, None, SIZE):
+        pass
+
+
+def by_copy_file_range(source, target):
+    copy_range(source, target, 2 * SIZE, 0, 0)
+
+
+def by_splice(source, target):
+    out, into = os.pipe()
+    with open(out, "rb", buffering=0) as pipe, open(into, "wb"):
+        while size := os.splice(source, into, MIB):
+            os.write(target, pipe.read(size))
+
+
+def by_direct_reads(source, target):
+    fcntl.fcntl(source, fcntl.F_SETFL, os.O_DIRECT)
+    with mmap.mmap(-1, 3 * MIB) as aligned:
+        while size := os.readv(source, [aligned]):
+            os.write(target, aligned[:size])
+
+
+@pytest.mark.parametrize("copy", [by_sendfile, by_copy_file_range, by_splice, by_direct_reads])
+def test_a_streamed_file_can_be_copied_in_every_way(saved, checkpoint, copy):
+    with open(saved, "rb") as source, open(saved.with_name("copy"), "wb") as target:
+        copy(source.fileno(), target.fileno())
+    assert saved.with_name("copy").read_bytes() == checkpoint
+
+
+def test_a_streamed_reader_finds_the_end_wherever_it_moves(saved, checkpoint):
+    end = len(checkpoint)
+    with open(saved, "rb") as file:
+
+        def tail():
+            return [os.pread(file.fileno(), MIB, at) for at in (end - 3, end, end + MIB)]
+
+        assert tail() == [checkpoint[-3:], b"", b""]
+        with open(saved, "ab") as writer:
+            writer.write(b"more")
+        assert tail() == [checkpoint[-3:] + b"more", b"more", b""]
+        os.truncate(saved, end - 1)
+        assert tail() == [checkpoint[-3:-1], b"", b""]
