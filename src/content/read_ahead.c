@@ -39,8 +39,8 @@ static struct sequential_read *run_find(struct read_ahead *ahead, struct byte_ra
 {
     struct sequential_read *runs = ahead->runs;
     /* A reader that hops makes runs of one length, and what is fetched after each is wasted. */
-    uint64_t patience = runs->length < ahead->window / 2 ? runs->length + SKIP_MAX : 0;
-    struct sequential_read run = {.start = range.start, .patience = max_u64(patience, RUN_MIN)};
+    struct sequential_read run = {.start = range.start,
+                                  .expected = runs->length < ahead->window / 2 ? runs->length : 0};
     uint64_t slop = SKIP_MAX + (range.end - range.start); /* Requests overtake each other. */
     size_t i = 0;
 
@@ -84,9 +84,12 @@ void read_ahead_note(struct read_ahead *ahead, struct content *content, struct b
     run->length += range.end - range.start;
 
     uint64_t window = min_u64(2 * run->length, ahead->window);
-    uint64_t from = max_u64(run->fetched, range.start), to = min_u64(run->at + window, horizon);
+    uint64_t end = run->length > run->expected + SKIP_MAX
+                       ? horizon
+                       : min_u64(run->start + run->expected, horizon);
+    uint64_t from = max_u64(run->fetched, range.start), to = min_u64(run->at + window, end);
     /* It goes on in steps that are large enough for the store's reads to merge. */
-    if (run->length > run->patience && to > from && (to - from >= window / 4 || to == horizon)) {
+    if (run->length > RUN_MIN && to > from && (to - from >= window / 4 || to == end)) {
         struct prefetch how = {.streamed = horizon - run->start > ahead->cache};
         uint64_t claimed = min_u64(asked, to);
         if (from < range.end)

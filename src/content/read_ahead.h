@@ -19,7 +19,7 @@ struct read_ahead {
         uint64_t start, at; /* `at` is where it should go on. */
         uint64_t length;    /* What was read of that. */
         uint64_t fetched;
-        uint64_t patience; /* Nothing is fetched until it is longer than this. */
+        uint64_t expected; /* Its likely length. No more is fetched until it proves longer. */
     } runs[RUNS];          /* The latest first. */
 };
 

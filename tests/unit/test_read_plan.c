@@ -238,6 +238,20 @@ static void test_a_reader_that_hops_and_then_fills_in_wastes_little(void **state
     assert_in_range(disk.bytes, 1, chain_bytes * 110 / 100);
 }
 
+/* So a loader goes that takes tensors in an order of its own. */
+static void test_a_reader_that_hops_is_read_ahead_of_as_far_as_it_went_before(void **state)
+{
+    const uint64_t per_mib = chain_bytes * MIB / FILE_SIZE;
+
+    (void)state;
+    last_open("ro,threads=2");
+    range_check(FILE_SIZE - 4 * MIB, FILE_SIZE, MIB);
+    disk_restart(0, 0);
+    range_check(FIRST_LARGE, FIRST_LARGE + 2 * MIB, MIB);
+    last_close();
+    assert_in_range(disk.bytes, per_mib * 7 / 2, per_mib * 9 / 2);
+}
+
 /* Under AddressSanitizer this also shows that no worker writes to a buffer after a failure. */
 static void test_failing_reads_give_an_error_or_the_right_bytes(void **state)
 {
@@ -326,6 +340,7 @@ int main(void)
         cmocka_unit_test(test_a_load_reads_each_record_once),
         cmocka_unit_test(test_a_file_that_fits_the_cache_stays_there),
         cmocka_unit_test(test_a_reader_that_hops_and_then_fills_in_wastes_little),
+        cmocka_unit_test(test_a_reader_that_hops_is_read_ahead_of_as_far_as_it_went_before),
         cmocka_unit_test(test_failing_reads_give_an_error_or_the_right_bytes),
         cmocka_unit_test(test_readers_that_race_all_get_the_right_bytes),
     };
