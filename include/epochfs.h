@@ -211,7 +211,8 @@ int epochfs_file_create(struct epochfs *fs, epochfs_node folder, const char *nam
                         const struct epochfs_new *what, int flags, struct epochfs_stat *stat,
                         struct epochfs_file **file);
 
-/* Reads checked bytes. The count is short only at the end of the file. */
+/* Reads checked bytes. The count is short only at the end of the file. The library decodes in
+ * `data`, so nothing else may write there meanwhile, and a failure leaves it undefined. */
 ssize_t epochfs_file_read(struct epochfs_file *file, void *data, size_t size, uint64_t offset);
 
 /* The same without a copy, for bytes that are only passed on. Unless the read fails, `use` is
