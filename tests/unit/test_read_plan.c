@@ -79,6 +79,7 @@ static void last_open(const char *options)
     struct epochfs_stat stat;
 
     archive_open(options);
+    ticker_stop(&fs->syncer); /* Its looks for new commits would count as reads. */
     assert_int_equal(epochfs_lookup(fs, EPOCHFS_ROOT, "3", &stat), 0);
     assert_int_equal(epochfs_file_open(fs, stat.node, O_RDONLY, &file), 0);
     assert_int_equal(epochfs_file_seek(file, 0, true), FILE_SIZE);
