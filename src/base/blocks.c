@@ -1,5 +1,7 @@
 #include "base/blocks.h"
 
+#include <sys/mman.h>
+
 enum {
     BIN_MIN = 64 << 10,   /* The blocks of each bin are twice as large as those before. */
     BIN_EXTRA = 16 << 10, /* So that a power of two and some padding still fit its bin. */
@@ -7,7 +9,7 @@ enum {
 
 static size_t bin_size(unsigned bin)
 {
-    return ((size_t)BIN_MIN << bin) + BIN_EXTRA;
+    return min_u64(((size_t)BIN_MIN << bin) + BIN_EXTRA, BLOCK_MAX);
 }
 
 /* BLOCK_BINS for a size that is left to malloc(). */
@@ -58,6 +60,16 @@ void block_pool_free(struct block_pool *pool)
     room_make(pool, UINT64_MAX, BLOCK_BINS);
 }
 
+static uint8_t *block_new(size_t size)
+{
+    uint8_t *memory = size == BLOCK_MAX ? aligned_alloc(HUGE_PAGE, HUGE_PAGE)
+                                        : malloc(BLOCK_HEADROOM + size + BLOCK_SLACK);
+
+    if (memory && size == BLOCK_MAX)
+        madvise(memory, HUGE_PAGE, MADV_HUGEPAGE);
+    return memory ? memory + BLOCK_HEADROOM : NULL;
+}
+
 uint8_t *block_take(struct block_pool *pool, size_t size)
 {
     unsigned bin = bin_of(size);
@@ -68,9 +80,7 @@ uint8_t *block_take(struct block_pool *pool, size_t size)
         block = spare_pop(pool, bin);
         pthread_mutex_unlock(&pool->lock);
     }
-    if (!block && (block = malloc(BLOCK_HEADROOM + block_size(size) + BLOCK_SLACK)))
-        block += BLOCK_HEADROOM;
-    return block;
+    return block ? block : block_new(block_size(size));
 }
 
 void block_give(struct block_pool *pool, uint8_t *block, size_t size)

@@ -7,7 +7,10 @@
 enum {
     BLOCK_HEADROOM = 64, /* Usable before a block, so that a header in front of it needs no copy. */
     BLOCK_SLACK = 256,   /* Usable after it. */
-    BLOCK_BINS = 8,
+    BLOCK_BINS = 6,
+    HUGE_PAGE = 2 << 20,
+    /* The largest that is used again. It lies in one huge page, if the kernel has one. */
+    BLOCK_MAX = HUGE_PAGE - BLOCK_HEADROOM - BLOCK_SLACK,
 };
 
 struct block_pool {

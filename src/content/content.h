@@ -131,7 +131,8 @@ uint64_t content_seek(struct content *content, uint64_t offset, bool hole);
 /* ---- content_read.c ---- */
 
 ssize_t content_read(struct content *content, void *data, size_t size, uint64_t offset);
-/* The same, but `loan`, if given, gains parts in place of copying them, also on failure. */
+/* The same, but `loan`, if given, gains parts in place of copying them, also on failure.
+ * The borrower is taken to keep what it needs of a large file, so the cache does not. */
 ssize_t content_lend(struct content *content, void *data, size_t size, uint64_t offset,
                      struct loan *loan);
 /* The content as it is now, for parsers. */

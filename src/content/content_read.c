@@ -19,7 +19,11 @@ static int batch_read(struct content *content, uint8_t *data, size_t size, uint6
             memset(to, 0, slice.length);
         } else if (slice.chunk->state == CHUNK_STORED) {
             requests[count++] = (struct chunk_request){
-                .chunk = slice.chunk, .data = to, .size = slice.length, .skip = slice.skip};
+                .chunk = slice.chunk,
+                .data = to,
+                .size = slice.length,
+                .skip = slice.skip,
+                .streamed = loan && store_outsizes_cache(content->store, content->size)};
         } else {
             error = chunk_read(slice.chunk, to, slice.length, slice.skip);
             chunk_unref(slice.chunk);

@@ -4,12 +4,13 @@ enum {
     RUN_MIN = 256 << 10,  /* The kernel's own readahead for one small read is no run. */
     SKIP_MAX = 128 << 10, /* Loaders pass over small things. */
     SERVED_MAX = 1 << 14, /* Ranges. With more, the reader is forgotten and watched anew. */
+    HEADER_MAX = 4 << 10,
+    HEADERS_AHEAD = 16,
 };
 
-void read_ahead_init(struct read_ahead *ahead, uint64_t window, uint64_t cache)
+void read_ahead_init(struct read_ahead *ahead, uint64_t window)
 {
-    *ahead =
-        (struct read_ahead){.window = window, .cache = cache, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *ahead = (struct read_ahead){.window = window, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 void read_ahead_free(struct read_ahead *ahead)
@@ -74,12 +75,51 @@ static uint64_t unserved_fetch(struct read_ahead *ahead, struct content *content
     return whole ? max_u64(reached, to) : reached;
 }
 
+/* The first header of a tensor that ends after `from` and starts before `to`, or an empty range. */
+static struct byte_range header_find(struct content *content, uint64_t from, uint64_t to)
+{
+    struct byte_range found = {0};
+
+    pthread_mutex_lock(&content->lock);
+    for (size_t i = content_find(content, from);
+         !found.end && i + 1 < content->count && content->extents[i].offset < to; i++) {
+        const struct extent *extent = &content->extents[i];
+        if (extent->length <= HEADER_MAX && !extent->chunk->info.key && extent[1].chunk->info.key)
+            found = (struct byte_range){extent->offset, extent->offset + extent->length};
+    }
+    pthread_mutex_unlock(&content->lock);
+    return found;
+}
+
+/* A mapped load of a zip first reads a little at each member's header, and waits for each read. */
+static void headers_fetch(struct read_ahead *ahead, struct content *content,
+                          struct byte_range range, uint64_t horizon)
+{
+    struct prefetch how = {.decode = true, .reader = ahead};
+    uint64_t size = range.end - range.start;
+    struct byte_range header = header_find(content, range.start, range.start + HEADER_MAX);
+
+    ahead->headers = header.end && size <= RUN_MIN ? ahead->headers + 1 : 0;
+    if (!ahead->headers)
+        ahead->headers_fetched = 0;
+    for (size_t i = 2; i < min_u64(ahead->headers, HEADERS_AHEAD); i++) {
+        header = header_find(content, header.end + size, horizon);
+        if (!header.end)
+            break;
+        if (header.start >= ahead->headers_fetched)
+            ahead->headers_fetched =
+                content_prefetch(content, header.start, header.start + size, how);
+    }
+}
+
 void read_ahead_note(struct read_ahead *ahead, struct content *content, struct byte_range range,
                      uint64_t asked, uint64_t horizon)
 {
     pthread_mutex_lock(&ahead->lock);
     uint64_t next = served_add(ahead, range);
     struct sequential_read *run = run_find(ahead, range);
+    if (!run->length)
+        headers_fetch(ahead, content, range, horizon);
     run->at = max_u64(run->at, next);
     run->length += range.end - range.start;
 
@@ -90,7 +130,9 @@ void read_ahead_note(struct read_ahead *ahead, struct content *content, struct b
     uint64_t from = max_u64(run->fetched, range.start), to = min_u64(run->at + window, end);
     /* It goes on in steps that are large enough for the store's reads to merge. */
     if (run->length > RUN_MIN && to > from && (to - from >= window / 4 || to == end)) {
-        struct prefetch how = {.streamed = horizon - run->start > ahead->cache};
+        struct prefetch how = {.streamed =
+                                   store_outsizes_cache(content->store, horizon - run->start),
+                               .reader = ahead};
         uint64_t claimed = min_u64(asked, to);
         if (from < range.end)
             from = content_prefetch(content, from, range.end, how);

@@ -11,10 +11,11 @@ enum { RUNS = 4 };
 
 struct read_ahead {
     uint64_t window; /* The furthest to go ahead. */
-    uint64_t cache;  /* A run that may get longer than this is not kept in the store's cache. */
 
     pthread_mutex_t lock; /* Guards the rest. */
     struct ranges served;
+    size_t headers; /* How many runs in a row began with a small read at a tensor's header. */
+    uint64_t headers_fetched;
     struct sequential_read {
         uint64_t start, at; /* `at` is where it should go on. */
         uint64_t length;    /* What was read of that. */
@@ -23,7 +24,7 @@ struct read_ahead {
     } runs[RUNS];          /* The latest first. */
 };
 
-void read_ahead_init(struct read_ahead *ahead, uint64_t window, uint64_t cache);
+void read_ahead_init(struct read_ahead *ahead, uint64_t window);
 void read_ahead_free(struct read_ahead *ahead);
 
 /* Notes that `range` is about to be read, as part of a request that ends at `asked`. Nothing past

@@ -145,7 +145,10 @@ static void session_unmount(struct adapter *adapter)
     mountinfo_note_remove(&adapter->mount);
 }
 
-/* The kernel reads ahead 128 KiB, and only root can raise that. */
+#define READAHEAD (4 * MIB)
+
+/* The kernel reads ahead 128 KiB, and only root can raise that. A mapped load first touches the
+ * start of each tensor, which then reads all of a small one and not a part of its chunks. */
 static void raise_readahead(const char *folder)
 {
     struct mount_entry mount;
@@ -156,7 +159,7 @@ static void raise_readahead(const char *folder)
     snprintf(path, sizeof path, "/sys/class/bdi/%s/read_ahead_kb", mount.device);
     int fd = open(path, O_WRONLY | O_CLOEXEC);
     if (fd >= 0) {
-        dprintf(fd, "%zu\n", REQUEST_DATA_MAX / KIB);
+        dprintf(fd, "%zu\n", READAHEAD / KIB);
         close(fd);
     }
 }

@@ -87,22 +87,19 @@ int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *s
 int log_read(struct log *log, struct ref ref, enum record_type type, size_t guess,
              struct buffer *scratch, struct cursor *payload);
 
-/* Bytes of the archive, read in one piece so that many records can be checked where they lie. */
+/* Bytes of the archive, read in one piece so that many records can be used where they lie. */
 struct log_bytes {
     uint64_t offset;
     size_t size;
     const uint8_t *data;
 };
 
-/* The memory that log_read_range() needs for so many bytes. */
-static inline size_t log_bytes_room(size_t size)
-{
-    return size + 3 * (size_t)IO_ALIGN + RECORD_SLACK;
-}
+#define LOG_BYTES_EXTRA (3 * (size_t)IO_ALIGN + RECORD_SLACK)
 
-/* Gives what it can read, which may be nothing, and begin before the range or end after it. */
+/* Gives what it can read, which may be nothing, or a little more than the range. `room` has
+ * LOG_BYTES_EXTRA bytes more than that. */
 struct log_bytes log_read_range(struct log *log, struct byte_range range, uint8_t *room);
-/* Whether `bytes` hold the target of a reference, whole and sound. If not, log_read() tells why. */
+/* Whether `bytes` hold all of a reference's target. Its header is checked, but not its payload. */
 bool log_find_in(struct log *log, const struct log_bytes *bytes, struct ref ref,
                  enum record_type type, struct cursor *payload);
 

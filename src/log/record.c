@@ -144,7 +144,8 @@ static const uint8_t *record_in(const struct log *log, const struct log_bytes *b
 static const uint8_t *read_large(struct log *log, uint64_t offset, size_t length,
                                  struct buffer *scratch, struct record *record)
 {
-    if (length < IO_LARGE || offset > INT64_MAX || scratch_reserve(scratch, log_bytes_room(length)))
+    if (length < IO_LARGE || offset > INT64_MAX ||
+        scratch_reserve(scratch, length + LOG_BYTES_EXTRA))
         return NULL;
     struct log_bytes bytes =
         log_read_range(log, (struct byte_range){offset, offset + length}, scratch->data);
@@ -277,8 +278,10 @@ bool log_find_in(struct log *log, const struct log_bytes *bytes, struct ref ref,
     struct record record;
     const uint8_t *start = record_in(log, bytes, ref.offset, &record);
 
-    return start && !target_check(log, ref, type, &record) &&
-           !payload_check(log, start, &record, payload) && !log_is_freed(log, ref.offset);
+    if (!start || target_check(log, ref, type, &record) || log_is_freed(log, ref.offset))
+        return false;
+    *payload = cursor_over(start + HEADER_SIZE, record.size);
+    return true;
 }
 
 int log_peek(struct log *log, struct ref ref, enum record_type type, struct record *record,

@@ -24,7 +24,8 @@ struct cache_entry {
     bool wanted;    /* A worker is to decode it as soon as it can. */
     bool queued;    /* Its job is. */
     bool streamed;
-    size_t served; /* Bytes that were read from it. */
+    const void *reader; /* For whom it was prefetched. */
+    size_t served;      /* Bytes that were read from it. */
     uint8_t *data;
     struct chunk_request *target; /* If not NULL, it is decoded for this one alone, in place. */
     struct list planned;
@@ -218,6 +219,11 @@ static struct cache_entry *entry_plan(const struct chunk *chunk, struct fetch_li
     return entry;
 }
 
+bool store_outsizes_cache(const struct store *store, uint64_t size)
+{
+    return size > store->options.cache;
+}
+
 size_t chunks_prefetch(struct store *store, struct chunk *const *chunks, size_t count,
                        struct prefetch how)
 {
@@ -235,13 +241,28 @@ size_t chunks_prefetch(struct store *store, struct chunk *const *chunks, size_t 
         if (fetches.count > before) {
             entry->wanted = how.decode;
             entry->streamed = how.streamed;
-        } else {
-            entry->streamed = false; /* It is wanted twice. */
+            entry->reader = how.reader;
+        } else if (entry->reader && entry->reader != how.reader) {
+            entry->streamed = false;
         }
     }
     pthread_mutex_unlock(&cache->lock);
     fetches_start(store, fetches.items, fetches.count, false);
     return taken;
+}
+
+void store_cancel_prefetch(struct store *store, const void *reader)
+{
+    struct chunk_cache *cache = &store->cache;
+
+    pthread_mutex_lock(&cache->lock);
+    for (struct list *link = cache->planned.next; link != &cache->planned;) {
+        struct cache_entry *entry = CONTAINER_OF(link, struct cache_entry, planned);
+        link = link->next;
+        if (entry->reader == reader)
+            entry_unplan(cache, entry);
+    }
+    pthread_mutex_unlock(&cache->lock);
 }
 
 /* Starts what the requests need. The first that is not ready is left for this thread to decode. */
@@ -254,7 +275,10 @@ static void requests_start(struct store *store, struct chunk_request *requests, 
 
     pthread_mutex_lock(&cache->lock);
     for (struct chunk_request *request = requests; request < requests + count; request++) {
+        size_t before = fetches.count;
         struct cache_entry *entry = entry_plan(request->chunk, &fetches);
+        if (fetches.count > before)
+            entry->streamed = request->streamed;
         if (!entry || entry->state == ENTRY_READY || entry->state == ENTRY_DECODING)
             continue;
         request->entry = entry;

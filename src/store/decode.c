@@ -1,4 +1,5 @@
 /* Decoding a chain of bases, from its root up, and checking the result against its digest. */
+#include "store/fetch.h"
 #include "store/private.h"
 
 /* NOLINTNEXTLINE(misc-redundant-expression): the two are equal, but need not be. */
@@ -48,23 +49,34 @@ int chain_decode(struct store *store, struct workspace *workspace, const struct 
     return 0;
 }
 
-int chunk_decode(struct store *store, const struct chunk_info *info, const struct fetch *fetch,
-                 uint8_t *out)
+static int read_and_decode(struct store *store, struct workspace *workspace,
+                           const struct chunk_info *info, const struct fetch *fetch, uint8_t *out)
 {
     struct chain_walk walk = {
         .store = store, .next = info->ref, .next_stored = info->stored, .fetch = fetch};
-    struct workspace *workspace;
     struct chain chain;
+
+    int error = chain_follow(&walk, workspace, 0, &chain);
+    if (error)
+        return error;
+    const struct chunk_header *header = &chain.headers[0];
+    if (header->size != info->size || header->depth != info->depth ||
+        header->digest.low != info->hash)
+        return chunk_damaged(store, info->ref.offset, "is not what its manifest says");
+    return chain_decode(store, workspace, &chain, out ? out : workspace->planes[0]);
+}
+
+int chunk_decode(struct store *store, const struct chunk_info *info, const struct fetch *fetch,
+                 uint8_t *out)
+{
+    struct workspace *workspace;
 
     int error = workspace_take(store, &workspace);
     if (error)
         return error;
-    error = chain_follow(&walk, workspace, 0, &chain);
-    if (!error && (chain.headers[0].size != info->size || chain.headers[0].depth != info->depth ||
-                   chain.headers[0].digest.low != info->hash))
-        error = chunk_damaged(store, info->ref.offset, "is not what its manifest says");
-    if (!error)
-        error = chain_decode(store, workspace, &chain, out ? out : workspace->planes[0]);
+    /* For fetched records, the digest of the result stands in for their checksums. */
+    if (!fetch || !fetch->started || read_and_decode(store, workspace, info, fetch, out))
+        error = read_and_decode(store, workspace, info, NULL, out);
     workspace_give(store, workspace);
     return error;
 }

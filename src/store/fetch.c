@@ -4,7 +4,10 @@
 
 enum {
     GAP_MAX = 16 << 10, /* Reading this much for nothing costs less than another read. */
-    READ_MAX = 2 << 20, /* A longer read is no faster, and keeps the decoders waiting. */
+    /* A disk fills a huge page up to three times as fast as scattered small ones. A longer read is
+     * no faster, and keeps the decoders waiting. */
+    READ_MAX = BLOCK_MAX - LOG_BYTES_EXTRA,
+    HUGE_READ_MIN = 512 << 10,
     STORED_MAX = CHUNK_MAX + CHUNK_HEADER_SIZE + CHUNK_BASE_SIZE,
 };
 
@@ -102,7 +105,9 @@ static void fetches_advance(struct store *store, struct fetch **fetches, size_t 
 
 static size_t read_room(const struct merged_read *read)
 {
-    return log_bytes_room(read->range.end - read->range.start);
+    size_t size = read->range.end - read->range.start;
+
+    return size < HUGE_READ_MIN ? size + LOG_BYTES_EXTRA : BLOCK_MAX;
 }
 
 static void read_unref(struct merged_read *read)
@@ -130,11 +135,14 @@ static size_t read_plan(struct store *store, const struct need *needs, size_t mo
 {
     struct byte_range range = {needs->record->place.offset, place_end(needs->record->place)};
     size_t count = 1;
+    uint64_t gap_max = GAP_MAX; /* In all, gaps add no more than that and the records' own size. */
 
     for (; count < most; count++) {
         struct place place = needs[count].record->place;
-        if (place.offset > range.end + GAP_MAX || place_end(place) > range.start + READ_MAX)
+        uint64_t gap = place.offset - min_u64(place.offset, range.end);
+        if (gap > min_u64(gap_max, GAP_MAX) || place_end(place) > range.start + READ_MAX)
             break;
+        gap_max += place.stored - gap;
         range.end = max_u64(range.end, place_end(place));
     }
     struct merged_read *read = malloc(sizeof *read + count * sizeof(struct fetch *));

@@ -1,8 +1,8 @@
 /* Reading the records of many chunks, and those of their bases, ahead of the decoders.
  *
  * Records that lie near each other are merged into one read, and the reads run on threads of their
- * own, many at once. Nothing here is trusted, and nothing fails: a record that did not arrive, or
- * that fails its checks, is read again in the ordinary way by whoever needs it. */
+ * own, many at once. Nothing here is trusted, and nothing fails: if a record did not arrive, or the
+ * chunk does not decode to its digest, whoever needs it reads it again in the ordinary way. */
 #pragma once
 
 #include "store/store.h"

@@ -124,6 +124,7 @@ struct chunk_request {
     struct chunk *chunk;
     uint8_t *data;
     size_t size, skip;
+    bool streamed; /* As in struct prefetch. */
 
     /* The store's own, and zero at first. */
     struct cache_entry *entry;
@@ -148,11 +149,15 @@ void loan_return(struct loan *loan);
 struct prefetch {
     bool decode;   /* If not, they are only read, to be decoded into the reader's own buffer. */
     bool streamed; /* They are part of more than the cache holds, so it need not keep them. */
+    const void *reader;
 };
 
+bool store_outsizes_cache(const struct store *store, uint64_t size);
 /* Starts on as many of the chunks as the budget allows, and returns how many that is. */
 size_t chunks_prefetch(struct store *store, struct chunk *const *chunks, size_t count,
                        struct prefetch how);
+/* Drops what was prefetched for a reader that has gone. */
+void store_cancel_prefetch(struct store *store, const void *reader);
 
 /* ---- The base index: the chunks that are known for dedup and as bases ---- */
 
@@ -204,7 +209,7 @@ struct chain_walk {
     struct store *store;
     struct ref next;           /* Its offset is 0 once the walk has reached a chunk with no base. */
     size_t next_stored;        /* The likely size of that record's payload. */
-    const struct fetch *fetch; /* Optional: records that were read ahead. */
+    const struct fetch *fetch; /* Optional: records that were read ahead, and go unchecked. */
 
     /* The chunk that the last step reached. */
     struct ref ref;

@@ -8,7 +8,7 @@ static struct file *file_new(struct tree *tree, int flags)
     if (file) {
         file->tree = tree;
         file->flags = flags;
-        read_ahead_init(&file->ahead, tree->window, tree->options.cache);
+        read_ahead_init(&file->ahead, tree->window);
     }
     return file;
 }
@@ -30,6 +30,8 @@ void file_abandon(struct file *file)
 {
     if (file->draft)
         draft_leave(file->draft, true);
+    if (file->content)
+        store_cancel_prefetch(file->content->store, &file->ahead);
     content_unref(file->content);
     if (file->ino)
         tree_forget(file->tree, file->ino, 1);

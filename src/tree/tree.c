@@ -83,13 +83,18 @@ static int root_commit(struct tree *tree)
 /* Reading ahead grows with the workers: enough to keep them all busy, and the disk as well. */
 static int workers_start(struct tree *tree)
 {
-    enum { READERS_MIN = 8, WINDOW_MIN = 8 << 20, WINDOW_PER_THREAD = 4 << 20 };
+    enum {
+        READERS_MIN = 3,
+        WINDOW_MIN = 8 << 20,
+        WINDOW_PER_THREAD = 2 << 20,
+        WINDOW_MAX = 128 << 20
+    };
 
     int error = pool_new(tree->options.threads, &tree->pool);
     if (error)
         return error;
     unsigned threads = pool_threads(tree->pool);
-    tree->window = WINDOW_MIN + (uint64_t)threads * WINDOW_PER_THREAD;
+    tree->window = min_u64(WINDOW_MIN + (uint64_t)threads * WINDOW_PER_THREAD, WINDOW_MAX);
     block_pool_init(&tree->blocks, 2 * tree->window);
     return pool_new(READERS_MIN + threads, &tree->readers);
 }

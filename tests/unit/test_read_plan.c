@@ -193,7 +193,7 @@ static void test_many_reads_are_in_flight_for_one_worker(void **state)
 {
     (void)state;
     last_open("ro,threads=1");
-    disk_restart(8, 0);
+    disk_restart(4, 0);
     range_check(FIRST_LARGE, FILE_SIZE, FILE_SIZE);
     last_close();
     assert_false(disk.gave_up);
