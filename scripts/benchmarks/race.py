@@ -19,7 +19,8 @@ DEFAULTS, NO_DELTA = "defaults", "delta=0"
 MEMORY_LIMIT = 256  # MiB.
 
 SAVE_SYNCED, SAVE = "torch.save + fsync", "torch.save alone"
-LOAD, LOAD_AGAIN, LOAD_MAPPED = "torch.load, cold", "torch.load again", "mmap=True, cold"
+LOAD, LOAD_MAPPED = "torch.load, cold", "mmap=True, cold"
+LOAD_SECOND, LOAD_THIRD = "torch.load, second", "torch.load, third"
 FLAT_SAVE_SYNCED, FLAT_SAVE = "safetensors save + fsync", "safetensors save alone"
 FLAT_LOAD = "safetensors load, cold"
 FOLLOW, FLAT_FOLLOW = "torch.load", "safetensors load"
@@ -60,7 +61,8 @@ def checked_load(loader: Loader, path: Path, expected: Any) -> float:
 class Race:
     """Each program has an archive of its own for each set of options."""
 
-    def __init__(self, bench: Bench, *options: str) -> None:
+    def __init__(self, bench: Bench, *options: str, reload: bool = False) -> None:
+        self.reloads = (LOAD_SECOND, LOAD_THIRD) if reload else ()
         self.programs = {BUILD: bench, peers.RELEASE: peers.release(bench)}
         self.contestants = [PLAIN, *((name, each) for each in options for name in self.programs)]
         self.times: dict[Contestant, dict[str, list[float]]] = {
@@ -142,7 +144,7 @@ class Race:
         """Saves the series, then loads each save from a new mount."""
         with self._saved(states, suffix) as files:
             if suffix == ".pt":
-                self._load(files, torch.load, LOAD, LOAD_AGAIN)
+                self._load(files, torch.load, LOAD, *self.reloads)
                 self._load(files, load_mapped, LOAD_MAPPED)
             else:
                 self._load(files, load_flat, FLAT_LOAD)

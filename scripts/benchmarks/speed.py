@@ -27,15 +27,20 @@ OTHER_TARGETS = {
     race.SAVE: 2.5,
     race.FLAT_SAVE_SYNCED: None,
     race.FLAT_SAVE: 2.5,
-    race.LOAD_AGAIN: 1.1,
+    race.LOAD_SECOND: None,  # It fills the cache that the first load passed by.
+    race.LOAD_THIRD: 1.1,
 }
 
 
 def series_race(
-    bench: Bench, states: list[Any], cold: dict[str, float], formats: Sequence[str] = FORMATS
+    bench: Bench,
+    states: list[Any],
+    cold: dict[str, float],
+    formats: Sequence[str] = FORMATS,
+    reload: bool = False,
 ) -> list[Row]:
     """`cold` has the options to mount with, and for each the target of its cold loads."""
-    contest, rows = Race(bench, *cold), list[Row]()
+    contest, rows = Race(bench, *cold, reload=reload), list[Row]()
     for suffix in formats:
         contest.run(states, suffix)
     for options, target in cold.items():
@@ -47,7 +52,8 @@ def series_race(
 def torch_series(bench: Bench) -> Iterator[Row]:
     """torch.save and torch.load of 16 fp32 checkpoints of 208 MiB, against plain files"""
     states = inputs.in_memory(inputs.wide_series(bench))
-    yield from series_race(bench, states, {DEFAULTS: FP32_LOAD, NO_DELTA: NO_DELTA_LOAD}, [".pt"])
+    cold = {DEFAULTS: FP32_LOAD, NO_DELTA: NO_DELTA_LOAD}
+    yield from series_race(bench, states, cold, [".pt"], reload=True)
 
 
 def safetensors_series(bench: Bench) -> Iterator[Row]:

@@ -22,20 +22,27 @@ static int write_all(int fd, const char *data, size_t size)
     return 0;
 }
 
+static int parts_write(void *fd, const struct iovec *parts, int count)
+{
+    int error = 0;
+
+    for (int i = 0; i < count && !error; i++)
+        error = write_all(*(int *)fd, parts[i].iov_base, parts[i].iov_len);
+    return error;
+}
+
 static int copy_range(struct copier *copier, struct epochfs_file *file, int fd, uint64_t offset,
                       uint64_t end)
 {
     int error = 0;
 
     while (!error && offset < end) {
-        ssize_t count =
-            epochfs_file_read(file, copier->piece, min_u64(COPY_PIECE, end - offset), offset);
+        ssize_t count = epochfs_file_lend(file, copier->piece, min_u64(COPY_PIECE, end - offset),
+                                          offset, parts_write, &fd);
         if (count <= 0)
             return (int)count;
-        error = write_all(fd, copier->piece, (size_t)count);
         offset += (uint64_t)count;
-        if (!error)
-            error = copier_advance(copier, (size_t)count);
+        error = copier_advance(copier, (size_t)count);
     }
     return error;
 }

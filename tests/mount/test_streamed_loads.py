@@ -6,10 +6,12 @@ import os
 import platform
 import re
 import shutil
+import zipfile
 from itertools import count
 from pathlib import Path
 
 import pytest
+import torch
 
 from folders import copy_range
 from harness import wait_until
@@ -31,9 +33,13 @@ def saved(mount, checkpoint):
     return mount.remount().path / "step1.safetensors"
 
 
+def counter(mount, name):
+    return int(re.search(rf"{name}: (\d+)", Path(f"/proc/{mount.pid}/io").read_text())[1])
+
+
 def sent(mount):
     """Bytes that the daemon has given to the kernel."""
-    return int(re.search(r"wchar: (\d+)", Path(f"/proc/{mount.pid}/io").read_text())[1])
+    return counter(mount, "wchar")
 
 
 def reaches_the_daemon(mount, path, content, piece=MIB):
@@ -150,3 +156,18 @@ def test_a_streamed_reader_finds_the_end_wherever_it_moves(saved, checkpoint):
         assert tail() == [checkpoint[-3:] + b"more", b"more", b""]
         os.truncate(saved, end - 1)
         assert tail() == [checkpoint[-3:-1], b"", b""]
+
+
+def test_a_reader_that_visits_each_header_finds_the_next_ones_fetched(mount):
+    tensors, visited, head = 32, 8, 80 << 10
+    torch.save([torch.randn(MIB // 2) for _ in range(tensors)], mount.path / "model.pt")
+    with zipfile.ZipFile(mount.path / "model.pt") as archive:
+        headers = [member.header_offset for member in archive.infolist() if member.file_size > MIB]
+    mount.remount()
+    with open(mount.path / "model.pt", "rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        before = counter(mount, "rchar")
+        for offset in headers[:visited]:
+            assert os.pread(file.fileno(), 64 << 10, offset).startswith(b"PK")
+        wait_until(lambda: counter(mount, "rchar") - before > (visited + 3) * head, "reads ahead")
+    assert counter(mount, "rchar") - before < tensors * head
