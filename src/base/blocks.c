@@ -35,7 +35,7 @@ static uint8_t *spare_pop(struct block_pool *pool, unsigned bin)
     uint8_t *block = pool->spares[bin];
 
     if (block) {
-        memcpy(&pool->spares[bin], block, sizeof block);
+        pool->spares[bin] = *(uint8_t **)(void *)block;
         pool->room += bin_size(bin);
     }
     return block;
@@ -90,7 +90,7 @@ void block_give(struct block_pool *pool, uint8_t *block, size_t size)
     if (block && bin < BLOCK_BINS) {
         pthread_mutex_lock(&pool->lock);
         if (room_make(pool, bin_size(bin), bin)) {
-            memcpy(block, &pool->spares[bin], sizeof block);
+            *(uint8_t **)(void *)block = pool->spares[bin];
             pool->spares[bin] = block;
             pool->room -= bin_size(bin);
             block = NULL;

@@ -23,7 +23,7 @@ static int batch_read(struct content *content, uint8_t *data, size_t size, uint6
                 .data = to,
                 .size = slice.length,
                 .skip = slice.skip,
-                .streamed = loan && store_outsizes_cache(content->store, content->size)};
+                .streamed = loan && store_outsizes_cache(content->store, content_size(content))};
         } else {
             error = chunk_read(slice.chunk, to, slice.length, slice.skip);
             chunk_unref(slice.chunk);

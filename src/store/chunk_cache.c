@@ -102,12 +102,13 @@ static void entry_leave(struct chunk_cache *cache, struct cache_entry *entry)
     lru_touch(&cache->lru, &entry->cached);
 }
 
-static void entry_unplan(struct chunk_cache *cache, struct cache_entry *entry)
+/* The plan's place among its users passes to the caller. */
+static struct cache_entry *entry_unplan(struct chunk_cache *cache, struct cache_entry *entry)
 {
     list_remove(&entry->planned);
     cache->planned_bytes -= entry->weight;
     entry->wanted = false;
-    entry_leave(cache, entry);
+    return entry;
 }
 
 /* Decodes an empty entry, letting go of the lock meanwhile. */
@@ -185,7 +186,7 @@ static void abandoned_drop(struct chunk_cache *cache, uint64_t age)
         struct cache_entry *oldest = CONTAINER_OF(cache->planned.next, struct cache_entry, planned);
         if (cache->served - oldest->planned_at < age)
             break;
-        entry_unplan(cache, oldest);
+        entry_leave(cache, entry_unplan(cache, oldest));
     }
 }
 
@@ -260,7 +261,7 @@ void store_cancel_prefetch(struct store *store, const void *reader)
         struct cache_entry *entry = CONTAINER_OF(link, struct cache_entry, planned);
         link = link->next;
         if (entry->reader == reader)
-            entry_unplan(cache, entry);
+            entry_leave(cache, entry_unplan(cache, entry));
     }
     pthread_mutex_unlock(&cache->lock);
 }
@@ -347,7 +348,7 @@ static void request_end(struct chunk_cache *cache, struct chunk_request *request
         entry->target = NULL;
     cache->served += request->size;
     if (!list_empty(&entry->planned))
-        entry_unplan(cache, entry);
+        entry_unplan(cache, entry)->users--;
     entry_leave(cache, entry);
 }
 

@@ -164,6 +164,7 @@ static int column_rebuild(struct mending *mending, size_t index, struct column *
     size_t count = group->pieces;
     uint8_t *parts[3 * PIECES_MAX];
 
+    assert(count && count <= PIECES_MAX);
     free(column->bytes);
     column->bytes = NULL;
     if (column->failed_at && clock_ns(CLOCK_MONOTONIC) < column->failed_at + RETRY_AFTER)
