@@ -29,7 +29,7 @@ static struct chunk_info info_of(struct piece piece)
 {
     uint64_t hash = HASH_OF(piece.run, piece.number, piece.step);
     struct chunk_info info = {
-        .ref = {hash}, .hash = hash, .size = MIB, .key = piece.key, .element = ELEMENT_BF16};
+        .ref.offset = hash, .hash = hash, .size = MIB, .key = piece.key, .element = ELEMENT_BF16};
     float values[SAMPLES] = {0};
 
     draw(HASH_OF(piece.run, piece.number), 0.02F, values);

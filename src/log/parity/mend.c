@@ -140,6 +140,7 @@ static int column_solve(struct mending *mending, size_t index, struct column *co
             return error;
         if (!payload.data)
             continue;
+        assert(rest[count] && pieces[piece]);
         const uint8_t *stored = payload.data + payload.left - group->shard;
         for (size_t i = 0; i < group->shard; i++)
             rest[count][i] = stored[i] ^ pieces[piece][i];
@@ -162,9 +163,8 @@ static int column_rebuild(struct mending *mending, size_t index, struct column *
 {
     const struct group *group = mending->group;
     size_t count = group->pieces;
-    uint8_t *parts[3 * PIECES_MAX];
+    uint8_t *parts[3 * PIECES_MAX] = {0};
 
-    assert(count && count <= PIECES_MAX);
     free(column->bytes);
     column->bytes = NULL;
     if (column->failed_at && clock_ns(CLOCK_MONOTONIC) < column->failed_at + RETRY_AFTER)
