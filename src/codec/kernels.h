@@ -10,6 +10,13 @@
 /* Forces inlining, so that each caller gets a copy optimised for the constants that it passes. */
 #define SPECIALISED static inline __attribute__((always_inline))
 
+/* Calls a SPECIALISED function with the width as a constant, after the other arguments. */
+#define FOR_WIDTH(width, body, ...)                                                                \
+    ((width) == 1   ? body(__VA_ARGS__, 1)                                                         \
+     : (width) == 2 ? body(__VA_ARGS__, 2)                                                         \
+     : (width) == 4 ? body(__VA_ARGS__, 4)                                                         \
+                    : body(__VA_ARGS__, 8))
+
 enum {
     SYMBOLS = 256,
     CONTEXTS_MAX = 16,

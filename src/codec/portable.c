@@ -2,12 +2,6 @@
  * copies of their arguments, since a store through a byte pointer could alias the originals. */
 #include "codec/kernels.h"
 
-#define FOR_WIDTH(width, body, ...)                                                                \
-    ((width) == 1   ? body(__VA_ARGS__, 1)                                                         \
-     : (width) == 2 ? body(__VA_ARGS__, 2)                                                         \
-     : (width) == 4 ? body(__VA_ARGS__, 4)                                                         \
-                    : body(__VA_ARGS__, 8))
-
 /* Passes whether the mapping is dense, then the width, as constants. */
 #define FOR_MAPPING(mapping, body, ...)                                                            \
     (mapping_dense(mapping) ? FOR_WIDTH((mapping)->width, body, __VA_ARGS__, true)                 \

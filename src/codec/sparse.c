@@ -20,37 +20,30 @@ enum list_form { LIST_RAW = 0, LIST_ALONE = 1, LIST_DELTA = 2 };
  * any scale. It is never written, but `const` would put it in the program's file. */
 static uint8_t zeros[CODEC_INPUT_MAX + CODEC_SLACK];
 
-/* Calls a SPECIALISED function with a constant for its first argument. */
-#define WITH_WIDTH(function, width, ...)                                                           \
-    ((width) == 1   ? function(1, __VA_ARGS__)                                                     \
-     : (width) == 2 ? function(2, __VA_ARGS__)                                                     \
-     : (width) == 4 ? function(4, __VA_ARGS__)                                                     \
-                    : function(8, __VA_ARGS__))
-
-SPECIALISED bool element_changed(unsigned width, const struct codec_input *input, size_t index)
+SPECIALISED bool element_changed(const struct codec_input *input, size_t index, unsigned width)
 {
     return element_load(input->data, index, width) != element_load(input->base, index, width);
 }
 
 /* Rules out most dense chunks after a few dozen elements. It allows for the sample's error. */
-SPECIALISED bool looks_sparse(unsigned width, const struct codec_input *input)
+SPECIALISED bool looks_sparse(const struct codec_input *input, unsigned width)
 {
     uint64_t count = input->size / width;
     unsigned changed = 0, most = PROBES / SPARSE_SHARE * 5 / 4;
 
     for (uint32_t probe = 0; probe < PROBES && changed <= most; probe++)
-        changed += element_changed(width, input, (uint32_t)(probe * 0x9e3779b9U) * count >> 32);
+        changed += element_changed(input, (uint32_t)(probe * 0x9e3779b9U) * count >> 32, width);
     return changed <= most;
 }
 
 /* A bit for each of BLOCK elements, set if it changed. Compilers vectorise the first loop. */
-SPECIALISED uint64_t block_compare(unsigned width, const struct codec_input *input, size_t first)
+SPECIALISED uint64_t block_compare(const struct codec_input *input, size_t first, unsigned width)
 {
     uint8_t changed[BLOCK];
     uint64_t bits = 0;
 
     for (size_t i = 0; i < BLOCK; i++)
-        changed[i] = element_changed(width, input, first + i);
+        changed[i] = element_changed(input, first + i, width);
 #pragma GCC unroll 8
     for (size_t i = 0; i < BLOCK; i += 8) /* The product's top byte has bit 0 of each byte. */
         bits |= load_le64(changed + i) * UINT64_C(0x0102040810204080) >> 56 << i;
@@ -58,21 +51,21 @@ SPECIALISED uint64_t block_compare(unsigned width, const struct codec_input *inp
 }
 
 /* Fills the lists and returns their length, or SIZE_MAX if too many elements changed. */
-SPECIALISED size_t changes_find(unsigned width, const struct codec_input *input,
-                                struct sparse_coder *restrict sparse)
+SPECIALISED size_t changes_find(const struct codec_input *input,
+                                struct sparse_coder *restrict sparse, unsigned width)
 {
     size_t count = input->size / width, listed = 0, next = 0;
 
-    if (!looks_sparse(width, input))
+    if (!looks_sparse(input, width))
         return SIZE_MAX;
     for (size_t first = 0; first < count; first += BLOCK) {
         uint64_t bits = 0;
 
         if (first + BLOCK <= count)
-            bits = block_compare(width, input, first);
+            bits = block_compare(input, first, width);
         else
             for (size_t i = first; i < count; i++)
-                bits |= (uint64_t)element_changed(width, input, i) << (i - first);
+                bits |= (uint64_t)element_changed(input, i, width) << (i - first);
         /* Listing an element that did not change splits a gap that would be too long. */
         bits |= first + BLOCK - next > GAP_MAX;
         for (; bits; bits &= bits - 1, listed++) {
@@ -114,7 +107,7 @@ size_t sparse_encode(struct sparse_coder *sparse, struct float_coder *floats,
     /* From BLOCK bytes up, even raw lists are smaller than the input. */
     if (!input->base || input->base_size != input->size || input->size < BLOCK)
         return 0;
-    size_t listed = WITH_WIDTH(changes_find, width, input, sparse);
+    size_t listed = FOR_WIDTH(width, changes_find, input, sparse);
     if (listed == SIZE_MAX)
         return 0;
 
@@ -150,8 +143,8 @@ static bool list_read(struct float_coder *floats, struct cursor *in, enum elemen
 }
 
 /* Returns false if the gaps lead past the last of `count` elements. */
-SPECIALISED bool base_gather(unsigned width, struct sparse_coder *restrict sparse, size_t listed,
-                             const uint8_t *base, size_t count)
+SPECIALISED bool base_gather(struct sparse_coder *restrict sparse, size_t listed,
+                             const uint8_t *base, size_t count, unsigned width)
 {
 #pragma GCC unroll 4
     for (size_t i = 0, skipped = 0; i < listed; i++) {
@@ -163,8 +156,8 @@ SPECIALISED bool base_gather(unsigned width, struct sparse_coder *restrict spars
     return true;
 }
 
-SPECIALISED void values_scatter(unsigned width, const struct sparse_coder *sparse, size_t listed,
-                                uint8_t *restrict out)
+SPECIALISED void values_scatter(const struct sparse_coder *sparse, size_t listed,
+                                uint8_t *restrict out, unsigned width)
 {
 #pragma GCC unroll 4
     for (size_t i = 0, skipped = 0; i < listed; i++) {
@@ -186,7 +179,7 @@ bool sparse_decode(struct sparse_coder *sparse, struct float_coder *floats,
     if (in.failed || !coded->base || coded->base_size != size || listed > count / 2)
         return false;
     if (listed && !(list_read(floats, &in, ELEMENT_F16, zeros, sparse->gaps, listed * GAP_WIDTH) &&
-                    WITH_WIDTH(base_gather, width, sparse, listed, coded->base, count) &&
+                    FOR_WIDTH(width, base_gather, sparse, listed, coded->base, count) &&
                     list_read(floats, &in, coded->element, sparse->base_values, sparse->values,
                               listed * width)))
         return false;
@@ -194,7 +187,7 @@ bool sparse_decode(struct sparse_coder *sparse, struct float_coder *floats,
         return false;
     if (out != coded->base)
         memcpy(out, coded->base, size);
-    WITH_WIDTH(values_scatter, width, sparse, listed, out);
+    FOR_WIDTH(width, values_scatter, sparse, listed, out);
     memcpy(out + size - tail_size, tail, tail_size);
     return true;
 }

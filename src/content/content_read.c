@@ -6,6 +6,7 @@ static int batch_read(struct content *content, uint8_t *data, size_t size, uint6
                       struct loan *loan, size_t *done)
 {
     struct chunk_request requests[CHUNK_BATCH];
+    bool streamed = loan && store_outsizes_cache(content->store, content_size(content));
     size_t count = 0;
     int error = 0;
 
@@ -18,12 +19,11 @@ static int batch_read(struct content *content, uint8_t *data, size_t size, uint6
         if (!slice.chunk) {
             memset(to, 0, slice.length);
         } else if (slice.chunk->state == CHUNK_STORED) {
-            requests[count++] = (struct chunk_request){
-                .chunk = slice.chunk,
-                .data = to,
-                .size = slice.length,
-                .skip = slice.skip,
-                .streamed = loan && store_outsizes_cache(content->store, content_size(content))};
+            requests[count++] = (struct chunk_request){.chunk = slice.chunk,
+                                                       .data = to,
+                                                       .size = slice.length,
+                                                       .skip = slice.skip,
+                                                       .streamed = streamed};
         } else {
             error = chunk_read(slice.chunk, to, slice.length, slice.skip);
             chunk_unref(slice.chunk);

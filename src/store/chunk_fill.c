@@ -77,7 +77,7 @@ static int room_claim(struct store *store, size_t size)
 }
 
 /* Gives a chunk in memory another block, or none, and frees its own. */
-static void block_replace(struct chunk *chunk, uint8_t *block, size_t size)
+static void block_replace(struct chunk *chunk, uint8_t *block)
 {
     struct store *store = chunk->store;
 
@@ -86,7 +86,7 @@ static void block_replace(struct chunk *chunk, uint8_t *block, size_t size)
         return;
     }
     pthread_mutex_lock(&store->lock);
-    block_give(store->options.blocks, chunk->data, size);
+    block_give(store->options.blocks, chunk->data, chunk->capacity);
     chunk->data = block;
     pthread_mutex_unlock(&store->lock);
 }
@@ -108,7 +108,7 @@ static int grow_in_memory(struct chunk *chunk, size_t capacity)
         return fail_memory();
     if (chunk->data)
         memcpy(block, chunk->data, chunk->info.size);
-    block_replace(chunk, block, chunk->capacity);
+    block_replace(chunk, block);
     chunk->capacity = (uint32_t)capacity;
     return 0;
 }
@@ -122,7 +122,7 @@ static bool grow_in_spill(struct chunk *chunk, size_t capacity)
     pthread_mutex_lock(&spill->lock);
     if (!chunk->spilled && spill_take(spill, chunk, chunk->data, chunk->info.size, &chunk->slot)) {
         chunk->spilled = true;
-        block_replace(chunk, NULL, chunk->capacity);
+        block_replace(chunk, NULL);
         chunk->store->filling -= memory;
     }
     bool grown = chunk->spilled && chunk->state == CHUNK_FILLING;

@@ -9,7 +9,6 @@ import random
 import re
 import resource
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,10 +98,6 @@ def save_in_turn(files, data, piece=300 * KIB):
     for start in range(0, len(data), piece):
         for file in files:
             write_all(file.fileno(), data[start : start + piece], MIB)
-
-
-def bytes_read(mount):
-    return int(re.search(r"rchar: (\d+)", Path(f"/proc/{mount.pid}/io").read_text())[1])
 
 
 @pytest.mark.parametrize("count", [128, 1000])
@@ -234,7 +229,7 @@ def test_pieces_out_of_order_are_merged(bare_mount, order, commits):
     assert bare_mount.archive.stat().st_size < 2.1 * len(data)
     bare_mount.remount("cache=4M")
     assert (bare_mount.path / "file").read_bytes() == data
-    assert bytes_read(bare_mount) < 1.5 * len(data)
+    assert bare_mount.io_count("rchar") < 1.5 * len(data)
 
 
 def test_a_mapped_array_filled_out_of_order_is_merged(bare_mount):
@@ -361,7 +356,7 @@ def test_an_append_reads_little_of_a_broken_or_unfinished_checkpoint(bare_mount,
             bare_mount.remount()
             with open(bare_mount.path / case, "ab") as file:
                 file.write(part)
-            assert bytes_read(bare_mount) < 4 * MIB, case
+            assert bare_mount.io_count("rchar") < 4 * MIB, case
     for case, parts in files.items():
         save(bare_mount.path / f"{case} copy", b"".join(parts[:2]))
     stored = Stored(bare_mount)

@@ -5,7 +5,6 @@ import os
 import random
 import shutil
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,10 +58,6 @@ def bury(mount):
         write(pictures / f"{n}.png", rng.randbytes(200))
     epochfs("add", "-o", "parity=0", mount.archive, pictures)
     mount.start()
-
-
-def bytes_read(mount):
-    return int(Path(f"/proc/{mount.pid}/io").read_text().split()[1])
 
 
 LAYOUTS = [
@@ -149,9 +144,9 @@ def test_the_first_save_after_a_mount_reads_no_old_saves(bare_mount):
         write(bare_mount.path / f"step{step}/trainer_state.json", b"{%999s}" % b" ")
     bury(bare_mount)
     write(bare_mount.path / "log.txt", b"resumed\n", "ab")
-    before, data = bytes_read(bare_mount), checkpoint(0, 1, tensors=64, size=2048)
+    before, data = bare_mount.io_count("rchar"), checkpoint(0, 1, tensors=64, size=2048)
     assert growth(bare_mount, "step200/model.safetensors", data) < 0.35
-    assert bytes_read(bare_mount) - before < 3 * len(data)
+    assert bare_mount.io_count("rchar") - before < 3 * len(data)
 
 
 @pytest.mark.parametrize("name", ["module.layers.{}.weight", "{}.weight", "h.{}0.attn.kernel"])

@@ -8,7 +8,6 @@ import re
 import shutil
 import zipfile
 from itertools import count
-from pathlib import Path
 
 import pytest
 import torch
@@ -33,13 +32,9 @@ def saved(mount, checkpoint):
     return mount.remount().path / "step1.safetensors"
 
 
-def counter(mount, name):
-    return int(re.search(rf"{name}: (\d+)", Path(f"/proc/{mount.pid}/io").read_text())[1])
-
-
 def sent(mount):
     """Bytes that the daemon has given to the kernel."""
-    return counter(mount, "wchar")
+    return mount.io_count("wchar")
 
 
 def reaches_the_daemon(mount, path, content, piece=MIB):
@@ -166,8 +161,8 @@ def test_a_reader_that_visits_each_header_finds_the_next_ones_fetched(mount):
     mount.remount()
     with open(mount.path / "model.pt", "rb", buffering=0) as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-        before = counter(mount, "rchar")
+        before = mount.io_count("rchar")
         for offset in headers[:visited]:
             assert os.pread(file.fileno(), 64 << 10, offset).startswith(b"PK")
-        wait_until(lambda: counter(mount, "rchar") - before > (visited + 3) * head, "reads ahead")
-    assert counter(mount, "rchar") - before < tensors * head
+        wait_until(lambda: mount.io_count("rchar") - before > (visited + 3) * head, "reads ahead")
+    assert mount.io_count("rchar") - before < tensors * head

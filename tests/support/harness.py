@@ -98,6 +98,11 @@ class Mount:
     def pid(self):
         return self.process.pid
 
+    def io_count(self, name):
+        """A counter of the daemon's, such as "rchar" (bytes read) or "wchar" (bytes written)."""
+        lines = Path(f"/proc/{self.pid}/io").read_text().splitlines()
+        return int(dict(line.split(": ") for line in lines)[name])
+
     def start(self, *options):
         """Mounts, with the options given here or else with the constructor's."""
         assert self.process is None, "already started"

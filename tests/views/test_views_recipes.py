@@ -32,12 +32,6 @@ def training_state(seed, width=256):
     return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": seed}
 
 
-def bytes_read_by(mount):
-    """What the daemon has read so far: from the archive, and the kernel's small requests."""
-    with open(f"/proc/{mount.pid}/io") as counters:
-        return int(counters.readline().split()[1])
-
-
 def test_any_hundredth_epoch_loads_and_one_copies_out(mount, tmp_path):
     states = {epoch: training_state(epoch) for epoch in range(100, 600, 100)}
     for epoch, state in states.items():
@@ -93,9 +87,9 @@ def test_ten_thousand_appended_records_load_by_number(mount, dump, load):
     assert set(os.listdir(folder)) == {*map(str, range(RECORDS)), "latest"}
     assert len(dataset) == RECORDS
 
-    before = bytes_read_by(mount)
+    before = mount.io_count("rchar")
     assert_same(dataset[RECORDS - 1], record(RECORDS - 1))
-    assert bytes_read_by(mount) - before < path.stat().st_size // 8
+    assert mount.io_count("rchar") - before < path.stat().st_size // 8
     assert not json.loads((folder / f"{torn}/all/meta.json").read_bytes())["complete"]
 
     wanted = [*range(1, RECORDS, 23), torn - 1, torn + 1, 0]
@@ -142,9 +136,9 @@ def test_the_weights_load_alone_in_three_forms(mount):
     torch.save(state, mount.path / "checkpoint1.pt")
     mount.remount()
     opened = mount.path / ".epochs/latest/checkpoint"
-    before = bytes_read_by(mount)
+    before = mount.io_count("rchar")
     assert_same(torch.load(opened / "model.pt"), state["model"])
-    assert bytes_read_by(mount) - before < mount.archive.stat().st_size // 2
+    assert mount.io_count("rchar") - before < mount.archive.stat().st_size // 2
     assert_same(load_file(opened / "model.safetensors"), dict(state["model"]))
     rounded = {key: tensor.bfloat16() for key, tensor in state["model"].items()}
     assert_same(dict(torch.load(opened / "model.bf16.pt")), rounded)
