@@ -3,6 +3,7 @@
 enum {
     RUN_MIN = 256 << 10,  /* The kernel's own readahead for one small read is no run. */
     SKIP_MAX = 128 << 10, /* Loaders pass over small things. */
+    OVERTAKEN_MAX = 3,    /* The kernel sends this many requests beside each one, in any order. */
     SERVED_MAX = 1 << 14, /* Ranges. With more, the reader is forgotten and watched anew. */
     HEADER_MAX = 4 << 10,
     HEADERS_AHEAD = 16,
@@ -10,7 +11,7 @@ enum {
 
 void read_ahead_init(struct read_ahead *ahead, uint64_t window)
 {
-    *ahead = (struct read_ahead){.window = window, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *ahead = (struct read_ahead){.window = window, .first = UINT64_MAX, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 void read_ahead_free(struct read_ahead *ahead)
@@ -35,20 +36,26 @@ static uint64_t served_add(struct read_ahead *ahead, struct byte_range range)
     return ranges_find(&ahead->served, range.start)->end;
 }
 
+static uint64_t median(uint64_t a, uint64_t b, uint64_t c)
+{
+    return max_u64(min_u64(a, b), min_u64(max_u64(a, b), c));
+}
+
 /* Brings the run that a read belongs to, or a new one, to the front. */
 static struct sequential_read *run_find(struct read_ahead *ahead, struct byte_range range)
 {
     struct sequential_read *runs = ahead->runs;
     /* A reader that hops makes runs of one length, and what is fetched after each is wasted. */
-    struct sequential_read run = {.start = range.start,
-                                  .expected = runs->length < ahead->window / 2 ? runs->length : 0};
-    uint64_t slop = SKIP_MAX + (range.end - range.start); /* Requests overtake each other. */
+    struct sequential_read run = {
+        .start = range.start, .expected = median(runs[0].length, runs[1].length, runs[2].length)};
+    uint64_t slop = SKIP_MAX + OVERTAKEN_MAX * (range.end - range.start);
     size_t i = 0;
 
     for (; i < RUNS; i++) {
-        if (runs[i].length && range.end + SKIP_MAX >= runs[i].start &&
+        if (runs[i].length && range.start + slop >= runs[i].start &&
             range.start + ahead->window >= runs[i].at && range.start <= runs[i].at + slop) {
             run = runs[i];
+            run.start = min_u64(run.start, range.start);
             break;
         }
     }
@@ -116,6 +123,7 @@ void read_ahead_note(struct read_ahead *ahead, struct content *content, struct b
                      uint64_t asked, uint64_t horizon)
 {
     pthread_mutex_lock(&ahead->lock);
+    ahead->first = min_u64(ahead->first, range.start);
     uint64_t next = served_add(ahead, range);
     struct sequential_read *run = run_find(ahead, range);
     if (!run->length)
@@ -124,14 +132,13 @@ void read_ahead_note(struct read_ahead *ahead, struct content *content, struct b
     run->length += range.end - range.start;
 
     uint64_t window = min_u64(2 * run->length, ahead->window);
-    uint64_t end = run->length > run->expected + SKIP_MAX
-                       ? horizon
-                       : min_u64(run->start + run->expected, horizon);
+    uint64_t surplus = run->length - min_u64(run->length, run->expected);
+    uint64_t end = min_u64(max_u64(run->start + run->expected, run->at + surplus), horizon);
     uint64_t from = max_u64(run->fetched, range.start), to = min_u64(run->at + window, end);
     /* It goes on in steps that are large enough for the store's reads to merge. */
     if (run->length > RUN_MIN && to > from && (to - from >= window / 4 || to == end)) {
         struct prefetch how = {.streamed =
-                                   store_outsizes_cache(content->store, horizon - run->start),
+                                   store_outsizes_cache(content->store, horizon - ahead->first),
                                .reader = ahead};
         uint64_t claimed = min_u64(asked, to);
         if (from < range.end)

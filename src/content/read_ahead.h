@@ -13,6 +13,7 @@ struct read_ahead {
     uint64_t window; /* The furthest to go ahead. */
 
     pthread_mutex_t lock; /* Guards the rest. */
+    uint64_t first; /* The lowest offset that was read. */
     struct ranges served;
     size_t headers; /* How many runs in a row began with a small read at a tensor's header. */
     uint64_t headers_fetched;
