@@ -3,7 +3,6 @@
 #include "log/private.h"
 
 enum {
-    WRITE_BACK_STEP = 4 << 20,
     INDEX_SHARE = 4, /* An index is at most a quarter of the size of what it sums up. */
     INDEX_COST_MIN = 256 << 10,
 };
@@ -203,14 +202,9 @@ int log_append(struct log *log, enum record_type type, const void *payload, size
     int error = tail_abandon(log);
     if (!error)
         error = data_added(log, size, append_record(log, type, payload, size, sum, ref));
-    /* Keep the disk busy while the client writes, so that its fsync finds little left to do. */
-    uint64_t from = log->written_back, to = log->end / WRITE_BACK_STEP * WRITE_BACK_STEP;
-    bool due = !error && to > from;
-    if (due)
-        log->written_back = to;
     pthread_mutex_unlock(&log->lock);
-    if (due)
-        log->io->writer->write_back(log->file, from, to - from);
+    if (!error)
+        write_back(log);
     return error;
 }
 

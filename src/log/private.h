@@ -2,6 +2,7 @@
  * `parity.lock`, then `sync_lock` or `freed_lock`. */
 #pragma once
 
+#include "base/pool.h"
 #include "log/parity/parity.h"
 
 #define INDEX_DUE UINT32_MAX /* A replay cost that has an index written after the next commit. */
@@ -53,6 +54,12 @@ struct log {
         atomic_bool deleted;
         bool rescued; /* sync_lock */
     } guard;
+
+    struct {
+        struct pool *pool; /* lock: made when first needed. */
+        struct job job;
+        atomic_bool running;
+    } flush;
 
     struct ranges punched; /* Belongs to the one caller of log_punch(). */
     struct parity parity;
@@ -107,6 +114,9 @@ int append_synced_commit(struct log *log);
 int append_sync(struct log *log, uint64_t size);
 /* With `sync_lock` held. `file` is the archive, open for writing. */
 int sync_or_stop(struct log *log, void *file);
+
+/* write_back.c, with no lock held, after an append. */
+void write_back(struct log *log);
 
 /* commit.c */
 void commit_put(struct buffer *out, const struct commit *commit);
