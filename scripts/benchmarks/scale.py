@@ -1,7 +1,10 @@
 """Costs that must follow the request, and not the size of the archive or of a file."""
 
 import filecmp
+import random
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -15,6 +18,7 @@ SAVES, SAVES_TIMED = 1024, 32  # Both are whole periods of the chain of bases.
 MOUNTED_CHECKPOINTS, MOUNTS = 10_000, 15
 APPENDS, APPENDS_TIMED, EVENT_SIZE = 100_000, 5_000, 42
 HUGE_TENSORS, HUGE_TENSOR_SIZE = 96, 64 * MIB
+HOPPERS, HOPS = 12, 5000
 
 Saver = Callable[[dict[str, torch.Tensor], Path, int], None]
 
@@ -115,6 +119,16 @@ def read_middle(path: Path) -> bytes:
         return file.read(4096)
 
 
+def read_somewhere(path: Path, seed: int) -> None:
+    """Opens the file, reads a few pieces of one size from a random place, and closes it."""
+    chance = random.Random(seed)
+    size = chance.choice([777, 40_000, 300_000, 3 * MIB])
+    with path.open("rb", buffering=0) as file:
+        file.seek(chance.randrange(path.stat().st_size - 8 * size))
+        for _ in range(chance.randrange(1, 8)):
+            require(len(file.read(size)) == size, f"{path} gave too few bytes")
+
+
 def huge_checkpoint(bench: Bench) -> Iterator[Row]:
     """the daemon's memory for a 6 GiB checkpoint, and what a small read of it costs"""
     archive, sums, middles = bench.work / "huge.epochs", {}, {}
@@ -133,6 +147,11 @@ def huge_checkpoint(bench: Bench) -> Iterator[Row]:
             evict(mount.path / name)
         peak = mount.peak_memory() / MIB
     yield Row("Peak memory: two saves and loads of 6 GiB", peak, " MiB", at_most(256))
+
+    with bench.cold_mount(archive) as mount, ThreadPoolExecutor(HOPPERS) as readers:
+        list(readers.map(partial(read_somewhere, mount.path / "second"), range(HOPS)))
+        peak = mount.peak_memory() / MIB
+    yield Row(f"Peak memory: {HOPPERS} readers at random places", peak, " MiB", at_most(256))
 
     for name, middle in middles.items():
         with bench.cold_mount(archive) as mount:
