@@ -11,7 +11,8 @@ enum {
 
 void read_ahead_init(struct read_ahead *ahead, uint64_t window)
 {
-    *ahead = (struct read_ahead){.window = window, .first = UINT64_MAX, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *ahead = (struct read_ahead){
+        .window = window, .first = UINT64_MAX, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 void read_ahead_free(struct read_ahead *ahead)
@@ -36,8 +37,12 @@ static uint64_t served_add(struct read_ahead *ahead, struct byte_range range)
     return ranges_find(&ahead->served, range.start)->end;
 }
 
-static uint64_t median(uint64_t a, uint64_t b, uint64_t c)
+/* A reader that hops makes runs of about one length, and what is fetched after each is wasted. Two
+ * may touch, or one come in pieces, so this is the median of the last three. */
+static uint64_t usual_length(const struct sequential_read *runs)
 {
+    uint64_t a = runs[0].length, b = runs[1].length, c = runs[2].length ? runs[2].length : a;
+
     return max_u64(min_u64(a, b), min_u64(max_u64(a, b), c));
 }
 
@@ -45,9 +50,7 @@ static uint64_t median(uint64_t a, uint64_t b, uint64_t c)
 static struct sequential_read *run_find(struct read_ahead *ahead, struct byte_range range)
 {
     struct sequential_read *runs = ahead->runs;
-    /* A reader that hops makes runs of one length, and what is fetched after each is wasted. */
-    struct sequential_read run = {
-        .start = range.start, .expected = median(runs[0].length, runs[1].length, runs[2].length)};
+    struct sequential_read run = {.start = range.start, .expected = usual_length(runs)};
     uint64_t slop = SKIP_MAX + OVERTAKEN_MAX * (range.end - range.start);
     size_t i = 0;
 

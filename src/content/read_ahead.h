@@ -13,7 +13,7 @@ struct read_ahead {
     uint64_t window; /* The furthest to go ahead. */
 
     pthread_mutex_t lock; /* Guards the rest. */
-    uint64_t first; /* The lowest offset that was read. */
+    uint64_t first;       /* The lowest offset that was read. */
     struct ranges served;
     size_t headers; /* How many runs in a row began with a small read at a tensor's header. */
     uint64_t headers_fetched;
@@ -21,7 +21,7 @@ struct read_ahead {
         uint64_t start, at; /* `at` is where it should go on. */
         uint64_t length;    /* What was read of that. */
         uint64_t fetched;
-        uint64_t expected; /* Its likely length. No more is fetched until it proves longer. */
+        uint64_t expected; /* Its likely length. Past that, it has to earn its lead anew. */
     } runs[RUNS];          /* The latest first. */
 };
 

@@ -5,6 +5,7 @@
 enum {
     STREAMED_MIN = 32 << 20, /* A smaller file gains little, and is more often read again. */
     PIECE_MIN = 32 << 10,    /* Smaller reads lose more in round trips than they save in copies. */
+    LOAD_MIN = 2 << 20,      /* Who reads less has only looked at the headers. */
 };
 
 /* A file that is open. The cache's lock guards every field. */
@@ -96,20 +97,28 @@ static bool goes_streamed(const struct page_cache *cache, const struct page_cach
                           const struct epochfs_stat *stat, const struct page_cache_use *use)
 {
     if (!cache->maps_direct || use->writes || !(stat->flags & EPOCHFS_CHECKPOINT) ||
-        stat->size < STREAMED_MIN || (use->opener && use->opener == cache->nibbler))
+        stat->size < STREAMED_MIN || (use->opener && use->opener == cache->misfit))
         return false;
     return !node->opens && !(use->keep && was_loaded(cache, stat->node));
 }
 
-/* Learns from an open that has ended. One that only looked at the headers tells nothing. */
+/* As tar does, with its small pieces, and one who maps the file many times: the kernel drops all of
+ * a streamed file's pages at each mmap(). */
+static bool lost_by_streaming(const struct page_cache_use *use)
+{
+    return use->streamed && use->read_bytes >= use->size / 4 &&
+           (use->read_bytes / use->read_calls < PIECE_MIN || use->read_bytes > 2 * use->size);
+}
+
+/* Learns from an open that has ended. */
 static void reads_note(struct page_cache *cache, const struct page_cache_use *use)
 {
-    if (use->size < STREAMED_MIN || use->read_bytes < use->size / 4)
+    if (use->size < STREAMED_MIN || use->read_bytes < LOAD_MIN)
         return;
     if (!was_loaded(cache, use->node->number))
         cache->loaded[cache->loaded_count++ % COUNT_OF(cache->loaded)] = use->node->number;
-    if (use->streamed && use->read_bytes / use->read_calls < PIECE_MIN)
-        cache->nibbler = use->opener;
+    if (lost_by_streaming(use))
+        cache->misfit = use->opener;
 }
 
 /* `step` is 1 for an open, and -1U for a close. */

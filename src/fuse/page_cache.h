@@ -30,9 +30,9 @@ struct page_cache {
     struct pool *dropper; /* lock: the thread, or NULL unless it takes work. */
     struct map nodes;     /* lock: the open files by node number. */
     /* lock: the files that were read lately. A second reader is a sign of more to come. */
-    epochfs_node loaded[64];
+    epochfs_node loaded[4096];
     size_t loaded_count;
-    pid_t nibbler; /* lock: the last thread to stream a file in small pieces, as tar would. */
+    pid_t misfit; /* lock: the last thread to lose by streaming. */
 };
 
 /* One open of a file. The caller sets the first four, and counts the reads. */

@@ -80,7 +80,7 @@ static int open_again(int fd, int flags)
 }
 
 /* From a local disk, a direct read takes a tenth of the processor time of one that fills the page
- * cache, where the mount keeps the decoded bytes anyway. Over a network, reading ahead wins. */
+ * cache, and few records are read twice. Over a network, reading ahead wins. */
 static int open_direct(int fd)
 {
     struct statfs disk;

@@ -11,6 +11,7 @@ from itertools import count
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from folders import copy_range
 from harness import wait_until
@@ -67,6 +68,26 @@ def test_other_files_are_cached_at_once(mount):
     for name, content in files.items():
         assert reaches_the_daemon(mount, mount.path / name, content)
         assert not reaches_the_daemon(mount, mount.path / name, content)
+
+
+def test_a_part_that_is_mapped_again_and_again_gets_cached(mount, saved, checkpoint):
+    def is_cached():
+        before = sent(mount)
+        with open(saved, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+            assert mapped[: 2 * MIB] == checkpoint[: 2 * MIB]
+        return sent(mount) - before < MIB
+
+    wait_until(is_cached, "a mapping that is cached", seconds=20)
+
+
+def test_a_loader_that_first_visits_each_tensor_has_each_chunk_decoded_once(mount):
+    """So safetensors loads, and the kernel reads up to 8 MiB around each visit."""
+    state = {f"{n:02}": torch.randn(13 * MIB // 2, dtype=torch.bfloat16) for n in range(12)}
+    save_file(state, mount.path / "large.safetensors")
+    before = mount.remount().io_count("rchar")
+    loaded = load_file(mount.path / "large.safetensors")
+    assert all(torch.equal(loaded[name], state[name]) for name in state)
+    assert mount.io_count("rchar") - before < 1.1 * mount.archive.stat().st_size
 
 
 def test_ranks_that_load_one_file_share_the_cache(mount, saved, checkpoint):
