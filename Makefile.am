@@ -22,7 +22,7 @@ lib_LTLIBRARIES = libepochfs.la
 libepochfs_la_SOURCES =
 libepochfs_la_LIBADD = libcore.la
 # When functions are added, raise the first and the last number: the soname then stays.
-libepochfs_la_LDFLAGS = -version-info 3:0:2 -export-symbols-regex '^epochfs_'
+libepochfs_la_LDFLAGS = -version-info 4:0:3 -export-symbols-regex '^epochfs_'
 
 # The layers, from the bottom up. scripts/lint reads their order from here.
 include src/base/local.am
