@@ -37,8 +37,8 @@ struct copy_plan {
     bool regroup;
 };
 
-/* How the old archive holds a series, in bytes. */
-struct series_coding {
+/* How the old archive holds a save, in bytes. */
+struct save_coding {
     uint64_t plain, floats, deltas, deltas_stored;
 };
 
@@ -52,7 +52,7 @@ static struct placed_version *placed_of(const struct copy_plan *plan, const stru
     return map_get(&plan->by_version, version_key(file->path, file->version.number));
 }
 
-static void coding_add(struct audit *audit, const struct state *state, struct series_coding *coding)
+static void coding_add(struct audit *audit, const struct state *state, struct save_coding *coding)
 {
     struct content *content;
 
@@ -74,7 +74,7 @@ static void coding_add(struct audit *audit, const struct state *state, struct se
 
 /* Places the saves from `first` to `end` together, no earlier than `time`, which it updates. */
 static void group_place(const struct copy_plan *plan, const struct save *all, size_t first,
-                        size_t end, uint64_t *time)
+                        size_t end, enum save_role middle_role, uint64_t *time)
 {
     size_t middle = (first + end) / 2;
     struct placed_version *placed;
@@ -89,23 +89,39 @@ static void group_place(const struct copy_plan *plan, const struct save *all, si
                 continue;
             placed->time = *time;
             placed->rank = n <= middle ? first + middle - n : n;
-            placed->step.role = n == middle ? SAVE_MIDDLE : SAVE_OUTER;
+            placed->step.role = n == middle ? middle_role : SAVE_OUTER;
         }
     }
+}
+
+/* Places the saves from `first` to `end`: in groups if there are enough, or else in order. Returns
+ * whether it made groups. */
+static bool stretch_place(const struct copy_plan *plan, const struct save *all, size_t first,
+                          size_t end, uint64_t *time)
+{
+    size_t count = end - first;
+    size_t groups = count < GROUP_MIN ? count : (count + SAVE_GROUP_MAX - 1) / SAVE_GROUP_MAX;
+
+    for (size_t i = 0; i < groups; i++)
+        group_place(plan, all, first + i * count / groups, first + (i + 1) * count / groups,
+                    groups < count ? SAVE_MIDDLE : SAVE_NEXT, time);
+    return groups < count;
 }
 
 /* Places each series as if it were the longest of its run. */
 static int series_place(struct copy_plan *plan, const struct series_saves *series)
 {
     struct ordered_run *run = map_get(&plan->runs, series->folder);
-    size_t count = series->count, groups = (count + SAVE_GROUP_MAX - 1) / SAVE_GROUP_MAX;
-    struct series_coding coding = {0};
-    uint64_t time = 0;
+    uint64_t time = 0, floats = 0, plain = 0;
+    size_t first = 0; /* Of the saves that are not yet placed. */
+    bool regrouped = false;
 
     if (!run && !(run = map_add_new(&plan->runs, series->folder, sizeof *run)))
         return fail_memory();
     plan->series++;
-    for (const struct save *save = series->all; save < series->all + count; save++) {
+    for (size_t n = 0; n < series->count; n++) {
+        const struct save *save = &series->all[n];
+        struct save_coding coding = {0};
         for (size_t i = 0; i < save->count; i++) {
             struct placed_version *placed = placed_of(plan, &save->files[i]);
             if (!placed)
@@ -114,15 +130,20 @@ static int series_place(struct copy_plan *plan, const struct series_saves *serie
             placed->series = plan->series;
             coding_add(plan->audit, &placed->step.version->state, &coding);
         }
+        floats += coding.floats;
+        plain += coding.plain;
+        if (coding.deltas_stored >= coding.deltas / SMALL_DELTA_SHARE)
+            continue;
+        /* The save before stays out of the groups too, as the base that makes this one small. */
+        size_t base = n > first ? n - 1 : n;
+        regrouped |= stretch_place(plan, series->all, first, base, &time);
+        group_place(plan, series->all, base, n, SAVE_NEXT, &time);
+        group_place(plan, series->all, n, n + 1, base < n ? SAVE_NEAR : SAVE_NEXT, &time);
+        first = n + 1;
     }
-    for (size_t i = 0; i < groups; i++)
-        group_place(plan, series->all, i * count / groups, (i + 1) * count / groups, &time);
-    if (count >= GROUP_MIN && count > run->saves && coding.floats > coding.plain)
-        *run = (struct ordered_run){
-            .series = plan->series,
-            .saves = count,
-            .regrouped = coding.deltas_stored >= coding.deltas / SMALL_DELTA_SHARE,
-        };
+    regrouped |= stretch_place(plan, series->all, first, series->count, &time);
+    if (series->count >= GROUP_MIN && series->count > run->saves && floats > plain)
+        *run = (struct ordered_run){plan->series, series->count, .regrouped = regrouped};
     return 0;
 }
 

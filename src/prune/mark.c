@@ -165,6 +165,8 @@ static int second_pass(struct marker *marker, uint64_t horizon)
     if (!error && marker->request->freed)
         error = log_commit_freed(store_log(marker->store), &marker->live, horizon);
     pthread_mutex_unlock(&tree->lock);
+    if (!error && marker->request->freed)
+        store_forget_freed(marker->store);
     store_release(marker->store);
     buffer_free(&changes);
     return error;

@@ -146,7 +146,8 @@ static int family_add_last(struct tree *tree, const struct family *family, struc
     return error;
 }
 
-/* Adds the folders in it that are runs of their own to `folders`. */
+/* Adds the folders in it that are runs of their own to `folders`. One called "tmp" may be, unless
+ * it is gone: each save may have had one. */
 static int folder_add_last(struct saves *saves, uint64_t id, struct id_list *folders,
                            struct version_set *list)
 {
@@ -160,7 +161,7 @@ static int folder_add_last(struct saves *saves, uint64_t id, struct id_list *fol
         if (folder->families[i]->lead)
             error = family_add_last(saves->tree, folder->families[i], list);
     for (size_t step = 0; !error && (entry = map_next(&folder->entries, &step));)
-        if (entry_holds_series(entry))
+        if (entry_holds_series(entry) || (entry->is_folder && entry->temporary && entry->alive))
             error = id_list_add(folders, entry->id);
     return folder_leave(folder, error);
 }

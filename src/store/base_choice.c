@@ -169,7 +169,7 @@ static struct base_choice choose_for_loads(const struct ancestor *previous, size
         return choice_of(previous, 0, OUTER_GAIN_MIN);
     }
     if (!previous->header.depth ||
-        (hop_fits(previous, hop) && new_base_pays(&previous->header, hop)))
+        (hop_fits(previous, hop) && (role == SAVE_NEAR || new_base_pays(&previous->header, hop))))
         return choice_of(previous, 1, min_gain);
     for (const struct ancestor *last = previous; last->header.depth; last--) {
         const struct ancestor *base = last - 1;

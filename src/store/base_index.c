@@ -162,6 +162,17 @@ void store_keep_only(struct store *store, const struct map *ids)
     pthread_rwlock_unlock(&index->lock);
 }
 
+void store_forget_freed(struct store *store)
+{
+    struct base_index *index = &store->bases;
+
+    pthread_rwlock_wrlock(&index->lock);
+    for (struct base_table *table = index->tables; table < index->tables + BASE_TABLES; table++)
+        for (size_t i = 0; i < table->count; i++)
+            table->entries[i].freed = log_is_freed(store->log, table->entries[i].offset);
+    pthread_rwlock_unlock(&index->lock);
+}
+
 /* ---- Equal chunks ---- */
 
 bool base_index_find_equal(struct base_index *index, uint64_t hash, struct chunk_info *found)
@@ -171,7 +182,7 @@ bool base_index_find_equal(struct base_index *index, uint64_t hash, struct chunk
     pthread_rwlock_rdlock(&index->lock);
     for (size_t i = 0; i < BASE_TABLES && !entry; i++) {
         entry = base_table_first(&index->tables[i], BY_CONTENT, (uint32_t)hash);
-        while (entry && entry->hash != hash)
+        while (entry && (entry->hash != hash || entry->freed))
             entry = base_table_next(&index->tables[i], BY_CONTENT, entry);
     }
     const uint64_t *ghost = ghost_of(index, hash);

@@ -75,8 +75,8 @@ static bool list_rank(struct base_search *search, size_t table, enum base_list l
 
     for (const struct base_entry *entry = base_table_first(entries, list, key); entry;
          entry = base_table_next(entries, list, entry)) {
-        if (entry->element != chunk->element || (!bytes && entry->size != chunk->size) ||
-            base_entry_key(entry, list) != key)
+        if (entry->freed || entry->element != chunk->element ||
+            (!bytes && entry->size != chunk->size) || base_entry_key(entry, list) != key)
             continue;
         if (!*budget)
             return false;

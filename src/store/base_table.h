@@ -15,6 +15,7 @@ struct base_entry {
     struct sketch sketch;
     uint32_t older[BASE_LISTS]; /* One more than the index of the next entry, or 0. */
     uint8_t element, depth;
+    bool freed;
 };
 
 /* A zeroed table is empty. */

@@ -175,6 +175,8 @@ int store_keep(struct store *store, uint64_t id, struct chunk *const *chunks, si
 bool store_keeps(struct store *store, uint64_t id);
 /* Forgets the files whose ids are no keys of `ids`. */
 void store_keep_only(struct store *store, const struct map *ids);
+/* Call it after a prune, or the freed chunks hide the older bases that are left. */
+void store_forget_freed(struct store *store);
 
 /* ---- For prune and audits ---- */
 
@@ -183,6 +185,7 @@ enum save_role {
     SAVE_NEXT,
     SAVE_MIDDLE, /* Of a group of up to SAVE_GROUP_MAX, whose other saves follow at once. */
     SAVE_OUTER,  /* One of those. */
+    SAVE_NEAR,   /* The next, and unlike the one before, it hardly differs from its predecessor. */
 };
 
 enum { SAVE_GROUP_MAX = 7 };

@@ -74,6 +74,11 @@ static int replace(struct draft *draft, const struct inode *saved)
     return 0;
 }
 
+static uint64_t checkpoints_complete(const struct state *state)
+{
+    return state->checkpoints - (state->checkpoints && state->incomplete);
+}
+
 int draft_commit(struct draft *draft, bool midway)
 {
     struct tree *tree = draft->tree;
@@ -100,6 +105,8 @@ int draft_commit(struct draft *draft, bool midway)
             state.source = tree->source.offset || draft->edit == EDIT_NEW_VERSION
                                ? tree->source
                                : saved.state.source;
+        if (checkpoints_complete(&state) > max_u64(checkpoints_complete(&saved.state), 1))
+            tree->bases.save_began = true; /* The next may be appended through the same handle. */
         saved.state = state;
         saved.attrs.mtime = draft->mtime;
         saved.attrs.ctime = clock_ns(CLOCK_REALTIME);

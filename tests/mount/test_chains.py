@@ -175,6 +175,13 @@ def test_compact_takes_bases_from_the_middle(archive, dtype, step):
     assert 1 <= check(archive, numbered(saves))[-1].depth <= 2
 
 
+@pytest.mark.parametrize(("fast", "slow"), [(2, 12), (5, 2), (5, 23), (9, 9)])
+def test_compact_does_not_enlarge_a_run_whose_rate_drops(archive, fast, slow):
+    files = numbered(training("BF16", [0.05] * fast + [3e-5] * slow))
+    before = write(archive, files)
+    assert size(compact(archive, files)) <= 1.02 * size(before)
+
+
 def test_compact_with_a_number_keeps_the_order(archive):
     files = numbered(training("BF16", [0.003] * 9))
     expected = write(archive, files, "delta=4")

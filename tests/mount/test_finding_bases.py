@@ -68,6 +68,7 @@ LAYOUTS = [
     "folders/checkpoint-{step}/model-0000{rank}-of-00002.safetensors",
     "repeated/iter_{step}/rank{rank}/weights_{step}.safetensors",
     "one_folder/last/rank{rank}.safetensors",
+    "tmp/run/step{step}.safetensors",
     "sweep/lr{rank}e-4/epoch{step}.safetensors",
 ]
 
@@ -128,6 +129,16 @@ def test_of_appended_saves_only_the_last_is_kept(bare_mount):
     assert growth(bare_mount, "first.pt", checkpoint(0)) > 0.6
 
 
+def test_a_pruned_save_does_not_hide_the_one_before(bare_mount):
+    write(bare_mount.path / "best.safetensors", checkpoint(0, tensors=64))
+    for step in (1, 2, 3):
+        name = f"step{step}.safetensors"
+        write(bare_mount.path / name, checkpoint(0, step, tensors=64))
+        assert max(costs(bare_mount.archive, name)) < 0.2
+        (bare_mount.path / name).unlink()
+        epochfs("prune", "--keep", "0", bare_mount.archive)
+
+
 def test_a_run_that_went_back_follows_the_save_written_last(bare_mount):
     for seed, step in enumerate([700, 800, 900, 100]):
         write(bare_mount.path / f"step{step}.safetensors", checkpoint(seed))
@@ -165,16 +176,32 @@ def test_hundreds_of_ranks_each_find_their_own_predecessor(bare_mount):
     assert max(costs(bare_mount.archive, "step1")) < 0.2
 
 
+def filler(seed=1, name="layers.{}.weight"):
+    """More than a sixteenth of the newest chunks. It repeats one tensor, to be quick."""
+    tensors = NEWEST_CHUNKS // 16 + 1
+    data = checkpoint(seed, tensors=tensors, size=TENSOR_MIN, name=name)
+    return data[: -tensors * TENSOR_MIN] + data[-TENSOR_MIN:] * tensors
+
+
+def test_large_saves_appended_through_one_handle_keep_their_deltas(bare_mount):
+    bury(bare_mount)
+    with open(bare_mount.path / "all.pt", "ab", buffering=0) as file:
+        file.write(checkpoint(0))
+        for shard in range(17):
+            file.write(filler(shard + 1, f"shard{shard}.{{}}"))
+        os.fsync(file.fileno())
+        before = info(bare_mount.archive)["data"]
+        file.write(checkpoint(0, 1))
+    assert info(bare_mount.archive)["data"] - before < 0.2 * len(checkpoint(0))
+
+
 def test_a_save_larger_than_the_newest_chunks_keeps_its_deltas(tmp_path):
-    """Only the first shard changes. The others repeat one tensor, to be quick."""
-    first, rest = "step{}/shard0.safetensors", "step1/shard{}.safetensors"
-    tensors = NEWEST_CHUNKS // 16
-    filler = checkpoint(1, tensors=tensors, size=TENSOR_MIN)
-    filler = filler[: -tensors * TENSOR_MIN] + filler[-TENSOR_MIN:] * tensors
+    """Only the first shard changes."""
+    first, rest, data = "step{}/shard0.safetensors", "step1/shard{}.safetensors", filler()
     with Mount(tmp_path / "run.epochs", tmp_path / "mnt", "parity=0") as mount:
         write(mount.path / first.format(1), checkpoint(0))
         for shard in range(1, 17):
-            write(mount.path / rest.format(shard), filler)
+            write(mount.path / rest.format(shard), data)
         assert growth(mount, first.format(2), checkpoint(0, 1)) < 0.2
     for delta in ("auto", "4"):
         epochfs("compact", "-o", f"delta={delta}", mount.archive)
