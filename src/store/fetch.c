@@ -7,6 +7,7 @@ enum {
     /* A disk fills a huge page up to three times as fast as scattered small ones. A longer read is
      * no faster, and keeps the decoders waiting. */
     READ_MAX = BLOCK_MAX - LOG_BYTES_EXTRA,
+    HUGE_READ_MIN = 512 << 10,
     STORED_MAX = CHUNK_MAX + CHUNK_HEADER_SIZE + CHUNK_BASE_SIZE,
 };
 
@@ -104,7 +105,9 @@ static void fetches_advance(struct store *store, struct fetch **fetches, size_t 
 
 static size_t read_room(const struct merged_read *read)
 {
-    return read->range.end - read->range.start + LOG_BYTES_EXTRA;
+    size_t size = read->range.end - read->range.start;
+
+    return size < HUGE_READ_MIN ? size + LOG_BYTES_EXTRA : BLOCK_MAX;
 }
 
 static void read_unref(struct merged_read *read)
