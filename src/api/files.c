@@ -47,26 +47,16 @@ int epochfs_file_create(struct epochfs *fs, epochfs_node folder, const char *nam
     return file_list(fs, file, error, result);
 }
 
-ssize_t epochfs_file_read(struct epochfs_file *file, void *data, size_t size, uint64_t offset)
-{
-    return file->view ? view_file_read(file->view, data, size, offset)
-                      : file_read(file->stored, data, size, offset, UINT64_MAX);
-}
-
 static ssize_t loan_take(struct epochfs_file *file, void *data, size_t size, uint64_t offset,
                          struct loan *loan)
 {
-    uint64_t start;
+    return file->view ? view_file_lend(file->view, data, size, offset, loan)
+                      : file_lend(file->stored, data, size, offset, UINT64_MAX, loan);
+}
 
-    if (!file->view)
-        return file_lend(file->stored, data, size, offset, UINT64_MAX, loan);
-    uint64_t end = view_file_size(file->view);
-    struct file *stored = view_file_stored(file->view, &start);
-    if (!stored || offset >= end)
-        return view_file_read(file->view, data, size, offset);
-    size = min_u64(size, end - offset);
-    ssize_t count = file_lend(stored, data, size, start + offset, start + end, loan);
-    return count < 0 || (size_t)count == size ? count : fail_stored_short();
+ssize_t epochfs_file_read(struct epochfs_file *file, void *data, size_t size, uint64_t offset)
+{
+    return loan_take(file, data, size, offset, NULL);
 }
 
 ssize_t epochfs_file_lend(struct epochfs_file *file, void *spare, size_t size, uint64_t offset,
@@ -112,7 +102,7 @@ static ssize_t copy_made(struct view_file *from, uint64_t from_offset, struct fi
     size_t done = 0;
 
     for (; done < size && count > 0; done += count > 0 ? (size_t)count : 0) {
-        count = view_file_read(from, bytes, min_u64(size - done, MIB), from_offset + done);
+        count = view_file_lend(from, bytes, min_u64(size - done, MIB), from_offset + done, NULL);
         int error = count > 0 ? file_write(to, bytes, (size_t)count, to_offset + done) : 0;
         count = error ? error : count;
     }

@@ -7,7 +7,6 @@ enum {
      * of a large tensor are chunks of their own, so that this decodes little. */
     HEAD_SIZE = 80 << 10,
     FOOT_SIZE = 8 << 10,
-    ZEROS_STEP = 64 << 10,
     /* A piece that a commit split is stored again as a whole, while that adds no more than one
      * chunk and this share. A writer who commits more often is cut at its commits. */
     REPEAT_SHARE = 16,
@@ -138,7 +137,7 @@ static int chunker_skip(struct chunker *chunker, uint64_t to)
     if (to - chunker->at > GAP_MAX || data < min_u64(to, content->size))
         return 0;
     while (chunker->at < to && chunker_unfinished(chunker) && other < CHUNK_MAX && !error)
-        error = chunker_step(chunker, NULL, min_u64(to - chunker->at, ZEROS_STEP), &other);
+        error = chunker_step(chunker, NULL, min_u64(to - chunker->at, CHUNK_MAX), &other);
     return error;
 }
 

@@ -39,7 +39,7 @@ static int operand_open_stored(struct views *views, const struct view_node *node
 
 static int view_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
 {
-    ssize_t done = view_file_read(file, data, size, offset);
+    ssize_t done = view_file_lend(file, data, size, offset, NULL);
 
     (void)horizon;
     return done < 0 ? (int)done : 0;

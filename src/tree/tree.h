@@ -87,7 +87,6 @@ int file_create(struct tree *tree, uint64_t folder, const char *name,
 uint64_t file_size(struct file *file);
 /* Sequential reads prefetch, though never past `horizon`: give the end of what will be wanted. */
 ssize_t file_read(struct file *file, void *data, size_t size, uint64_t offset, uint64_t horizon);
-#define fail_stored_short() fail(-EDAMAGED, "a stored file is shorter than recorded")
 /* The same, as content_lend() does it. The caller returns the loan, also after a failure. */
 struct loan;
 ssize_t file_lend(struct file *file, void *data, size_t size, uint64_t offset, uint64_t horizon,

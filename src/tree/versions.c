@@ -202,13 +202,19 @@ int path_version_at(struct tree *tree, const struct path_info *path, int64_t mom
     return result < 0 ? result : choice.found ? 0 : fail_plain(-ENOENT);
 }
 
-int stored_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
+int stored_lend(struct file *file, void *data, size_t size, uint64_t offset, uint64_t horizon,
+                struct loan *loan)
 {
-    ssize_t done = file_read(file, data, size, offset, horizon);
+    ssize_t done = file_lend(file, data, size, offset, horizon, loan);
 
     if (done < 0)
         return (int)done;
-    return (size_t)done == size ? 0 : fail_stored_short();
+    return (size_t)done == size ? 0 : fail(-EDAMAGED, "a stored file is shorter than recorded");
+}
+
+int stored_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon)
+{
+    return stored_lend(file, data, size, offset, horizon, NULL);
 }
 
 static int stored_crc(void *file, uint64_t offset, uint64_t size, uint32_t *crc)

@@ -35,6 +35,8 @@ int path_version_at(struct tree *tree, const struct path_info *path, int64_t mom
 
 /* Reads exactly `size` bytes of a struct file. It fetches ahead no further than `horizon`. */
 int stored_read(void *file, void *data, size_t size, uint64_t offset, uint64_t horizon);
+int stored_lend(struct file *file, void *data, size_t size, uint64_t offset, uint64_t horizon,
+                struct loan *loan);
 /* An open version as input for the parsers, which see its first `size` bytes, or the converters. */
 struct byte_source stored_source(struct file *file, uint64_t size);
 

@@ -253,7 +253,8 @@ uint64_t view_file_size(struct view_file *file)
     return file->size;
 }
 
-ssize_t view_file_read(struct view_file *file, void *data, size_t size, uint64_t offset)
+ssize_t view_file_lend(struct view_file *file, void *data, size_t size, uint64_t offset,
+                       struct loan *loan)
 {
     int error = 0;
 
@@ -265,8 +266,8 @@ ssize_t view_file_read(struct view_file *file, void *data, size_t size, uint64_t
     else if (file->bytes)
         memcpy(data, file->bytes + offset, size);
     else
-        error =
-            stored_read(file->stored, data, size, file->offset + offset, file->offset + file->size);
+        error = stored_lend(file->stored, data, size, file->offset + offset,
+                            file->offset + file->size, loan);
     return error ? error : (ssize_t)size;
 }
 

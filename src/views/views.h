@@ -35,7 +35,9 @@ int views_readlink(struct views *views, epochfs_node id, char *target, size_t ca
 
 int view_file_open(struct views *views, epochfs_node id, struct view_file **file);
 uint64_t view_file_size(struct view_file *file);
-ssize_t view_file_read(struct view_file *file, void *data, size_t size, uint64_t offset);
+/* Reads, and as file_lend() does, lends what it can if `loan` is given. */
+ssize_t view_file_lend(struct view_file *file, void *data, size_t size, uint64_t offset,
+                       struct loan *loan);
 /* If the file is a range of a stored file, gives that file and the range's start. Else NULL. */
 struct file *view_file_stored(struct view_file *file, uint64_t *offset);
 void view_file_close(struct view_file *file);
