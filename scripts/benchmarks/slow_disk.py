@@ -43,6 +43,7 @@ def cgroup_limits(disk: str) -> tuple[Path, Path, dict[str, str]]:
 def probe(file: Path) -> list[Row]:
     """Requires that the limit holds for each way in which the contestants reach the disk."""
     copy = "dd", "bs=1M", f"count={PROBE_MIB}"
+    run("sync", "--file-system", file.parent)  # Or the kernel may write it out, past the limit.
     # The write only fills the page cache, at the pace of memory. It is the fsync that is timed.
     run(*copy, "if=/dev/zero", f"of={file}")
     ways: dict[str, list[Word]] = {
