@@ -202,9 +202,9 @@ int log_append(struct log *log, enum record_type type, const void *payload, size
     int error = tail_abandon(log);
     if (!error)
         error = data_added(log, size, append_record(log, type, payload, size, sum, ref));
-    pthread_mutex_unlock(&log->lock);
     if (!error)
-        write_back(log);
+        write_back_start(log);
+    pthread_mutex_unlock(&log->lock);
     return error;
 }
 

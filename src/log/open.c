@@ -70,8 +70,8 @@ int log_close(struct log *log)
 {
     int error = 0;
 
-    pool_free(log->flush.pool);
-    log->flush.pool = NULL;
+    pool_free(log->write_back.pool);
+    log->write_back.pool = NULL;
     if (log->options.mode != IO_READ) {
         error = log_sync(log, SEAL_IF_ROOM);
         if (!error && log->written_back)

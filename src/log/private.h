@@ -35,6 +35,11 @@ struct log {
     uint64_t data_end;      /* Of the last record that a seal should cover. */
     int64_t unsynced_since; /* Monotonic time of the first append since the last sync began. */
     uint64_t written_back;  /* How far the kernel was told to start writing. */
+    struct {
+        struct pool *pool; /* Made when first needed. */
+        struct job job;
+        bool running;
+    } write_back;
     uint64_t claimed, reserved_end;
     struct spare spare;
     uint64_t index_size, replay_cost;
@@ -54,12 +59,6 @@ struct log {
         atomic_bool deleted;
         bool rescued; /* sync_lock */
     } guard;
-
-    struct {
-        struct pool *pool; /* lock: made when first needed. */
-        struct job job;
-        atomic_bool running;
-    } flush;
 
     struct ranges punched; /* Belongs to the one caller of log_punch(). */
     struct parity parity;
@@ -115,8 +114,8 @@ int append_sync(struct log *log, uint64_t size);
 /* With `sync_lock` held. `file` is the archive, open for writing. */
 int sync_or_stop(struct log *log, void *file);
 
-/* write_back.c, with no lock held, after an append. */
-void write_back(struct log *log);
+/* write_back.c, with `lock` held, after an append. If it gets no thread, fsync does the work. */
+void write_back_start(struct log *log);
 
 /* commit.c */
 void commit_put(struct buffer *out, const struct commit *commit);
