@@ -165,12 +165,16 @@ void store_keep_only(struct store *store, const struct map *ids)
 void store_forget_freed(struct store *store)
 {
     struct base_index *index = &store->bases;
+    struct ranges freed = {0};
 
+    if (log_freed(store->log, &freed))
+        return; /* That only costs a search which finds the chunk gone. */
     pthread_rwlock_wrlock(&index->lock);
     for (struct base_table *table = index->tables; table < index->tables + BASE_TABLES; table++)
         for (size_t i = 0; i < table->count; i++)
-            table->entries[i].freed = log_is_freed(store->log, table->entries[i].offset);
+            table->entries[i].freed = ranges_find(&freed, table->entries[i].offset);
     pthread_rwlock_unlock(&index->lock);
+    ranges_free(&freed);
 }
 
 /* ---- Equal chunks ---- */
