@@ -217,8 +217,7 @@ ssize_t epochfs_file_read(struct epochfs_file *file, void *data, size_t size, ui
 
 /* The same without a copy, for bytes that are only passed on. Unless the read fails, `use` is
  * called once, with the bytes in parts that last until it returns. They lie in the library's own
- * memory or in `spare`, which has room for `size` bytes. It returns 0, or a negative error that
- * the call then returns. */
+ * memory or in `spare`, which has room for `size` bytes. */
 typedef int epochfs_parts_fn(void *context, const struct iovec *parts, int count);
 ssize_t epochfs_file_lend(struct epochfs_file *file, void *spare, size_t size, uint64_t offset,
                           epochfs_parts_fn *use, void *context);

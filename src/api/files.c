@@ -80,7 +80,7 @@ ssize_t epochfs_file_lend(struct epochfs_file *file, void *spare, size_t size, u
     }
     int result = count < 0 ? 0 : use(context, parts, part_count);
     loan_return(&loan);
-    return result < 0 ? result : count;
+    return result ? result : count;
 }
 
 int epochfs_file_write(struct epochfs_file *file, const void *data, size_t size, uint64_t offset)
