@@ -96,8 +96,20 @@ def test_ranks_that_load_one_file_share_the_cache(mount, saved, checkpoint):
         assert not reaches_the_daemon(mount, saved, checkpoint)
 
 
-def test_a_reader_of_small_pieces_gets_the_cache_for_its_next_file(mount, saved, checkpoint):
+def in_small_pieces(mount, saved, checkpoint):
     assert reaches_the_daemon(mount, saved, checkpoint, piece=10240)
+
+
+def by_many_mappings(_, saved, checkpoint):
+    with open(saved, "rb") as file:
+        for _ in range(3):
+            with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+                assert mapped[:] == checkpoint
+
+
+@pytest.mark.parametrize("read", [in_small_pieces, by_many_mappings])
+def test_who_loses_by_streaming_gets_the_cache_for_the_next_file(mount, saved, checkpoint, read):
+    read(mount, saved, checkpoint)
     # The release that tells the daemon comes some time after the close.
     names = (saved.with_name(f"copy{n}.safetensors") for n in count())
 

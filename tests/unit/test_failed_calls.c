@@ -6,6 +6,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #undef fail
@@ -36,6 +37,8 @@ WRAP(void *, malloc, NULL, (size_t size), size)
 WRAP(void *, calloc, NULL, (size_t count, size_t size), count, size)
 WRAP(void *, realloc, NULL, (void *old, size_t size), old, size)
 WRAP(char *, strdup, NULL, (const char *text), text)
+WRAP(void *, mmap64, MAP_FAILED, (void *at, size_t size, int access, int flags, int fd, off_t from),
+     at, size, access, flags, fd, from)
 WRAP(int, pthread_create, ENOMEM,
      (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *context),
      thread, attributes, run, context)
