@@ -2,12 +2,15 @@
 
 #include "base/pool.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 
 enum {
     THREADS_MAX = 48,
+    HEAP_BLOCK_MAX = 2 << 20,
+    HEAP_SPARE_MAX = 1 << 20,
     WAKE_SIGNAL = SIGURG, /* Makes libfuse's loop see that it was told to end. */
 };
 
@@ -67,6 +70,10 @@ int loop_start(struct request_loop *loop, struct fuse_session *session, bool in_
 {
     if (pthread_key_create(&reply_space, free))
         return fail_memory();
+    /* Left alone, malloc() raises both limits with each large free(). The heap of every thread then
+     * keeps room for the largest thing that it ever held, such as the archive's whole index. */
+    mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_MAX);
+    mallopt(M_TRIM_THRESHOLD, HEAP_SPARE_MAX);
     sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = on_wake}, NULL);
     *loop = (struct request_loop){session, in_order, .ended = eventfd(0, EFD_CLOEXEC)};
     if (loop->ended < 0)
