@@ -30,6 +30,10 @@ static void system_close(void *context)
 {
     struct system_file *file = context;
 
+    if (file->writes) {
+        system_unlock(file->fd);
+        fork_forget(file);
+    }
     if (file->direct >= 0)
         close(file->direct);
     close(file->fd);
@@ -107,22 +111,33 @@ static int open_appending(const char *path, int flags, bool create)
     return -1;
 }
 
+static int open_first(struct system_file *file, const char *path, enum io_mode mode)
+{
+    if (mode == IO_READ)
+        return status_of(file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    int error = fork_postpone();
+    if (error)
+        return error;
+    error = status_of(file->fd = open_appending(path, 0, mode == IO_CREATE));
+    file->writes = !error;
+    fork_allow(error ? NULL : file);
+    return error;
+}
+
 static int system_open(const struct io *io, const char *path, enum io_mode mode, void **result)
 {
-    struct system_file *file = malloc(sizeof *file);
+    struct system_file *file = calloc(1, sizeof *file);
 
     (void)io;
     if (!file)
         return -ENOMEM;
     file->direct = -1;
-    file->fd = mode == IO_READ ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)
-                               : open_appending(path, 0, mode == IO_CREATE);
-    if (file->fd < 0) {
-        int error = -errno;
+    int error = open_first(file, path, mode);
+    if (error) {
         free(file);
         return error;
     }
-    int error = system_prepare(file, path, mode);
+    error = system_prepare(file, path, mode);
     if (error) {
         system_close(file);
         return error;

@@ -32,6 +32,13 @@ int system_lock(int fd)
     return error == -EWOULDBLOCK ? -EBUSY : error || ranged == -ENOLCK ? -ENOLCK : 0;
 }
 
+/* Closing is not enough while a child that has only just been forked shares the open file. */
+void system_unlock(int fd)
+{
+    range_lock(fd, F_UNLCK);
+    flock(fd, LOCK_UN);
+}
+
 /* Reads the settings of one BeeGFS mount. Returns 1 if its locks are global and 0 if not, or -1 if
  * `options` are those of a mount with another configuration file. */
 static int beegfs_settings_read(const char *path, const char *options)
