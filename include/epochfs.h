@@ -8,7 +8,8 @@
  * Threads. Any thread may call any function at any time, except that nothing may overlap the call
  * that closes its archive or file. A callback must not call the library unless its function says
  * so. A callback that returns non-zero stops its function, which returns that value. Strings given
- * to a callback last until it returns. An open archive runs threads, so it does not survive fork().
+ * to a callback last until it returns. An open archive runs threads, so a child of fork() must not
+ * use or close it. The child does not keep the writer's lock, and may open the archive anew.
  *
  * Nodes. A node is a number for a file, folder or link, in the written tree or in a view. Each call
  * that fills in the epochfs_stat of a name (lookup, resolve, make, create, link) takes one
@@ -93,6 +94,16 @@ void epochfs_options_init(struct epochfs_options *options);
  * epochfs(1) describes them. Anything else gives -EINVAL. A failure changes no option. */
 int epochfs_options_parse(struct epochfs_options *options, const char *list);
 
+/* A queue for `warn`, for a program that other threads must not call. Give epochfs_warnings_add as
+ * `warn` and the queue as `context`, and free it after epochfs_close(). It keeps the newest 32. */
+struct epochfs_warnings;
+
+int epochfs_warnings_new(struct epochfs_warnings **warnings);
+void epochfs_warnings_add(void *warnings, const char *message);
+/* Moves the oldest to `message`, cut to fit, or gives false. */
+bool epochfs_warnings_take(struct epochfs_warnings *warnings, char *message, size_t capacity);
+void epochfs_warnings_free(struct epochfs_warnings *warnings);
+
 /* Opens the archive at `path`. NULL options mean the defaults. A refused file is left untouched. */
 int epochfs_open(const char *path, const struct epochfs_options *options, struct epochfs **fs);
 
@@ -101,7 +112,7 @@ int epochfs_open_merged(const char *const *paths, size_t count,
                         const struct epochfs_options *options, struct epochfs **fs);
 
 /* Commits and closes the files still open, adds parity, syncs, unlocks and frees, also when it
- * fails. */
+ * fails. It abandons those from epochfs_open_path(). Close checkpoints and lists of saves first. */
 int epochfs_close(struct epochfs *fs);
 
 /* Makes everything committed so far survive power loss. */
@@ -159,6 +170,10 @@ int epochfs_getattr(struct epochfs *fs, epochfs_node node, struct epochfs_stat *
 typedef int epochfs_list_fn(void *context, const char *name, epochfs_node node, uint32_t type);
 int epochfs_list(struct epochfs *fs, epochfs_node folder, epochfs_list_fn *each, void *context);
 
+/* Lists the folder `path` without a callback: sorted names, each with a NUL after it. Returns the
+ * size of them all, and writes nothing if that is more than `capacity`. */
+ssize_t epochfs_read_folder(struct epochfs *fs, const char *path, char *names, size_t capacity);
+
 /* Copies a symbolic link's target, with a final NUL. 4096 bytes are always enough. */
 int epochfs_readlink(struct epochfs *fs, epochfs_node node, char *target, size_t capacity);
 
@@ -172,6 +187,9 @@ struct epochfs_new {
 /* Makes a folder, symbolic link, FIFO, socket or empty file, and holds its node. */
 int epochfs_make(struct epochfs *fs, epochfs_node folder, const char *name,
                  const struct epochfs_new *what, struct epochfs_stat *stat);
+
+/* Makes the missing folders of a path, with the permissions `mode`, as mkdir -p does. */
+int epochfs_make_folders(struct epochfs *fs, const char *path, uint32_t mode);
 
 /* Gives a node another name, and holds it. */
 int epochfs_link(struct epochfs *fs, epochfs_node node, epochfs_node folder, const char *name,
@@ -210,6 +228,17 @@ int epochfs_file_open(struct epochfs *fs, epochfs_node node, int flags, struct e
 int epochfs_file_create(struct epochfs *fs, epochfs_node folder, const char *name,
                         const struct epochfs_new *what, int flags, struct epochfs_stat *stat,
                         struct epochfs_file **file);
+
+/* Opens a file by its path, with the access mode, O_CREAT, O_EXCL, O_TRUNC and O_APPEND of open().
+ * Only epochfs_file_close() commits the writes, and all at once. With O_TRUNC, or if it is missing,
+ * they go to a new file, which then takes the place of whatever has the name. Others show to this
+ * archive's readers meanwhile, and writers of one file share them. Missing folders are made with
+ * the permissions `mode`, and a file with those less the execute bits. `stat` may be NULL, and its
+ * node is not held. */
+int epochfs_open_path(struct epochfs *fs, const char *path, int flags, uint32_t mode,
+                      struct epochfs_stat *stat, struct epochfs_file **file);
+
+uint64_t epochfs_file_size(struct epochfs_file *file);
 
 /* Reads checked bytes. The count is short only at the end of the file. The library decodes in
  * `data`, so nothing else may write there meanwhile, and a failure leaves it undefined. */
@@ -351,14 +380,20 @@ struct epochfs_save_info {
     const struct epochfs_metric *metrics;
     size_t metric_count;
     bool complete, retired;
-    bool thinned; /* Its numbers were rounded or left out on request. No call does that yet. */
-    uint64_t reserved[6];
+    bool thinned;      /* Its numbers were rounded or left out on request. No call does that yet. */
+    const char *label; /* What to call it: its file, its folder, or its first file and "+N". */
+    /* A path for epochfs_checkpoint_open() that outlasts deletion and later saves, or NULL. */
+    const char *lasting;
+    uint64_t reserved[6 - 2 * sizeof(char *) / sizeof(uint64_t)];
 };
 
 enum {
     EPOCHFS_ALL_SAVES = 1,     /* Also the retired ones, which were deleted or overwritten. */
     EPOCHFS_CHECK_TENSORS = 2, /* Read all tensors to count `nonfinite`. */
     EPOCHFS_NO_METRICS = 4,    /* Open no checkpoint. This leaves out `epoch` and `step` too. */
+    /* For epochfs_saves_open(): each save once, oldest first, as it becomes complete, even if it is
+     * retired by then. Those that are complete already come only with EPOCHFS_ALL_SAVES. */
+    EPOCHFS_FOLLOW = 8,
 };
 
 /* Tells of the saves in and below a written folder, or with NULL of all: series by series, each in
@@ -368,6 +403,23 @@ typedef int epochfs_save_info_fn(void *context, const struct epochfs_save_info *
 int epochfs_saves(struct epochfs *fs, const char *folder, unsigned flags,
                   epochfs_save_info_fn *each, void *context);
 
+/* The same without a callback, for one thread at a time. */
+struct epochfs_save_list;
+
+int epochfs_saves_open(struct epochfs *fs, const char *folder, unsigned flags,
+                       struct epochfs_save_list **list);
+/* Gives 1 and the next save, which lasts until the next call, or 0 at the end. It never waits: with
+ * EPOCHFS_FOLLOW, call again later, which costs little while the archive has not changed. */
+int epochfs_saves_next(struct epochfs_save_list *list, const struct epochfs_save_info **save);
+void epochfs_saves_close(struct epochfs_save_list *list);
+
+#define EPOCHFS_LATEST (-1)
+
+/* Writes the path in .epochs of the latest save, or of the one with a number. It looks in the root,
+ * or if that has no complete save, in the only folder that has; several give -EINVAL. If that has
+ * one series, a number may also be that of a record. */
+int epochfs_find_save(struct epochfs *fs, int64_t number, char *path, size_t capacity);
+
 /* Says how to read names that no rule can, as in "G_{step}.pth"; "" ends that. A writer stores the
  * pattern in the archive, which release 1.0.0 then refuses. A reader uses it until it closes. */
 int epochfs_set_pattern(struct epochfs *fs, const char *pattern);
@@ -375,6 +427,59 @@ int epochfs_set_pattern(struct epochfs *fs, const char *pattern);
 /* Says that the job has ended well. Its last saves then count as complete even if they have fewer
  * files than those before. It concerns only saves written since `fs` was opened. */
 int epochfs_settle(struct epochfs *fs);
+
+/* ---- Tensors by name ---- */
+
+/* An open checkpoint, or a part of one. It stays as it is, whatever happens to its file. */
+struct epochfs_checkpoint;
+
+/* Opens a written file, or anything in a view that is a checkpoint or an opened folder of one. A
+ * file of several checkpoints gives its last complete one. Any other folder, such as that of a
+ * save, gives the one that it calls `checkpoint` or its only one, or else -EISDIR. `stat`, if
+ * given, describes what was chosen, and its node is not held. */
+int epochfs_checkpoint_open(struct epochfs *fs, const char *path, struct epochfs_stat *stat,
+                            struct epochfs_checkpoint **checkpoint);
+
+/* Close its files first. */
+void epochfs_checkpoint_close(struct epochfs_checkpoint *checkpoint);
+
+/* Lists the tensors as meta.json names them, in the manner of epochfs_read_folder(). */
+ssize_t epochfs_checkpoint_names(struct epochfs_checkpoint *checkpoint, char *names,
+                                 size_t capacity);
+
+/* A tensor, a plain value, or what holds tensors. The pointers last as long as the checkpoint. */
+struct epochfs_item {
+    const char *format; /* Of the checkpoint, as in meta.json. */
+    const char *flaw;   /* Why the checkpoint is incomplete, or NULL. */
+    const char *key;    /* The last part of its name, as it was saved. It may hold NULs. */
+    size_t key_size;
+    const char *dtype; /* As in meta.json, or NULL if it is no tensor. */
+    const uint64_t *shape;
+    size_t rank;
+    bool whole; /* It is all of a checkpoint in one file, so it opens EPOCHFS_AS_SAVED. */
+    bool plain; /* A dense tensor of numbers, which its dtype, shape and elements fully tell. */
+    bool array; /* A pickle held it as a numpy array. */
+    uint64_t reserved[6];
+};
+
+/* Describes an item, or with "" the top. A name that is missing gives -ENOENT, or in an incomplete
+ * checkpoint -ENODATA. */
+int epochfs_checkpoint_item(struct epochfs_checkpoint *checkpoint, const char *name,
+                            struct epochfs_item *item);
+
+enum epochfs_form {
+    EPOCHFS_AS_SAVED,
+    EPOCHFS_AS_ELEMENTS, /* Of a dense tensor: row-major, little-endian, and nothing else. */
+    EPOCHFS_AS_PT,       /* These two are the conversions of epochfs-views(7). */
+    EPOCHFS_AS_NPY,
+};
+
+/* Opens an item as a file to read. -ENOTSUP, with the cause, if it has no such form. */
+int epochfs_checkpoint_file(struct epochfs_checkpoint *checkpoint, const char *name,
+                            enum epochfs_form form, struct epochfs_file **file);
+
+/* What a safetensors header calls a dtype, such as "BF16" for "bfloat16", or NULL. */
+const char *epochfs_safetensors_dtype(const char *dtype);
 
 /* ---- Comparing checkpoints ---- */
 

@@ -1,23 +1,14 @@
 /* epochfs_diff() and epochfs_compare(): resolve the two paths, and hand them to diff/. */
 #include "api/diff.h"
 
-static int operand_open_path(struct epochfs *fs, const char *path, struct diff_operand *operand)
+static int operand_open_path(struct epochfs *fs, const char *path,
+                             struct opened_checkpoint *operand)
 {
-    struct buffer opened = {0};
     struct epochfs_stat stat;
-    int error = epochfs_resolve(fs, path, true, &stat);
+    int error = handle_resolve_parsed(fs, path, &stat);
 
-    /* The same path under .tensors gives the committed version of a written file, parsed. */
-    if (!error && !views_own(stat.node)) {
-        epochfs_forget(fs, stat.node, 1);
-        buffer_printf(&opened, ".tensors/%s", path);
-        error = buffer_status(&opened);
-        if (!error)
-            error = epochfs_resolve(fs, (const char *)opened.data, true, &stat);
-        buffer_free(&opened);
-    }
     if (!error) {
-        error = diff_operand_open(fs->views, stat.node, operand);
+        error = opened_open(fs->views, stat.node, OPENED_TO_COMPARE, operand);
         epochfs_forget(fs, stat.node, 1);
     }
     return error ? fail(error, "%s: %s", path, error_text()) : 0;
@@ -25,17 +16,17 @@ static int operand_open_path(struct epochfs *fs, const char *path, struct diff_o
 
 bool path_is_checkpoint(struct epochfs *fs, const char *path)
 {
-    struct diff_operand operand = {0};
+    struct opened_checkpoint operand = {0};
     int error = operand_open_path(fs, path, &operand);
 
-    diff_operand_close(&operand);
+    opened_close(&operand);
     return !error;
 }
 
 int checkpoints_compare(struct epochfs *fs, const char *const paths[2],
                         const struct diff_request *request)
 {
-    struct diff_operand operands[2] = {{0}};
+    struct opened_checkpoint operands[2] = {{0}};
     int result = 0;
 
     for (int side = 0; side < 2 && !result; side++) {
@@ -46,8 +37,8 @@ int checkpoints_compare(struct epochfs *fs, const char *const paths[2],
     }
     if (!result)
         result = diff_operands(operands, request);
-    diff_operand_close(&operands[0]);
-    diff_operand_close(&operands[1]);
+    opened_close(&operands[0]);
+    opened_close(&operands[1]);
     return result;
 }
 

@@ -3,9 +3,10 @@
 #include "store/store.h"
 
 #define fail_view() fail(-EBADF, "the views are read-only")
+#define fail_whole() fail(-EINVAL, "a file that was opened by path is committed by closing it")
 
-static int file_list(struct epochfs *fs, struct epochfs_file *file, int error,
-                     struct epochfs_file **result)
+int handle_add_file(struct epochfs *fs, struct epochfs_file *file, int error,
+                    struct epochfs_file **result)
 {
     if (error) {
         free(file);
@@ -30,7 +31,7 @@ int epochfs_file_open(struct epochfs *fs, epochfs_node node, int flags,
     if (!error)
         error = views_own(node) ? view_file_open(fs->views, node, &file->view)
                                 : file_open(fs->tree, node, flags, &file->stored);
-    return file_list(fs, file, error, result);
+    return handle_add_file(fs, file, error, result);
 }
 
 int epochfs_file_create(struct epochfs *fs, epochfs_node folder, const char *name,
@@ -44,7 +45,7 @@ int epochfs_file_create(struct epochfs *fs, epochfs_node folder, const char *nam
     int error = handle_prepare_new(fs, folder, name, what);
     if (!error)
         error = file_create(fs->tree, folder, name, what, flags, stat, &file->stored);
-    return file_list(fs, file, error, result);
+    return handle_add_file(fs, file, error, result);
 }
 
 static ssize_t loan_take(struct epochfs_file *file, void *data, size_t size, uint64_t offset,
@@ -81,6 +82,11 @@ ssize_t epochfs_file_lend(struct epochfs_file *file, void *spare, size_t size, u
     int result = count < 0 ? 0 : use(context, parts, part_count);
     loan_return(&loan);
     return result ? result : count;
+}
+
+uint64_t epochfs_file_size(struct epochfs_file *file)
+{
+    return file->view ? view_file_size(file->view) : file_size(file->stored);
 }
 
 int epochfs_file_write(struct epochfs_file *file, const void *data, size_t size, uint64_t offset)
@@ -146,18 +152,22 @@ bool epochfs_file_unfinished(struct epochfs_file *file)
 
 int epochfs_file_commit(struct epochfs_file *file)
 {
+    if (file->whole)
+        return fail_whole();
     return file->stored ? file_commit(file->stored, false) : 0;
 }
 
 int epochfs_file_sync(struct epochfs_file *file)
 {
+    if (file->whole)
+        return fail_whole();
     int error = file->stored ? file_commit(file->stored, true) : 0;
-
     return error ? error : epochfs_sync(file->fs);
 }
 
 static int file_end(struct epochfs_file *file, bool commit)
 {
+    const struct file_target *target = &file->target;
     int error = 0;
 
     pthread_mutex_lock(&file->fs->lock);
@@ -169,6 +179,12 @@ static int file_end(struct epochfs_file *file, bool commit)
         error = file_close(file->stored);
     else
         file_abandon(file->stored);
+    if (target->node) {
+        if (commit && !error)
+            error = tree_link_over(file->fs->tree, target->node, target->folder, target->name);
+        epochfs_forget(file->fs, target->node, 1);
+        epochfs_forget(file->fs, target->folder, 1);
+    }
     free(file);
     return error;
 }

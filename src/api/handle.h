@@ -35,6 +35,13 @@ struct epochfs_file {
     struct list link;
     struct file *stored;
     struct view_file *view;
+
+    /* For a writer from epochfs_open_path(). */
+    bool whole; /* Only epochfs_file_close() commits it. */
+    struct file_target {
+        epochfs_node node, folder; /* Both are held, or 0 if the file has a name already. */
+        char name[EPOCHFS_NAME_MAX + 1];
+    } target;
 };
 
 /* Opens one archive, or several read-only, with a set-up that programs cannot choose. */
@@ -62,6 +69,17 @@ int handle_check_removal(const char *path, uint32_t mode, unsigned flags);
 /* As epochfs_resolve(), and tells whether the path ends in .history, whichever way it got there. */
 int handle_resolve(struct epochfs *fs, const char *path, bool follow, struct epochfs_stat *stat,
                    bool *in_history);
+/* As epochfs_resolve(), but for a written path it gives the same in .tensors, which is committed
+ * and parsed. */
+int handle_resolve_parsed(struct epochfs *fs, const char *path, struct epochfs_stat *stat);
+/* Makes the folders in the first `size` bytes of `path`, and holds the last. */
+int handle_make_folders(struct epochfs *fs, const char *path, size_t size, uint32_t mode,
+                        epochfs_node *folder);
+/* Finishes an open: hands out the malloc()ed `file`, or with an `error` frees it. */
+int handle_add_file(struct epochfs *fs, struct epochfs_file *file, int error,
+                    struct epochfs_file **result);
+/* Copies `bytes` to `out` if they fit, frees them, and returns their size. */
+ssize_t handle_give(struct buffer *bytes, char *out, size_t capacity);
 /* Whether a held node is made from checkpoints, and not from files as they were written: an opened
  * checkpoint or a part of one, a conversion, or a folder of .tensors. */
 bool handle_is_derived(struct epochfs *fs, epochfs_node node);

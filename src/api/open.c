@@ -155,9 +155,13 @@ int epochfs_close(struct epochfs *fs)
 
     ticker_stop(&fs->syncer);
     ticker_stop(&fs->protector);
-    while (!list_empty(&fs->files))
-        failure_keep(&failure, epochfs_file_close(
-                                   CONTAINER_OF(list_pop(&fs->files), struct epochfs_file, link)));
+    while (!list_empty(&fs->files)) {
+        struct epochfs_file *file = CONTAINER_OF(list_pop(&fs->files), struct epochfs_file, link);
+        if (file->whole)
+            epochfs_file_abandon(file);
+        else
+            failure_keep(&failure, epochfs_file_close(file));
+    }
     failure_keep(&failure, handle_free(fs));
     return failure_raise(&failure);
 }

@@ -104,3 +104,19 @@ int epochfs_resolve(struct epochfs *fs, const char *path, bool follow, struct ep
 {
     return handle_resolve(fs, path, follow, stat, &(bool){false});
 }
+
+int handle_resolve_parsed(struct epochfs *fs, const char *path, struct epochfs_stat *stat)
+{
+    struct buffer parsed = {0};
+    int error = epochfs_resolve(fs, path, true, stat);
+
+    if (error || views_own(stat->node))
+        return error;
+    epochfs_forget(fs, stat->node, 1);
+    buffer_printf(&parsed, ".tensors/%s", path);
+    error = buffer_status(&parsed);
+    if (!error)
+        error = epochfs_resolve(fs, (const char *)parsed.data, true, stat);
+    buffer_free(&parsed);
+    return error;
+}

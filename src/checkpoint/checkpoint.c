@@ -46,6 +46,11 @@ const struct item *checkpoint_root(const struct checkpoint *checkpoint)
     return &checkpoint->root;
 }
 
+const char *checkpoint_format(const struct checkpoint *checkpoint)
+{
+    return checkpoint->format;
+}
+
 const char *checkpoint_flaw(const struct checkpoint *checkpoint)
 {
     return checkpoint->graph.flaw[0] ? checkpoint->graph.flaw : NULL;

@@ -48,6 +48,8 @@ void checkpoint_free(struct checkpoint *checkpoint);
 
 const struct graph *checkpoint_graph(const struct checkpoint *checkpoint);
 const struct item *checkpoint_root(const struct checkpoint *checkpoint);
+/* As meta.json names it. */
+const char *checkpoint_format(const struct checkpoint *checkpoint);
 /* Why it is incomplete, or NULL if it is complete. */
 const char *checkpoint_flaw(const struct checkpoint *checkpoint);
 /* The bytes of memory that it holds. */

@@ -6,7 +6,7 @@
 #include <epochfs.h>
 
 struct save_row {
-    struct epochfs_save_info info; /* Its `paths` and `view` are gone. */
+    struct epochfs_save_info info; /* Its paths and its label are gone. */
     char *label;                   /* What the user called it, from the root. */
 };
 

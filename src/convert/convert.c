@@ -11,12 +11,27 @@ struct conversion {
     struct element_reader reader; /* Under `lock`. */
 };
 
+static int layout_elements(struct file_layout *layout, const struct graph *graph,
+                           const struct item *item, enum target_cast cast)
+{
+    struct elements elements;
+
+    (void)graph;
+    if (item->kind != ITEM_TENSOR || item->tensor->layout != LAYOUT_DENSE)
+        return fail(-ENOTSUP, "only a dense tensor has bare elements");
+    int error = elements_of_tensor(item->tensor, cast_tensor(item->tensor, cast), &elements);
+    if (!error)
+        layout_add_elements(layout, &elements);
+    return error;
+}
+
 static int conversion_lay_out(const struct checkpoint *checkpoint, const struct item *item,
                               struct target target, struct file_layout *layout)
 {
     static layout_fn *const writers[] = {[TARGET_PT] = layout_pt,
                                          [TARGET_SAFETENSORS] = layout_safetensors,
-                                         [TARGET_NPY] = layout_npy};
+                                         [TARGET_NPY] = layout_npy,
+                                         [TARGET_ELEMENTS] = layout_elements};
     const struct graph *graph = checkpoint_graph(checkpoint);
     bool doubtful = graph->salvaged || (!item->parent && graph->torn);
 
@@ -40,22 +55,46 @@ int conversion_size(const struct checkpoint *checkpoint, const struct item *item
     return error;
 }
 
+/* Takes over the layout, unless that failed with `error`. */
+static int conversion_new(struct file_layout *layout, int error, const struct byte_source *source,
+                          struct conversion **conversion)
+{
+    struct conversion *opened = error ? NULL : calloc(1, sizeof *opened);
+
+    if (!opened) {
+        layout_free(layout);
+        return error ? error : fail_memory();
+    }
+    opened->layout = *layout;
+    opened->source = opened->reader.ranges.source = *source;
+    pthread_mutex_init(&opened->lock, NULL);
+    *conversion = opened;
+    return 0;
+}
+
 int conversion_open(const struct checkpoint *checkpoint, const struct item *item,
                     struct target target, const struct byte_source *source,
                     struct conversion **conversion)
 {
-    struct conversion *opened = calloc(1, sizeof *opened);
+    struct file_layout layout = {0};
+    int error = conversion_lay_out(checkpoint, item, target, &layout);
 
-    if (!opened)
-        return fail_memory();
-    opened->source = opened->reader.ranges.source = *source;
-    pthread_mutex_init(&opened->lock, NULL);
-    int error = conversion_lay_out(checkpoint, item, target, &opened->layout);
-    if (error)
-        conversion_close(opened);
-    else
-        *conversion = opened;
-    return error;
+    return conversion_new(&layout, error, source, conversion);
+}
+
+int conversion_open_range(const struct byte_source *source, uint64_t offset, uint64_t size,
+                          struct conversion **conversion)
+{
+    struct elements bytes = elements_of_bytes(&(struct coded_range){NULL, offset, size});
+    struct file_layout layout = {0};
+
+    layout_add_elements(&layout, &bytes);
+    return conversion_new(&layout, buffer_status(&layout.text), source, conversion);
+}
+
+uint64_t conversion_length(const struct conversion *conversion)
+{
+    return layout_size(&conversion->layout);
 }
 
 void conversion_close(struct conversion *conversion)

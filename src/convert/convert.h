@@ -8,7 +8,7 @@
 #include "checkpoint/byte_source.h"
 #include "checkpoint/checkpoint.h"
 
-enum target_format { TARGET_PT, TARGET_SAFETENSORS, TARGET_NPY };
+enum target_format { TARGET_PT, TARGET_SAFETENSORS, TARGET_NPY, TARGET_ELEMENTS };
 enum target_cast { CAST_NONE, CAST_BF16, CAST_FP16 };
 
 struct target {
@@ -16,8 +16,8 @@ struct target {
     enum target_cast cast;
 };
 
-/* Any item converts to .pt, plain values too; folders and tensors to .safetensors; tensors to .npy.
- * Equal arguments always give equal bytes. */
+/* Any item converts to .pt, plain values too; folders and tensors to .safetensors; tensors to .npy,
+ * and to their bare elements in row-major order. Equal arguments always give equal bytes. */
 struct conversion;
 
 /* Reads nothing. It takes microseconds for a tensor, and for a folder that much for each item. */
@@ -26,6 +26,10 @@ int conversion_size(const struct checkpoint *checkpoint, const struct item *item
 int conversion_open(const struct checkpoint *checkpoint, const struct item *item,
                     struct target target, const struct byte_source *source,
                     struct conversion **conversion);
+/* A range of the source, as it is. */
+int conversion_open_range(const struct byte_source *source, uint64_t offset, uint64_t size,
+                          struct conversion **conversion);
+uint64_t conversion_length(const struct conversion *conversion);
 /* Reads exactly `size` bytes, all within the converted file. Threads may call it at once. */
 int conversion_read(struct conversion *conversion, void *data, size_t size, uint64_t offset);
 /* Calls `each` with the start of every range of the source that it reads, until one fails. */

@@ -84,7 +84,7 @@ static int check_target(struct copier *copier, struct import_target to,
     else
         epochfs_forget(copier->fs, found.node, 1);
     if (S_ISDIR(found.mode))
-        return fail(-EISDIR, "the archive has a folder named %s; choose another --to", to.name);
+        return fail(-EISDIR, "the archive has a folder named %s; choose another name", to.name);
     return 0;
 }
 
@@ -275,7 +275,7 @@ static int enter_folder(struct copier *copier, struct import_target to, epochfs_
         return error;
     if (!S_ISDIR(stat.mode)) {
         epochfs_forget(copier->fs, stat.node, 1);
-        return fail(-ENOTDIR, "%s in the archive is not a folder; choose another --to", to.name);
+        return fail(-ENOTDIR, "%s in the archive is not a folder", to.name);
     }
     *node = stat.node;
     return 0;
@@ -365,7 +365,7 @@ static int find_target(struct copier *copier, const char *path, bool lone,
     for (char *rest = names->text; rest && !error;) {
         struct import_target next = {to->folder, strsep(&rest, "/")};
         if (strcmp(next.name, "..") == 0)
-            error = fail(-EINVAL, "--to cannot hold \"..\"");
+            error = fail(-EINVAL, "a path to add to cannot hold \"..\"");
         else if (name_is_dots(next.name))
             continue;
         else if (!rest && lone)
@@ -436,7 +436,7 @@ static int add_stream(struct copier *copier, int fd, struct import_target to)
     if (fstat(fd, &source) == 0 && same_file(&source, &copier->archive))
         return fail(-EINVAL, "it is the archive itself");
     if (!to.name[0])
-        return fail(-EISDIR, "--to names a folder; give the file a name");
+        return fail(-EISDIR, "it is a folder in the archive; give the file a name");
     source = made_here(copier, S_IFREG | 0666);
     int error = add_content(copier, fd, to, &source, &made);
     if (!error)

@@ -4,7 +4,7 @@
 #include "views/key_names.h"
 
 struct diff_state {
-    const struct diff_operand *operands;
+    const struct opened_checkpoint *operands;
     struct diff_leaves leaves[2];
     struct diff_report report;
 };
@@ -27,7 +27,7 @@ static void name_put(struct buffer *name, const struct item *top, const struct i
 }
 
 /* `file` may be NULL. */
-static int name_set(struct buffer *name, const char *file, const struct diff_operand *operand,
+static int name_set(struct buffer *name, const char *file, const struct opened_checkpoint *operand,
                     const struct item *item)
 {
     name->size = 0;
@@ -143,7 +143,7 @@ static int report_all(struct diff_state *diff, enum item_kind kind)
     return result;
 }
 
-int diff_operands(const struct diff_operand operands[2], const struct diff_request *request)
+int diff_operands(const struct opened_checkpoint operands[2], const struct diff_request *request)
 {
     struct diff_state diff = {.operands = operands, .report.request = request};
     int result = 0;

@@ -37,7 +37,7 @@ int diff_send(struct diff_report *report, struct epochfs_comparison *comparison)
 int diff_match(struct diff_leaves leaves[2]);
 /* Puts JSON and a NUL in `text`, or nothing unless the tensor is one real number that can be read.
  */
-void diff_scalar(const struct diff_operand *operand, const struct item *tensor,
+void diff_scalar(const struct opened_checkpoint *operand, const struct item *tensor,
                  struct buffer *text);
 
 static inline enum epochfs_change change_between(const void *first, const void *second)
@@ -45,6 +45,6 @@ static inline enum epochfs_change change_between(const void *first, const void *
     return !first ? EPOCHFS_ADDED : !second ? EPOCHFS_REMOVED : EPOCHFS_CHANGED;
 }
 
-int diff_tensors(struct diff_report *report, const struct diff_operand operands[2],
+int diff_tensors(struct diff_report *report, const struct opened_checkpoint operands[2],
                  const struct item *const tensors[2]);
 int diff_values(struct diff_report *report, const struct item *const values[2]);

@@ -19,8 +19,8 @@ static double float_shortest(double number)
 }
 
 /* A double would round an integer such as a seed, so its bytes are read. */
-static void long_put(const struct diff_operand *operand, const struct item *tensor, bool is_signed,
-                     struct buffer *text)
+static void long_put(const struct opened_checkpoint *operand, const struct item *tensor,
+                     bool is_signed, struct buffer *text)
 {
     const struct byte_source *source = &operand->source;
     uint8_t bytes[8];
@@ -35,7 +35,7 @@ static void long_put(const struct diff_operand *operand, const struct item *tens
         buffer_printf(text, "%" PRIu64, load_le64(bytes));
 }
 
-static bool number_read(const struct diff_operand *operand, const struct item *tensor,
+static bool number_read(const struct opened_checkpoint *operand, const struct item *tensor,
                         double *number)
 {
     struct numbers *numbers = NULL;
@@ -46,7 +46,8 @@ static bool number_read(const struct diff_operand *operand, const struct item *t
     return found;
 }
 
-void diff_scalar(const struct diff_operand *operand, const struct item *tensor, struct buffer *text)
+void diff_scalar(const struct opened_checkpoint *operand, const struct item *tensor,
+                 struct buffer *text)
 {
     const struct dtype *dtype = dtype_named(tensor->dtype);
     double number;

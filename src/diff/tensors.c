@@ -6,7 +6,7 @@
 enum { BLOCK_NUMBERS = 32768, BLOCK_SIZE = BLOCK_NUMBERS * sizeof(double) };
 
 struct tensor_pair {
-    const struct diff_operand *operands;
+    const struct opened_checkpoint *operands;
     const struct item *const *tensors;
     double *blocks[2];
 };
@@ -21,7 +21,7 @@ struct tensor_bytes {
 
 static int bytes_same(const struct tensor_pair *pair, const struct tensor_bytes bytes[2])
 {
-    const struct diff_operand *operands = pair->operands;
+    const struct opened_checkpoint *operands = pair->operands;
     bool may_share = !bytes[0].conversion && operands[0].stored && operands[1].stored;
     uint64_t size = bytes[0].size;
 
@@ -51,7 +51,7 @@ static int bytes_same(const struct tensor_pair *pair, const struct tensor_bytes 
     return 1;
 }
 
-static int tensor_convert(const struct diff_operand *operand, const struct item *tensor,
+static int tensor_convert(const struct opened_checkpoint *operand, const struct item *tensor,
                           enum target_format format, struct tensor_bytes *converted)
 {
     struct target target = {format, CAST_NONE};
@@ -209,7 +209,7 @@ static int tensors_measure(const struct tensor_pair *pair, struct epochfs_compar
 }
 
 /* Sets the change, the distances and the counts. */
-static int tensors_compare(const struct diff_operand operands[2],
+static int tensors_compare(const struct opened_checkpoint operands[2],
                            const struct item *const tensors[2],
                            struct epochfs_comparison *comparison)
 {
@@ -232,7 +232,7 @@ static int tensors_compare(const struct diff_operand operands[2],
     return error < 0 ? error : 0;
 }
 
-int diff_tensors(struct diff_report *report, const struct diff_operand operands[2],
+int diff_tensors(struct diff_report *report, const struct opened_checkpoint operands[2],
                  const struct item *const tensors[2])
 {
     struct epochfs_comparison comparison = {

@@ -1,6 +1,6 @@
 /* One run of steps, again and again, each time with another I/O call or allocation failing.
  * EPOCHFS_STRIDE=1 fails every one in turn; by default only every so many are tried. */
-#include "faults/trial.h"
+#include "faults/contents.h"
 
 #include <inttypes.h>
 #include <setjmp.h>
@@ -158,6 +158,93 @@ static void a_failed_allocation_loses_nothing(void **state)
     fail_each_call(FAULT_NONE);
 }
 
+/* ---- The calls that take paths ---- */
+
+static int path_save(const char *path, const struct saved *saved)
+{
+    struct epochfs_file *file;
+    int error = epochfs_open_path(trial.fs, path, O_WRONLY | O_CREAT | O_TRUNC, 0755, NULL, &file);
+
+    if (error)
+        return error;
+    error = epochfs_file_write(file, saved->bytes, saved->size, 0);
+    if (error)
+        epochfs_file_abandon(file);
+    return error ? error : epochfs_file_close(file);
+}
+
+/* Reads the only tensor of a checkpoint. */
+static int tensor_read(const char *path, uint16_t weights[WEIGHTS])
+{
+    struct epochfs_checkpoint *checkpoint;
+    struct epochfs_file *file;
+    char name[8];
+    int error = epochfs_checkpoint_open(trial.fs, path, NULL, &checkpoint);
+
+    if (error)
+        return error;
+    ssize_t result = epochfs_checkpoint_names(checkpoint, name, sizeof name);
+    if (result > 0 &&
+        !(result = epochfs_checkpoint_file(checkpoint, name, EPOCHFS_AS_ELEMENTS, &file))) {
+        result = epochfs_file_read(file, weights, WEIGHTS * sizeof *weights, 0);
+        epochfs_file_abandon(file);
+    }
+    epochfs_checkpoint_close(checkpoint);
+    return result < 0 ? (int)result : 0;
+}
+
+/* Saves, sees the save come, and reads it in three ways. */
+static int paths_use(const struct saved *saved, uint16_t got[3][WEIGHTS])
+{
+    const struct epochfs_save_info *save;
+    struct epochfs_save_list *list;
+    char path[PATH_MAX];
+    int result = epochfs_saves_open(trial.fs, NULL, EPOCHFS_FOLLOW, &list);
+
+    if (result)
+        return result;
+    result = path_save("job/step-1/model.safetensors", saved);
+    if (!result && (result = epochfs_saves_next(list, &save)) > 0)
+        result = tensor_read(save->lasting, got[0]);
+    epochfs_saves_close(list);
+    if (!result && !(result = epochfs_find_save(trial.fs, 1, path, sizeof path)))
+        result = tensor_read(path, got[1]);
+    if (!result)
+        result = tensor_read("job/step-1", got[2]);
+    ssize_t size = result ? result : epochfs_read_folder(trial.fs, "job", NULL, 0);
+    return size < 0 ? (int)size : 0;
+}
+
+static void a_failed_allocation_leaves_a_path_old_or_new(void **state)
+{
+    uint16_t old[WEIGHTS], got[3][WEIGHTS];
+    bool struck = true;
+
+    (void)state;
+    for (long call = 0; struck; call++) {
+        trial_reset(&trial, 1);
+        assert_int_equal(trial_open(&trial), 0);
+        struct saved saved = contents_checkpoint(&trial);
+        assert_int_equal(path_save("job/step-1/model.safetensors", &saved), 0);
+        memcpy(old, trial.weights, sizeof old);
+        trial.weights[0]++;
+        saved = contents_checkpoint(&trial);
+        memset(got, 0, sizeof got);
+        allocations_left = call;
+        int error = paths_use(&saved, got);
+        struck = fault_clear(FAULT_NONE);
+        assert_true(!error || (struck && error == -ENOMEM));
+        for (size_t i = 0; i < COUNT_OF(got) && !error; i++)
+            assert_memory_equal(got[i], trial.weights, sizeof old);
+        trial_close(&trial);
+        assert_int_equal(trial_open(&trial), 0);
+        assert_int_equal(tensor_read(".epochs/job/latest", got[0]), 0);
+        assert_true(!memcmp(got[0], trial.weights, sizeof old) ||
+                    (error && !memcmp(got[0], old, sizeof old)));
+        assert_int_equal(trial_close(&trial), 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +252,7 @@ int main(void)
         cmocka_unit_test(a_full_disk_loses_nothing),
         cmocka_unit_test(a_short_count_fails_nothing),
         cmocka_unit_test(a_failed_allocation_loses_nothing),
+        cmocka_unit_test(a_failed_allocation_leaves_a_path_old_or_new),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

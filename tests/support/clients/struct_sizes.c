@@ -18,6 +18,7 @@ _Static_assert(sizeof(struct epochfs_copy_options) == 96, "as first released");
 _Static_assert(sizeof(struct epochfs_comparison) == 248, "as first released");
 _Static_assert(sizeof(struct epochfs_metric) == 16, "as first released");
 _Static_assert(sizeof(struct epochfs_save_info) == 168, "as first released");
+_Static_assert(sizeof(struct epochfs_item) == 112, "as first released");
 #endif
 
 int main(void)

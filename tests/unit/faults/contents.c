@@ -33,6 +33,11 @@ static size_t checkpoint_make(struct trial *trial, uint8_t *out)
     return size + sizeof trial->weights;
 }
 
+struct saved contents_checkpoint(struct trial *trial)
+{
+    return arena_keep(trial, checkpoint_make(trial, arena_next(trial)));
+}
+
 static size_t text_make(struct trial *trial, uint8_t *out)
 {
     size_t size = 0, lines = 8 + random_below(&trial->seed, 60);
