@@ -49,9 +49,9 @@ include src/cli/local.am
 include man/local.am
 include tests/local.am
 
-# Scripts, tests and pages need no list: the tarball takes all that a build did not put there.
+# Scripts, Python, tests and pages need no list: the tarball takes all that a build did not put there.
 dist-hook:
-	cd $(srcdir) && find man scripts tests \
+	cd $(srcdir) && find man scripts src/python tests \
 		\( -name '.?*' -o -name __pycache__ \) -prune -o -type f \
 		! -name '*.o' ! -name '*.lo' ! -name '*.log' ! -name '*.trs' -print | \
 		tar -cf - -T - | tar -xf - --skip-old-files -C '$(abs_builddir)/$(distdir)'

@@ -12,7 +12,14 @@ sys.path[:0] = [
     str(Path(__file__).parent / name) for name in ("spec", "support", "support/clients")
 ]
 
-from harness import Mount, detach, mount_points  # noqa: E402
+from harness import EPOCHFS, ROOT, Mount, detach, mount_points  # noqa: E402
+
+# The Python package, here and in child processes, with the library beside the program under test.
+sys.path.insert(0, str(ROOT / "src/python"))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    [*sys.path[:4], os.environ.get("PYTHONPATH", "")]
+).rstrip(":")
+os.environ.setdefault("EPOCHFS_LIBRARY", str(Path(EPOCHFS).with_name(".libs") / "libepochfs.so"))
 
 # Tests run side by side, and bit-identical training needs a fixed number of threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

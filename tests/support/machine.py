@@ -18,6 +18,7 @@ mount -n --bind "$1/bin" /usr/local/bin
 mount -n --bind "$1/home" {HOME}
 mount -n -t tmpfs -o mode=755 tmpfs /dev
 mknod -m 666 /dev/null c 1 3
+mknod -m 666 /dev/urandom c 1 9
 [ "$2" = none ] || mknod -m "$2" /dev/fuse c 10 229
 echo ready
 read -r _ || umount -alcn -t fuse.epochfs

@@ -1,0 +1,268 @@
+"""The fsspec filesystem epochfs://, as in epochfs:///data/run.epochs/.epochs/latest/checkpoint.pt.
+
+The path leads to the archive and goes on inside it. The archive is the first part that is a file,
+or for one that is still to be made, the first whose name ends in ".epochs".
+"""
+
+from __future__ import annotations
+
+import datetime
+import errno
+import inspect
+import io
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import accumulate
+from typing import IO, Any
+
+from fsspec import AbstractFileSystem
+from fsspec.core import OpenFile
+from fsspec.implementations.local import make_path_posix
+from fsspec.spec import has_magic
+
+from ._archive import Archive
+from ._borrow import borrow_writer, linger
+from ._files import TextWriter, Whole, parse_mode
+from ._session import parse_options
+
+# What callers give to any filesystem.
+GENERAL_OPTIONS = {"auto_mkdir", "use_listings_cache", "listings_expiry_time", "max_paths"}
+
+
+def _block_has_failed() -> bool:
+    """Whether an exception is leaving `with fsspec.open(...)`, which only calls close()."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not OpenFile.__exit__.__code__:
+        frame = frame.f_back
+    arguments = frame and inspect.getargvalues(frame)
+    return bool(arguments and arguments.varargs and arguments.locals[arguments.varargs][0])
+
+
+class _Upload(Whole, io.BufferedIOBase):
+    """A file that is being written. In a transaction, it counts only after commit()."""
+
+    def __init__(self, name: str, file: Any, loan: ExitStack, autocommit: bool) -> None:
+        self.name = self.path = name
+        self.mode = file.mode
+        self._file = file
+        self._loan = loan
+        self._autocommit = autocommit
+        for method in ("read", "write", "seek", "tell", "truncate"):
+            setattr(self, method, getattr(file, method))
+        self.readable, self.writable, self.seekable = file.readable, file.writable, file.seekable  # type: ignore[method-assign]
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        if _block_has_failed():
+            self.discard()
+        elif self._autocommit:
+            self.commit()
+        io.BufferedIOBase.close(self)
+
+    def commit(self) -> None:
+        io.BufferedIOBase.close(self)
+        with self._loan:
+            self._file.close()
+
+    def discard(self) -> None:
+        io.BufferedIOBase.close(self)
+        with self._loan:
+            self._file.discard()
+
+    def forget(self) -> None:
+        with self._loan:
+            self._file.forget()
+
+
+class EpochFileSystem(AbstractFileSystem):
+    """Files in archives. The storage options are those of epochfs.open(), such as history=2.
+
+    An archive is open for writing only while something is being written to it, and for a minute
+    after an append. If the process has it open with epochfs.open(path, "a"), that is used instead.
+    """
+
+    protocol = "epochfs"
+    root_marker = "/"
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._options = {name: options[name] for name in options.keys() - GENERAL_OPTIONS}
+        parse_options({**self._options, "pattern": None, "source": None})
+        self._last_read: Archive | None = None
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        if isinstance(path, list):
+            return [cls._strip_protocol(each) for each in path]
+        return make_path_posix(super()._strip_protocol(path)).rstrip("/") or "/"
+
+    def _split(self, path: Any) -> tuple[str, str]:
+        """The archive's path, and the rest."""
+        whole = self._strip_protocol(path)
+        for start in accumulate(whole.split("/"), lambda above, name: f"{above}/{name}"):
+            is_new = start.endswith(".epochs") and not os.path.exists(start)
+            if os.path.isfile(start) or (is_new and not start.endswith("/.epochs")):
+                return start, whole[len(start) + 1 :]
+        message = "no part of this path is an archive, or a name for one that ends in .epochs"
+        raise FileNotFoundError(errno.ENOENT, message, whole)
+
+    def _reader(self, path: Any) -> tuple[Archive, str]:
+        location, inner = self._split(path)
+        archive = self._last_read
+        if not os.path.exists(location):
+            raise FileNotFoundError(errno.ENOENT, "there is no such archive", location)
+        if archive is None or archive.paths != [os.path.realpath(location)]:
+            archive = self._last_read = Archive(location, **self._options)
+        return archive, inner
+
+    @contextmanager
+    def _writer(self, path: Any) -> Iterator[tuple[Archive, str]]:
+        location, inner = self._split(path)
+        with borrow_writer(location, self._options) as archive:
+            yield archive, inner
+
+    @contextmanager
+    def _changer(self, path: Any) -> Iterator[tuple[Archive, str]]:
+        """The same for something that must be there, so that no archive is made in vain."""
+        self._reader(path)
+        with self._writer(path) as opened:
+            yield opened
+
+    # Reading
+
+    def _describe(self, name: str, status: os.stat_result) -> dict[str, Any]:
+        kinds = {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}
+        return {
+            "name": name,
+            "size": status.st_size,
+            "type": kinds.get(stat.S_IFMT(status.st_mode), "other"),
+            "mode": status.st_mode,
+            "mtime": status.st_mtime,
+            "created": status.st_ctime,
+        }
+
+    def info(self, path: Any, **_: Any) -> dict[str, Any]:
+        archive, inner = self._reader(path)
+        return self._describe(self._strip_protocol(path), archive.stat(inner))
+
+    def exists(self, path: Any, **_: Any) -> bool:
+        # fsspec's own takes every failure for a missing file, and a job would then start afresh.
+        try:
+            return bool(self.info(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def ls(self, path: Any, detail: bool = True, **_: Any) -> list[Any]:
+        top = self.info(path)
+        if top["type"] != "directory":
+            return [top if detail else top["name"]]
+        archive, inner = self._reader(path)
+        entries = []
+        for name in archive.listdir(inner):
+            with suppress(FileNotFoundError):
+                status = archive.stat(f"{inner}/{name}", follow_symlinks=False)
+                # A link to a folder stays a link, so that a walk meets each file once.
+                with suppress(OSError):
+                    target = (
+                        archive.stat(f"{inner}/{name}") if stat.S_ISLNK(status.st_mode) else status
+                    )
+                    status = target if stat.S_ISREG(target.st_mode) else status
+                entries.append(self._describe(f"{top['name']}/{name}", status))
+        return entries if detail else [entry["name"] for entry in entries]
+
+    def modified(self, path: Any) -> datetime.datetime:
+        return datetime.datetime.fromtimestamp(self.info(path)["mtime"], datetime.timezone.utc)
+
+    def created(self, path: Any) -> datetime.datetime:
+        return datetime.datetime.fromtimestamp(self.info(path)["created"], datetime.timezone.utc)
+
+    def open(self, path: Any, mode: str = "rb", *arguments: Any, **options: Any) -> IO[Any]:
+        if "b" in mode or not parse_mode(mode) or options.get("compression"):
+            return super().open(path, mode, *arguments, **options)
+        text = {name: options.pop(name, None) for name in ("encoding", "errors", "newline")}
+        binary = super().open(path, mode.replace("t", "") + "b", *arguments, **options)
+        return TextWriter(binary, **text)
+
+    def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **_: Any) -> Any:
+        if not parse_mode(mode):
+            archive, inner = self._reader(path)
+            return archive.open(inner, mode)
+        with ExitStack() as loan:
+            archive, inner = loan.enter_context(self._writer(path))
+            if "a" in mode:  # A logger opens its file for each line.
+                linger(archive)
+            return _Upload(path, archive.open(inner, mode), loan.pop_all(), autocommit)
+
+    # Writing
+
+    def makedirs(self, path: Any, exist_ok: bool = False) -> None:
+        if not self.exists(path):
+            with self._writer(path) as (archive, inner):
+                archive.makedirs(inner)
+        elif not exist_ok or not self.isdir(path):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+
+    def mkdir(self, path: Any, create_parents: bool = True, **_: Any) -> None:
+        if not create_parents and self._split(path)[1]:
+            self.info(self._parent(path))
+        self.makedirs(path)
+
+    def rmdir(self, path: Any) -> None:
+        with self._changer(path) as (archive, inner):
+            archive.rmdir(inner)
+
+    def rm_file(self, path: Any) -> None:
+        with self._changer(path) as (archive, inner):
+            archive.remove(inner)
+
+    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
+        if maxdepth is not None:
+            raise ValueError("a folder is removed whole, so there is no maxdepth")
+        for pattern in path if isinstance(path, list) else [path]:
+            is_pattern = has_magic(str(pattern)) and not self.exists(pattern)
+            with self._changer(pattern) as (archive, _):
+                # In reverse, a file goes before its folder.
+                for each in reversed(self.expand_path(pattern)) if is_pattern else [pattern]:
+                    archive.remove(self._split(each)[1], recursive=recursive)
+
+    def cp_file(self, path1: Any, path2: Any, **_: Any) -> None:
+        if self.isdir(path1):
+            self.makedirs(path2, exist_ok=True)
+            return
+        with self.open(path1, "rb") as source, self.open(path2, "wb") as target:
+            shutil.copyfileobj(source, target, 4 << 20)
+
+    def _is_rename(self, path1: Any, path2: Any) -> bool:
+        if isinstance(path1, list) or isinstance(path2, list) or str(path2).endswith("/"):
+            return False
+        within = self._split(path1)[0] == self._split(path2)[0]
+        return within and self.exists(path1) and not self.isdir(path2)
+
+    def mv(self, path1: Any, path2: Any, *arguments: Any, **options: Any) -> None:
+        if not self._is_rename(path1, path2):
+            super().mv(path1, path2, *arguments, **options)
+            return
+        with self._changer(path1) as (archive, inner):
+            target = self._split(path2)[1]
+            archive.makedirs(os.path.dirname(target))
+            archive.rename(inner, target)
+
+    def put(self, lpath: Any, rpath: Any, *arguments: Any, **options: Any) -> Any:
+        with self._one_loan(rpath):
+            return super().put(lpath, rpath, *arguments, **options)
+
+    def copy(self, path1: Any, path2: Any, *arguments: Any, **options: Any) -> Any:
+        with self._one_loan(path2):
+            return super().copy(path1, path2, *arguments, **options)
+
+    @contextmanager
+    def _one_loan(self, targets: Any) -> Iterator[None]:
+        """Spares each of many files an open and a sync of the archive."""
+        with ExitStack() as loans:
+            for target in targets[:1] if isinstance(targets, list) else [targets]:
+                loans.enter_context(self._writer(target))
+            yield
