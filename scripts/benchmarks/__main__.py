@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from . import codec, joined, parity, saves, scale, sizes, speed, views
+from . import codec, joined, package, parity, saves, scale, sizes, speed, views
 from .report import Report, Row
 from .system import Bench, BenchError, run, say
 
@@ -26,6 +26,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "far-fp32": speed.far_fp32,
     "far-bf16": speed.far_bf16,
     "follow": speed.following,
+    "python": package.without_a_mount,
     "slow-fp32": speed.slow_fp32,
     "slow-bf16": speed.slow_bf16,
     "squashfuse": speed.against_squashfuse,
