@@ -231,10 +231,10 @@ int epochfs_file_create(struct epochfs *fs, epochfs_node folder, const char *nam
 
 /* Opens a file by its path, with the access mode, O_CREAT, O_EXCL, O_TRUNC and O_APPEND of open().
  * Only epochfs_file_close() commits the writes, and all at once. With O_TRUNC, or if it is missing,
- * they go to a new file, which then takes the place of whatever has the name. Others show to this
- * archive's readers meanwhile, and writers of one file share them. Missing folders are made with
- * the permissions `mode`, and a file with those less the execute bits. `stat` may be NULL, and its
- * node is not held. */
+ * they go to a new file. That then takes the name, from another file only with O_TRUNC and no
+ * O_EXCL; else closing gives -EEXIST. Other writes show to this archive's readers meanwhile, and
+ * writers of one file share them. Missing folders are made with the permissions `mode`, and a file
+ * with those less the execute bits. `stat` may be NULL, and its node is not held. */
 int epochfs_open_path(struct epochfs *fs, const char *path, int flags, uint32_t mode,
                       struct epochfs_stat *stat, struct epochfs_file **file);
 
@@ -382,9 +382,12 @@ struct epochfs_save_info {
     bool complete, retired;
     bool thinned;      /* Its numbers were rounded or left out on request. No call does that yet. */
     const char *label; /* What to call it: its file, its folder, or its first file and "+N". */
-    /* A path for epochfs_checkpoint_open() that outlasts deletion and later saves, or NULL. */
+    /* A path for epochfs_checkpoint_open() that outlasts deletion and later saves; NULL if it has
+     * several checkpoints that no index joins. After a rename it may lead to another save, whose
+     * mtime is then not between the next two. */
     const char *lasting;
-    uint64_t reserved[6 - 2 * sizeof(char *) / sizeof(uint64_t)];
+    int64_t oldest, newest; /* The mtimes of its checkpoint files, in nanoseconds since 1970. */
+    uint64_t reserved[4 - 2 * sizeof(char *) / sizeof(uint64_t)];
 };
 
 enum {
@@ -416,8 +419,9 @@ void epochfs_saves_close(struct epochfs_save_list *list);
 #define EPOCHFS_LATEST (-1)
 
 /* Writes the path in .epochs of the latest save, or of the one with a number. It looks in the root,
- * or if that has no complete save, in the only folder that has; several give -EINVAL. If that has
- * one series, a number may also be that of a record. */
+ * or if that has no complete save, in the only folder that has. Several give -EINVAL, and so do
+ * numbered saves in a folder if the root's latest has no number. Where there is one series, a
+ * number may also be that of a record. */
 int epochfs_find_save(struct epochfs *fs, int64_t number, char *path, size_t capacity);
 
 /* Says how to read names that no rule can, as in "G_{step}.pth"; "" ends that. A writer stores the
@@ -456,9 +460,10 @@ struct epochfs_item {
     const char *dtype; /* As in meta.json, or NULL if it is no tensor. */
     const uint64_t *shape;
     size_t rank;
-    bool whole; /* It is all of a checkpoint in one file, so it opens EPOCHFS_AS_SAVED. */
-    bool plain; /* A dense tensor of numbers, which its dtype, shape and elements fully tell. */
-    bool array; /* A pickle held it as a numpy array. */
+    bool whole;  /* It is all of a checkpoint in one file, so it opens EPOCHFS_AS_SAVED. */
+    bool plain;  /* A dense tensor of numbers, which its dtype, shape and elements fully tell. */
+    bool array;  /* A pickle held it as a numpy array. */
+    bool record; /* Its file holds several checkpoints, and has the mtime of the last. */
     uint64_t reserved[6];
 };
 

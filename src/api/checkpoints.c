@@ -166,6 +166,7 @@ int epochfs_checkpoint_item(struct epochfs_checkpoint *checkpoint, const char *n
         .plain = tensor && tensor->layout == LAYOUT_DENSE && !tensor->dtype->numpy_only &&
                  tensor->dtype->number != NUMBER_OPAQUE,
         .array = tensor && tensor->is_array,
+        .record = opened->is_record,
     };
     return 0;
 }

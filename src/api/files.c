@@ -181,7 +181,8 @@ static int file_end(struct epochfs_file *file, bool commit)
         file_abandon(file->stored);
     if (target->node) {
         if (commit && !error)
-            error = tree_link_over(file->fs->tree, target->node, target->folder, target->name);
+            error = tree_link_over(file->fs->tree, target->node, target->folder, target->name,
+                                   target->replaces);
         epochfs_forget(file->fs, target->node, 1);
         epochfs_forget(file->fs, target->folder, 1);
     }

@@ -41,6 +41,7 @@ struct epochfs_file {
     struct file_target {
         epochfs_node node, folder; /* Both are held, or 0 if the file has a name already. */
         char name[EPOCHFS_NAME_MAX + 1];
+        bool replaces;
     } target;
 };
 

@@ -103,7 +103,8 @@ static int replacement_open(struct epochfs *fs, const char *path, int flags, uin
         epochfs_forget(fs, folder, 1);
         return error;
     }
-    (*result)->target = (struct file_target){.node = stat->node, .folder = folder};
+    (*result)->target = (struct file_target){
+        .node = stat->node, .folder = folder, .replaces = (flags & (O_TRUNC | O_EXCL)) == O_TRUNC};
     memcpy((*result)->target.name, name, strlen(name) + 1);
     return 0;
 }
@@ -133,7 +134,7 @@ int epochfs_open_path(struct epochfs *fs, const char *path, int flags, uint32_t 
         epochfs_forget(fs, old.node, 1);
     if (!error && writes) {
         (*result)->whole = true;
-        file_disable_timer((*result)->stored);
+        file_keep_whole((*result)->stored);
     }
     return error;
 }

@@ -2,7 +2,7 @@
  * paths in the views, the stored size, and the count of NaNs. */
 #include "api/handle.h"
 #include "base/map.h"
-#include "saves/saves.h"
+#include "views/node.h"
 
 enum {
     FLAGS_KNOWN = EPOCHFS_ALL_SAVES | EPOCHFS_CHECK_TENSORS | EPOCHFS_NO_METRICS | EPOCHFS_FOLLOW
@@ -23,7 +23,8 @@ struct epochfs_save_list {
     struct map stored; /* Of uint64_t, by path and version. */
 
     /* With EPOCHFS_FOLLOW. */
-    struct map told;     /* By save_identity(). */
+    struct map told;     /* Both keys of each save that was given, or is not to be. */
+    struct map retold;   /* The same, for those that the listing under way has met. */
     uint64_t generation; /* Of the tree, before it was last listed. */
 
     /* The save that was given last. */
@@ -60,28 +61,48 @@ static size_t save_count_checkpoints(const struct save *save)
     return count;
 }
 
-/* It outlasts a compact, a log that grows beside the checkpoints, and an append to their file. */
-static uint64_t save_identity(const char *folder_path, const struct save *save)
+/* Two ways to know a save again, whatever becomes of the logs beside its checkpoints. Names and
+ * version numbers will not do, since a rename frees them for the next save. */
+struct save_keys {
+    uint64_t by_lineage; /* Outlasts a rename, and an append to its file. */
+    uint64_t by_time;    /* Outlasts a compact, after which all lineages are new. */
+};
+
+static struct save_keys save_keys(const struct save *save)
 {
     bool all = !save_count_checkpoints(save);
-    uint64_t identity = 0;
+    struct save_keys keys = {0};
 
-    for (const struct save_file *file = save->files; file < save->files + save->count; file++)
-        if (all || file->version.checkpoints)
-            identity +=
-                HASH_OF(hash_text(folder_path, 0), hash_text(file->name, 0), file->version.number,
-                        file->record == SAVE_WHOLE_FILE ? 0 : file->record);
-    return identity;
+    for (const struct save_file *file = save->files; file < save->files + save->count; file++) {
+        uint64_t record = file->record == SAVE_WHOLE_FILE ? 0 : file->record;
+        if (!all && !file->version.checkpoints)
+            continue;
+        keys.by_lineage += HASH_OF(file->version.lineage, record);
+        keys.by_time += HASH_OF(hash_text(file->name, 0), file->version.number, record,
+                                (uint64_t)time_ns(file->version.mtime));
+    }
+    return keys;
 }
 
-static bool save_is_wanted(const struct epochfs_save_list *list, const struct series_saves *series,
-                           size_t index)
+static int keys_add(struct map *map, struct save_keys keys)
+{
+    int error = map_add(map, keys.by_lineage, map);
+
+    return error ? error : map_add(map, keys.by_time, map);
+}
+
+/* Gives 1 if it is to be listed. */
+static int save_is_wanted(struct epochfs_save_list *list, const struct series_saves *series,
+                          size_t index)
 {
     const struct save *save = &series->all[index];
 
-    if (list->flags & EPOCHFS_FOLLOW)
-        return save->complete && !map_get(&list->told, save_identity(series->folder_path, save));
-    return list->flags & EPOCHFS_ALL_SAVES || save_is_current(series, index);
+    if (!(list->flags & EPOCHFS_FOLLOW))
+        return list->flags & EPOCHFS_ALL_SAVES || save_is_current(series, index);
+    struct save_keys keys = save_keys(save);
+    if (map_get(&list->told, keys.by_lineage) || map_get(&list->told, keys.by_time))
+        return keys_add(&list->retold, keys);
+    return save->complete;
 }
 
 static int series_take(void *context, const struct series_saves *series)
@@ -89,7 +110,10 @@ static int series_take(void *context, const struct series_saves *series)
     struct epochfs_save_list *list = context;
 
     for (size_t i = 0; i < series->count; i++) {
-        if (!save_is_wanted(list, series, i))
+        int wanted = save_is_wanted(list, series, i);
+        if (wanted < 0)
+            return wanted;
+        if (!wanted)
             continue;
         if (array_reserve(&list->all, &list->capacity, list->count + 1, sizeof *list->all))
             return -ENOMEM;
@@ -153,6 +177,10 @@ static int saves_fill(struct epochfs_save_list *list, unsigned flags)
         error = saves_list(views_saves(list->fs->views), id, (char *)path.data, wanted, series_take,
                            list);
     buffer_free(&path);
+    map_free(error ? &list->retold : &list->told);
+    if (!error)
+        list->told = list->retold;
+    list->retold = (struct map){0};
     return error == -ENOENT && flags & EPOCHFS_FOLLOW ? 0 : error;
 }
 
@@ -176,11 +204,6 @@ static int saves_measure(struct epochfs_save_list *list)
 }
 
 /* ---- Following ---- */
-
-static int told_add(struct epochfs_save_list *list, const struct listed_save *listed)
-{
-    return map_add(&list->told, save_identity(listed->folder_path, &listed->save), list);
-}
 
 static int by_time(const void *first, const void *second)
 {
@@ -235,6 +258,11 @@ static int files_describe(struct epochfs_save_list *list, const struct listed_sa
         const uint64_t *stored =
             map_get(&list->stored, hash_text((char *)path.data, file->version.number));
         info->size += file->size;
+        if (file->version.checkpoints) {
+            int64_t time = time_ns(file->version.mtime);
+            info->oldest = !info->oldest || time < info->oldest ? time : info->oldest;
+            info->newest = !info->newest || time > info->newest ? time : info->newest;
+        }
         /* A record gets its share of its file. */
         if (stored && file->size)
             info->stored +=
@@ -267,14 +295,26 @@ static int view_describe(struct epochfs *fs, const struct listed_save *listed, b
     return error == -ENOENT ? 0 : error;
 }
 
+static bool save_is_joined(const struct save *save)
+{
+    char joined[NAME_SIZE];
+
+    for (const struct save_file *file = save->files; file < save->files + save->count; file++)
+        if (name_joined(basename(file->name), joined))
+            return true;
+    return false;
+}
+
 /* The folder of a number shows only the furthest save under it, so a version is named if it can. */
 static int lasting_describe(struct epochfs_save_list *list, const struct listed_save *listed)
 {
     const struct save *save = &listed->save;
     char name[NAME_SIZE];
-    size_t i = 0;
+    size_t count = save_count_checkpoints(save), i = 0;
 
-    if (!save->numbered || save_count_checkpoints(save) != 1)
+    if (count > 1 && !save_is_joined(save))
+        return 0;
+    if (!save->numbered || count != 1)
         return view_describe(list->fs, listed, true, &list->lasting);
     while (!save->files[i].version.checkpoints)
         i++;
@@ -365,7 +405,7 @@ int epochfs_saves_open(struct epochfs *fs, const char *folder, unsigned flags,
     } else if (!error && !(flags & EPOCHFS_ALL_SAVES)) {
         error = saves_fill(list, flags | EPOCHFS_NO_METRICS);
         while (!error && list->next < list->count)
-            error = told_add(list, &list->all[list->next++]);
+            error = keys_add(&list->told, save_keys(&list->all[list->next++].save));
     }
     if (error)
         epochfs_saves_close(list);
@@ -385,7 +425,7 @@ int epochfs_saves_next(struct epochfs_save_list *list, const struct epochfs_save
         bool pruned = error == -ESTALE; /* Since it was listed. */
         if (error && !pruned)
             break;
-        error = follows ? told_add(list, listed) : 0;
+        error = follows ? keys_add(&list->told, save_keys(&listed->save)) : 0;
         list->next += !error;
         if (!error && !pruned) {
             *save = &list->info;

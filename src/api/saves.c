@@ -24,7 +24,8 @@ int epochfs_saves(struct epochfs *fs, const char *folder, unsigned flags,
 
 /* The folders whose saves could be meant. */
 struct run_choice {
-    size_t folders; /* That have a complete save. */
+    bool numbered;  /* Only saves with a number count. */
+    size_t folders; /* Below the root, that have a complete save. */
     uint64_t id;
     struct buffer view; /* The first of them, in .epochs and with a final slash. */
     size_t series;      /* Of that folder. */
@@ -36,12 +37,13 @@ static int folder_note(void *context, const struct series_saves *series)
     bool any = false;
 
     for (const struct save *save = series->all; save < series->all + series->count; save++)
-        any |= save->resumable && save->complete && save->exists;
-    if (!any || (choice->folders && choice->id == series->folder) || choice->folders++)
+        any |= save->resumable && save->complete && save->exists &&
+               (save->numbered || !choice->numbered);
+    if (!any || series->folder == PATH_ROOT || (choice->folders && choice->id == series->folder) ||
+        choice->folders++)
         return 0;
     choice->id = series->folder;
-    buffer_printf(&choice->view, ".epochs/%s%s", series->folder_path,
-                  *series->folder_path ? "/" : "");
+    buffer_printf(&choice->view, ".epochs/%s/", series->folder_path);
     return buffer_status(&choice->view);
 }
 
@@ -74,22 +76,28 @@ static int latest_put(struct epochfs *fs, uint64_t folder, struct buffer *view)
     return error ? error : views_place_text(fs->views, folder, 0, &place, view);
 }
 
-/* Chooses the root if that has a complete save, or else the only folder that has one. */
+/* Chooses the root if that has a complete save, or else the only folder that has one. But a file
+ * such as pretrained.pt in the root must not pass for the run in a folder. */
 static int run_choose(struct epochfs *fs, struct run_choice *choice)
 {
     struct saves *saves = views_saves(fs->views);
-    int error = saves_latest(saves, PATH_ROOT, 0, &(struct save_place){0});
+    struct save_place place = {0};
+    int error = saves_latest(saves, PATH_ROOT, 0, &place);
+    bool in_root = !error;
 
-    if (error != -ENOENT) {
+    choice->numbered = in_root;
+    if (error == -ENOENT || (in_root && !place.epoch))
+        error = saves_list(saves, PATH_ROOT, "", SAVES_BELOW, folder_note, choice);
+    if (error)
+        return error;
+    if (choice->folders + in_root > 1)
+        return fail(-EINVAL, "several folders have saves, so name one, as in %slatest%s",
+                    (const char *)choice->view.data, in_root ? " or .epochs/latest" : "");
+    if (in_root) {
         choice->id = PATH_ROOT;
         buffer_printf(&choice->view, ".epochs/");
-        return error;
     }
-    error = saves_list(saves, PATH_ROOT, "", SAVES_BELOW, folder_note, choice);
-    if (!error && choice->folders > 1)
-        return fail(-EINVAL, "several folders have saves, so name one, as in %slatest",
-                    (const char *)choice->view.data);
-    return error || choice->folders ? error : -ENOENT;
+    return choice->folders || in_root ? 0 : -ENOENT;
 }
 
 /* The records of one name have numbers too. Beside another series, the same number would stand for

@@ -100,6 +100,12 @@ static inline void store_le64(void *to, uint64_t value)
     memcpy(to, &value, sizeof value);
 }
 
+static inline int64_t time_ns(struct timespec time)
+{
+    /* Unsigned, since the seconds of the earliest time overflow by themselves. */
+    return (int64_t)((uint64_t)time.tv_sec * NANOSECONDS + (uint64_t)time.tv_nsec);
+}
+
 static inline struct timespec time_from(int64_t nanoseconds)
 {
     int64_t rest = (nanoseconds % NANOSECONDS + NANOSECONDS) % NANOSECONDS;
@@ -112,5 +118,5 @@ static inline int64_t clock_ns(clockid_t clock)
 {
     struct timespec now;
     clock_gettime(clock, &now);
-    return now.tv_sec * NANOSECONDS + now.tv_nsec;
+    return time_ns(now);
 }

@@ -105,13 +105,13 @@ static int open_target(struct copier *copier, struct import_target to, const str
     if (error)
         epochfs_forget(copier->fs, made->node, 1);
     else
-        file_disable_timer((*file)->stored);
+        file_keep_whole((*file)->stored);
     return error;
 }
 
 static int name_target(struct copier *copier, struct import_target to, epochfs_node node)
 {
-    return tree_link_over(copier->fs->tree, node, to.folder, to.name);
+    return tree_link_over(copier->fs->tree, node, to.folder, to.name, true);
 }
 
 /* Copies from where `fd` stands, until `*offset` reaches `end` or the input ends. */

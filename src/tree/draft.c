@@ -130,7 +130,7 @@ int inode_commit(struct tree *tree, uint64_t ino, bool midway)
     if (!draft)
         return 0;
     pthread_mutex_lock(&draft->lock);
-    int error = draft_commit(draft, midway);
+    int error = draft->whole ? 0 : draft_commit(draft, midway);
     pthread_mutex_unlock(&draft->lock);
     draft_leave(draft, false);
     return error;
@@ -183,7 +183,7 @@ static bool is_named_json(const struct draft *draft)
  * in any format. So a file may grow, but only a text log may take the place of older text. */
 static bool timer_commits(const struct draft *draft)
 {
-    if (draft->state != DRAFT_WRITTEN || draft->untimed || draft->write_failure.code ||
+    if (draft->state != DRAFT_WRITTEN || draft->whole || draft->write_failure.code ||
         chunker_unfinished(&draft->chunker))
         return false;
     if (draft->fresh || (draft->edit == EDIT_APPEND && draft->writes != WRITES_UPDATE))

@@ -179,10 +179,10 @@ int file_close(struct file *file)
     return error;
 }
 
-void file_disable_timer(struct file *file)
+void file_keep_whole(struct file *file)
 {
     pthread_mutex_lock(&file->draft->lock);
-    file->draft->untimed = true;
+    file->draft->whole = true;
     pthread_mutex_unlock(&file->draft->lock);
 }
 

@@ -278,7 +278,7 @@ static int link_over_locked(struct tree *tree, const struct inode *inode, const 
     return tree_change(tree, &changes, APPLY_LOGGED);
 }
 
-int tree_link_over(struct tree *tree, uint64_t ino, uint64_t folder, const char *name)
+int tree_link_over(struct tree *tree, uint64_t ino, uint64_t folder, const char *name, bool replace)
 {
     struct path planned, *path;
     struct inode *inode;
@@ -287,6 +287,8 @@ int tree_link_over(struct tree *tree, uint64_t ino, uint64_t folder, const char 
     int error = inode_find(tree, ino, &inode);
     if (!error)
         error = path_find_or_plan(tree, folder, name, &planned, &path);
+    if (!error && path->inode && !replace)
+        error = fail(-EEXIST, "another file of that name was made meanwhile");
     return tree_unlock(tree, error ? error : link_over_locked(tree, inode, path));
 }
 

@@ -48,7 +48,7 @@ struct draft {
     enum draft_edit edit;
     enum draft_writes writes;
     bool fresh;         /* The file was empty, and only the timer has committed it since. */
-    bool untimed;       /* The timer never commits it. */
+    bool whole;         /* Only its writers commit it. */
     uint64_t same;      /* Bytes at the start that are as at the last chunker_commit(). */
     uint64_t committed; /* The size in the inode. */
     uint64_t round;     /* Counts the times that earlier changes were committed or wiped out. */

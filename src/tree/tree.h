@@ -70,8 +70,10 @@ int tree_link(struct tree *tree, uint64_t ino, uint64_t folder, const char *name
               struct epochfs_stat *stat);
 /* Makes and holds an inode that is no folder. It is in memory alone until it gets a name. */
 int tree_make_unnamed(struct tree *tree, const struct epochfs_new *what, struct epochfs_stat *stat);
-/* Gives such an inode, or one with names, this name. In the same commit, what had it loses it. */
-int tree_link_over(struct tree *tree, uint64_t ino, uint64_t folder, const char *name);
+/* Gives such an inode, or one with names, this name. In the same commit, what had it loses it,
+ * or without `replace` the result is -EEXIST. */
+int tree_link_over(struct tree *tree, uint64_t ino, uint64_t folder, const char *name,
+                   bool replace);
 int tree_remove(struct tree *tree, uint64_t folder, const char *name, bool is_folder);
 int tree_rename(struct tree *tree, uint64_t folder, const char *name, uint64_t new_folder,
                 const char *new_name, unsigned flags);
@@ -96,8 +98,8 @@ int file_truncate(struct file *file, uint64_t size);
 ssize_t file_copy(struct file *from, uint64_t from_offset, struct file *to, uint64_t to_offset,
                   size_t size);
 int64_t file_seek(struct file *file, uint64_t offset, bool hole);
-/* For a writer: no timer commits the file for as long as any writer has it open. */
-void file_disable_timer(struct file *file);
+/* For a writer: no timer, reader or rename commits the file while any writer has it open. */
+void file_keep_whole(struct file *file);
 bool file_unfinished(struct file *file);
 /* With `midway`, the file still counts as being written. */
 int file_commit(struct file *file, bool midway);

@@ -134,6 +134,24 @@ def test_a_file_that_is_not_closed_well_leaves_the_old_one(run, mode, end, caplo
     assert epochfs.open("run.epochs").listdir(".history/a") == ["0"]
 
 
+def test_a_rename_commits_no_half_of_an_append(run):
+    write(run, "a", "old")
+    with pytest.raises(KeyError), run.open("a", "a") as file:
+        file.write("x" * 200_000)
+        file.flush()
+        run.rename("a", "b")
+        raise KeyError
+    assert stored("b") == b"old"
+
+
+@pytest.mark.parametrize("mode", ["a", "x"])
+def test_of_two_who_create_one_file_the_second_is_told(run, mode):
+    with pytest.raises(FileExistsError), run.open("a", mode) as second:
+        second.write("second")
+        write(run, "a", "first", mode)
+    assert stored("a") == b"first"
+
+
 def test_a_file_that_is_being_replaced_reads_as_it_was(run):
     write(run, "a", "old")
     with run.open("a") as early:
@@ -263,6 +281,31 @@ def test_a_follower_gets_each_complete_save_once_and_can_load_it(run):
         threading.Timer(0.2, run.save, (state_at(6), "job/epoch1-step6.pt")).start()
         assert next(following).step == 6
     assert list(reader.follow(timeout=0.1)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"), [("last.pt", "last.pt", "prev.pt"), ("job/epoch1.pt", "job", "old{}")]
+)
+def test_a_name_that_a_rename_has_freed_makes_a_new_save(run, name, old, new):
+    reader = epochfs.open("run.epochs")
+    following, rows = reader.follow(timeout=0), []
+    for epoch in range(3):
+        run.save(state_at(epoch), name)
+        rows.append(next(following))
+        assert [reader.load(row)["epoch"] for row in rows] == list(range(epoch + 1))
+        run.rename(old, new.format(epoch))
+    assert list(following) == []
+
+
+def test_the_row_of_a_forgotten_save_loads_no_other(run):
+    following = run.follow(timeout=0)
+    run.save(state_at(1), "epoch1.pt")
+    first = next(following)
+    for path in ("epoch1.pt", ".history/epoch1.pt"):
+        run.remove(path, recursive=True)
+    run.save(state_at(2), "epoch1.pt")
+    assert run.load(next(following))["epoch"] == 2
+    fails(errno.ESTALE, run.load, first)
 
 
 def test_a_notebook_shows_the_saves_with_their_names_as_text(run):

@@ -1,9 +1,11 @@
 """The filesystem epochfs://, with fsspec's own tests."""
 
 import os
+import shutil
 from pathlib import Path
 
 import fsspec
+import numpy as np
 import pytest
 from fsspec.tests import abstract
 
@@ -148,3 +150,32 @@ def test_a_log_costs_little_and_lets_the_lock_go_in_the_end(fs, url, monkeypatch
     log(1)
     wait_until(lambda: not command("add", "new/run.epochs", __file__, status=None).returncode, "it")
     assert fs.size(f"{url}/log") == 1010
+
+
+def test_moving_a_file_to_where_it_is_keeps_it(fs, url):
+    fs.pipe(f"{url}/d/a", b"kept")
+    for source, target in [("d/a", "d"), ("d/a", "d/"), ("d/*", "d")]:
+        with pytest.raises(shutil.SameFileError):
+            fs.mv(f"{url}/{source}", f"{url}/{target}", recursive=True)
+    fs.mv(f"{url}/d/a", f"{url}/d/a")
+    assert fs.cat(f"{url}/d/a") == b"kept"
+
+
+@pytest.mark.parametrize("name", ["a.gz", "a.xz", "a.zip", "a.txt"])
+def test_compressed_files_are_whole_or_absent_too(fs, url, name):
+    with fs.open(f"{url}/{name}", "w", compression="infer") as file:
+        file.write("old")
+    with pytest.raises(KeyError), fs.open(f"{url}/{name}", "wb", compression="infer") as file:
+        file.write(b"half")
+        raise KeyError
+    with fs.open(f"{url}/{name}", "r", compression="infer") as file:
+        assert file.read() == "old"
+
+
+def test_what_this_process_is_writing_can_be_read_back(fs, run):
+    run.save(np.zeros(1 << 22), "epoch1.npy", wait=False)
+    assert fs.exists("run.epochs/.epochs/latest")
+    with fs.open("run.epochs/a", "w+") as file:
+        file.write("one\ntwo")
+        file.seek(0)
+        assert file.readlines() == ["one\n", "two"]

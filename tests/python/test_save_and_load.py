@@ -79,6 +79,22 @@ def test_saves_in_several_folders_are_not_taken_for_none(run):
     assert not isinstance(caught.value, FileNotFoundError)
     run.remove("a", recursive=True)
     assert run.load() == {"name": "b/epoch2.pt"}
+    run.save({"name": "pretrained"}, "pretrained.pt")
+    with pytest.raises(OSError, match=r"as in \.epochs/b/latest or \.epochs/latest"):
+        run.load()
+    run.save({"name": "root"}, "epoch1.pt")
+    assert run.load(1) == {"name": "root"}
+
+
+@pytest.mark.parametrize("name", ["epoch=0-step={}/{}.pt", "{1}_epoch0_step{0}.pt"])
+def test_a_row_with_several_checkpoints_is_not_taken_for_one_of_them(run, name):
+    for step in (10, 20):
+        for part in ("model", "optim"):
+            run.save({"step": step}, name.format(step, part))
+    for row in run.saves():
+        assert run.exists(row.view)
+        with pytest.raises(IsADirectoryError, match="several checkpoints"):
+            run.load(row)
 
 
 def test_a_save_of_several_checkpoints_names_them(run):
@@ -354,12 +370,42 @@ def test_a_background_save_has_its_own_copy_and_is_awaited(run):
     run.save(state, ".epochs/x.pt", wait=False)
     with pytest.raises(OSError, match="read-only"):
         run.saves()
+    run.save(state, "epoch1.pt/x.pt", wait=False)
+    with pytest.raises(NotADirectoryError):
+        run.exists(".epochs/latest")
     assert len(run.saves()) == 3
 
 
+def test_a_background_save_whose_start_is_interrupted_never_passes_a_later_one(run, monkeypatch):
+    late = []
+
+    def interrupted(thread):
+        late.append(thread)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(threading.Thread, "start", interrupted)
+        run.save(state_at(1), "last.pt", wait=False)
+    run.save(state_at(2), "last.pt")
+    late[0].run()
+    assert [run.load(save)["epoch"] for save in run.saves(all=True)] == [1, 2]
+
+
+def test_any_key_names_an_array(run):
+    arrays = {key: np.arange(len(key)) for key in ("file", "allow_pickle", "a/b")}
+    for wait in (True, False):
+        run.save(arrays, "a.npz", wait=wait)
+        assert_same(run.load("a.npz"), arrays)
+
+
 def test_a_script_that_ends_without_closing_keeps_its_background_save():
-    script = "import epochfs, numpy; epochfs.open('run.epochs', 'a').save("
-    script += "numpy.random.rand(1 << 22), 'a.npy', wait=False)"
+    script = """if True:
+        import atexit, epochfs, numpy
+        atexit.register(lambda: run.save(numpy.ones(2), "b.npy"))
+        run = epochfs.open("run.epochs", "a")
+        run.save(numpy.random.rand(1 << 22), "a.npy", wait=False)
+    """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b""
     assert epochfs.open("run.epochs").load("a.npy").shape == (1 << 22,)
+    assert epochfs.open("run.epochs").load("b.npy").shape == (2,)
     assert json.loads(command("verify", "--json", "run.epochs").stdout)["unprotected"] < 4096

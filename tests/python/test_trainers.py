@@ -212,3 +212,14 @@ def test_a_distributed_save_that_is_overwritten_is_never_read_as_a_mixture():
     assert finish(start(killed)) == -signal.SIGKILL
     with pytest.raises(FileNotFoundError):
         ArchiveReader("run")
+
+
+def test_a_distributed_save_in_parts_is_not_taken_for_none():
+    for step in (1, 2):
+        for part in ("model", "optim"):
+            dcp.save(state_at(step), storage_writer=ArchiveWriter("run", f"step-{step}/{part}"))
+    with pytest.raises(OSError, match="name a folder in it: model, optim") as caught:
+        ArchiveReader("run")
+    assert not isinstance(caught.value, FileNotFoundError)
+    dcp.load(state := state_at(0), storage_reader=ArchiveReader("run", ".epochs/latest/model"))
+    assert_same(state, state_at(2))

@@ -22,9 +22,13 @@ from ._formats import Copy, serializer_for
 from ._handle import Handle, Reopener
 from ._library import AnyPath, encode, encode_all, lib
 from ._saves import Save, html_table, next_save
-from ._session import Session, in_thread
+from ._session import Job, Session
 
 POLL_SECONDS = 0.1
+
+# Of new folders and files. Only setting the umask tells it, so that is done once.
+PERMISSIONS = 0o777 & ~(_umask := os.umask(0o077))
+os.umask(_umask)
 
 Which = SupportsIndex | AnyPath | Save | None
 
@@ -37,12 +41,6 @@ idle_loans: dict[str, Callable[[], None]] = {}
 def _listed(paths: AnyPath | Iterable[AnyPath]) -> list[str]:
     several = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
     return [os.fsdecode(path) for path in several]
-
-
-def _permissions() -> int:
-    umask = os.umask(0o077)
-    os.umask(umask)
-    return 0o777 & ~umask
 
 
 def open(
@@ -76,7 +74,6 @@ class Archive:
         if not self.paths:
             raise ValueError("name at least one archive")
         self._options = options
-        self._permissions = _permissions()
         if mode == "a" and (end_loan := idle_loans.pop(self.paths[0], None)):
             end_loan()
         self._start(writes=mode == "a")
@@ -85,7 +82,7 @@ class Archive:
 
     def _start(self, writes: bool) -> None:
         self._session = session = Session(self.paths, writes, self._options)
-        weakref.finalize(self, session.close)
+        weakref.finalize(self, session.close).atexit = False  # The session sees to that.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Archive, **self._options), (self.paths,)
@@ -172,12 +169,27 @@ class Archive:
     def __getitem__(self, which: Which) -> Checkpoint:
         """Opens what load() would, to read single tensors: run[3]["model/0.weight"]."""
         if isinstance(which, Save):
-            if not which._lasting:
-                raise FileNotFoundError(errno.ENOENT, "this save is gone", which._label)
-            return Checkpoint(self, which._lasting)
+            return self._checkpoint_of(which)
         if isinstance(which, str | bytes | os.PathLike):
             return Checkpoint(self, os.fsdecode(which))
         return Checkpoint(self, self.find(which))
+
+    def _checkpoint_of(self, save: Save) -> Checkpoint:
+        def places() -> Iterator[Save]:
+            yield save
+            rows = self.saves(all=True)  # Its files may have been renamed.
+            alike = [row for row in rows if (row._written, row.size) == (save._written, save.size)]
+            yield from alike if len(alike) == 1 else []
+
+        if not save._lasting:
+            message = "it has several checkpoints, so name one of its paths"
+            raise IsADirectoryError(errno.EISDIR, message, save._label)
+        for row in places():
+            if row._lasting and self.exists(row._lasting):
+                checkpoint = Checkpoint(self, row._lasting)
+                if checkpoint._was_written(*save._written):
+                    return checkpoint
+        raise OSError(errno.ESTALE, "this save is no longer in the archive", save._label)
 
     def find(self, number: SupportsIndex | None = None) -> str:
         """The path in .epochs of the latest complete save, or of the one with that number."""
@@ -233,7 +245,7 @@ class Archive:
     # Files
 
     def _open_path(self, handle: Handle, name: str, flags: int, stat: c.Stat) -> Handle:
-        arguments = encode(name), flags, self._permissions, ctypes.byref(stat)
+        arguments = encode(name), flags, PERMISSIONS, ctypes.byref(stat)
         return handle.open(
             lib.epochfs_open_path, *arguments, free=lib.epochfs_file_abandon, about=name
         )
@@ -267,14 +279,18 @@ class Archive:
         """It runs in another thread, since Ctrl-C within a callback would be lost."""
         stop = threading.Event()
         progress = c.Progress(lambda *_: stop.is_set())
-        options = c.CopyOptions(flags, self._permissions, progress)
-        copying = in_thread(partial(handle.call, function, *arguments, ctypes.byref(options)))
+        options = c.CopyOptions(flags, PERMISSIONS, progress)
+        call = partial(handle.call, function, *arguments, ctypes.byref(options))
+        copying = Job(lambda: stop.is_set() or call())
         try:
-            copying.result()
+            copying.start()
+            copying.done.wait()
         finally:
             stop.set()
-            copying.exception()
+            copying.finish()
             self._session.report()
+        if copying.error:
+            raise copying.error
 
     def add(
         self, source: AnyPath | Iterable[AnyPath], to: AnyPath = "", *, update: bool = False
@@ -332,6 +348,7 @@ class Archive:
 
     def exists(self, path: AnyPath) -> bool:
         """Whether there is such a path. Damage is raised, and not taken for a missing file."""
+        self._ready()  # Nor is the failure of a save in the background.
         try:
             return bool(self.stat(path))
         except (FileNotFoundError, NotADirectoryError):
@@ -346,7 +363,7 @@ class Archive:
     def makedirs(self, path: AnyPath) -> None:
         """Makes the folders of a path that are missing."""
         handle = self._ready(writing=True)
-        handle.call(lib.epochfs_make_folders, encode(path), self._permissions, about=path)
+        handle.call(lib.epochfs_make_folders, encode(path), PERMISSIONS, about=path)
 
     def rename(self, path: AnyPath, to: AnyPath) -> None:
         """As os.replace()."""

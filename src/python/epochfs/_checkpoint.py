@@ -30,6 +30,7 @@ class _Item(NamedTuple):
     whole: bool
     plain: bool
     array: bool
+    record: bool
 
 
 def _open(archive: Archive, path: str, stat: Stat) -> Handle:
@@ -100,7 +101,13 @@ class Checkpoint(Mapping[str, Any]):
                 item.whole,
                 item.plain,
                 item.array,
+                item.record,
             )
+
+    def _was_written(self, earliest: int, latest: int) -> bool:
+        assert self._reopener
+        time = self._reopener.identity.mtime_ns
+        return earliest <= time and (time <= latest or self._item("").record)
 
     def _file(self, name: str, form: int) -> RawReader:
         about = f"{self.path}: {name}" if name else self.path

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import sys
+import zipfile
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -52,9 +53,11 @@ def write_npy(array: Any, file: Any) -> None:
 
 
 def write_npz(arrays: Mapping[str, Any], file: Any) -> None:
-    import numpy
-
-    numpy.savez(file, **arrays)
+    # numpy.savez would take the keys "file" and "allow_pickle" for its own arguments.
+    with zipfile.ZipFile(file, "w") as archive:
+        for key, array in arrays.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                write_npy(array, member)
 
 
 def _elements(tensor: Any) -> tuple[Any, int]:

@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._library import AnyPath, Stat, check
 
@@ -108,6 +108,11 @@ class Handle:
             return pointer is not None
 
 
+class Identity(NamedTuple):
+    size: int
+    mtime_ns: int
+
+
 class Reopener:
     """A handle for reading that another process opens anew, if the same bytes are still there."""
 
@@ -115,19 +120,19 @@ class Reopener:
         self._name = name
         self._opener = opener
         self._handle: Handle | None
-        self._handle, self._identity = self._open()
+        self._handle, self.identity = self._open()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_handle": None}
 
-    def _open(self) -> tuple[Handle, tuple[int, ...]]:
+    def _open(self) -> tuple[Handle, Identity]:
         stat = Stat()
-        return self._opener(stat), (stat.size, *stat.mtime)
+        return self._opener(stat), Identity(stat.size, stat.mtime[0] * 10**9 + stat.mtime[1])
 
     def get(self) -> Handle:
         if self._handle is None or (self._handle.inherited and not self._handle.closed):
             handle, identity = self._open()
-            if identity != self._identity:
+            if identity != self.identity:
                 handle.close()
                 message = "it has changed since another process opened it: open it again"
                 raise OSError(errno.ESTALE, message, self._name)

@@ -88,6 +88,7 @@ class SaveInfo(Structure):
         ("metric_count", c_size_t),
         ("complete retired thinned", c_bool),
         ("label lasting", c_char_p),
+        ("oldest newest", c_int64),
     )
 
 
@@ -99,7 +100,7 @@ class Item(Structure):
         ("dtype", c_char_p),
         ("shape", POINTER(c_uint64)),
         ("rank", c_size_t),
-        ("whole plain array", c_bool),
+        ("whole plain array record", c_bool),
         ("reserved", c_uint64 * 6),
     )
 

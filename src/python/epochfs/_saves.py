@@ -40,6 +40,7 @@ class Save(dict[str, Any]):
 
     _label: str
     _lasting: str | None
+    _written: tuple[int, int]  # When its oldest and newest checkpoint files were.
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -75,6 +76,7 @@ def _row(info: SaveInfo) -> Save:
     )
     save._label = os.fsdecode(info.label)
     save._lasting = info.lasting and os.fsdecode(info.lasting)
+    save._written = info.oldest, info.newest
     return save
 
 

@@ -1,14 +1,15 @@
 """An archive as one process has it open: its options, its warnings and its background saves."""
 
+import atexit
 import ctypes
 import logging
 import os
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from ._handle import Handle
@@ -17,18 +18,28 @@ from ._library import DELTA_AUTO, Options, check, encode, encode_all, lib
 logger = logging.getLogger("epochfs")
 
 
-def in_thread(work: Callable[[], Any]) -> Future[Any]:
-    """The interpreter waits for the thread before it exits."""
-    future: Future[Any] = Future()
+class Job:
+    """Work for another thread. If Ctrl-C keeps that from starting, whoever waits does the work."""
 
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self.error: BaseException | None = None
+        self.done = threading.Event()
+        self._work: Callable[[], Any] | None = work
+        self._lock = threading.RLock()
 
-    threading.Thread(target=run, name="epochfs", daemon=False).start()
-    return future
+    def start(self) -> None:
+        """The interpreter waits for the thread before it exits."""
+        threading.Thread(target=self.finish, name="epochfs", daemon=False).start()
+
+    def finish(self) -> None:
+        with self._lock:
+            work, self._work = self._work, None
+            try:
+                if work:
+                    work()
+            except BaseException as error:
+                self.error = error
+            self.done.set()
 
 
 def parse_options(given: Mapping[str, Any]) -> Options:
@@ -60,7 +71,8 @@ class Session:
         self.writes = writes
         self.handle = Handle(lib.epochfs_close)
         self._warnings = Handle(lib.epochfs_warnings_free)
-        self._pending: deque[Future[Any]] = deque()
+        self._pending: deque[Job] = deque()
+        _sessions.add(self)
         try:
             self._open(paths, options)
             if pattern is not None:
@@ -93,24 +105,30 @@ class Session:
                 logger.warning("%s", message if message.isprintable() else repr(message))
 
     def start(self, work: Callable[[], None]) -> None:
-        self._pending.append(in_thread(work))
+        self._pending.append(job := Job(work))
+        job.start()
+
+    def finish(self) -> None:
+        """Waits for the background saves."""
+        for job in list(self._pending):
+            job.finish()
 
     def wait(self) -> None:
-        """Waits for the background saves. Each failure is raised once."""
-        for future in list(self._pending):
-            future.exception()
+        """The same, and raises each failure once."""
+        for job in list(self._pending):
+            job.finish()
             try:
-                self._pending.remove(future)
+                self._pending.remove(job)
             except ValueError:  # Another thread has taken it.
                 continue
-            future.result()
+            if job.error:
+                raise job.error
 
     def close(self) -> None:
         if self.handle.inherited:
             self.handle.close()
             return
-        for future in list(self._pending):
-            future.exception()
+        self.finish()
         try:
             self.wait()
         finally:
@@ -120,3 +138,13 @@ class Session:
                 self.report()
                 if self.handle.freed:
                     self._warnings.close()
+
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+@atexit.register  # At import, so that the program's own handlers come first, and can still save.
+def _close_all() -> None:
+    with ExitStack() as closing:
+        for session in list(_sessions):
+            closing.callback(session.close)

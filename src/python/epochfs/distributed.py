@@ -144,6 +144,9 @@ class ArchiveReader(FileSystemReader):
         self.path = path
         self._save_id = None
         self._markers = self._stat_markers()
+        if not self._markers and (name is None or isinstance(name, int)):
+            message = "the save has no .metadata of its own, so name a folder in it"
+            raise OSError(errno.EINVAL, f"{message}: {', '.join(archive.listdir(path))}", path)
         if not self._markers:
             raise FileNotFoundError(errno.ENOENT, "no complete save is there", path)
 

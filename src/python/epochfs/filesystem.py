@@ -16,14 +16,15 @@ import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import accumulate
-from typing import IO, Any
+from typing import Any
 
 from fsspec import AbstractFileSystem
-from fsspec.core import OpenFile
+from fsspec.compression import compr
+from fsspec.core import OpenFile, get_compression
 from fsspec.implementations.local import make_path_posix
 from fsspec.spec import has_magic
 
-from ._archive import Archive
+from ._archive import Archive, writers
 from ._borrow import borrow_writer, linger
 from ._files import TextWriter, Whole, parse_mode
 from ._session import parse_options
@@ -50,7 +51,7 @@ class _Upload(Whole, io.BufferedIOBase):
         self._file = file
         self._loan = loan
         self._autocommit = autocommit
-        for method in ("read", "write", "seek", "tell", "truncate"):
+        for method in ("read", "read1", "write", "seek", "tell", "truncate"):
             setattr(self, method, getattr(file, method))
         self.readable, self.writable, self.seekable = file.readable, file.writable, file.seekable  # type: ignore[method-assign]
 
@@ -76,6 +77,34 @@ class _Upload(Whole, io.BufferedIOBase):
     def forget(self) -> None:
         with self._loan:
             self._file.forget()
+
+
+class _Compressed(Whole, io.BufferedIOBase):
+    """A compressor leaves its file open, and knows nothing of discarding."""
+
+    def __init__(self, below: _Upload, stream: Any) -> None:
+        self.name = below.name
+        self._below = below
+        self._stream = stream
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        return self._stream.write(data)
+
+    def close(self) -> None:
+        if not self.closed:
+            io.BufferedIOBase.close(self)
+            with self._below:
+                self._stream.close()
+
+    def discard(self) -> None:
+        io.BufferedIOBase.close(self)
+        self._below.discard()
+        self._below.write = len  # type: ignore[method-assign, assignment]  # For its last bytes.
+        with suppress(ValueError):
+            self._stream.close()
 
 
 class EpochFileSystem(AbstractFileSystem):
@@ -115,6 +144,8 @@ class EpochFileSystem(AbstractFileSystem):
         archive = self._last_read
         if not os.path.exists(location):
             raise FileNotFoundError(errno.ENOENT, "there is no such archive", location)
+        if (writer := writers.get(os.path.realpath(location))) and writer.writable:
+            writer._session.finish()
         if archive is None or archive.paths != [os.path.realpath(location)]:
             archive = self._last_read = Archive(location, **self._options)
         return archive, inner
@@ -180,12 +211,24 @@ class EpochFileSystem(AbstractFileSystem):
     def created(self, path: Any) -> datetime.datetime:
         return datetime.datetime.fromtimestamp(self.info(path)["created"], datetime.timezone.utc)
 
-    def open(self, path: Any, mode: str = "rb", *arguments: Any, **options: Any) -> IO[Any]:
-        if "b" in mode or not parse_mode(mode) or options.get("compression"):
-            return super().open(path, mode, *arguments, **options)
+    def open(
+        self,
+        path: Any,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
+        **options: Any,
+    ) -> Any:
+        if not parse_mode(mode):
+            return super().open(path, mode, compression=compression, **options)
+        # fsspec's own layers would commit a file that an exception has cut short.
         text = {name: options.pop(name, None) for name in ("encoding", "errors", "newline")}
-        binary = super().open(path, mode.replace("t", "") + "b", *arguments, **options)
-        return TextWriter(binary, **text)
+        method = get_compression(self._strip_protocol(path), compression)
+        file = super().open(path, mode.replace("t", "").replace("b", "") + "b", **options)
+        if method:
+            file = _Compressed(file, compr[method](file, mode=mode[0]))
+        return file if "b" in mode else TextWriter(file, **text)
 
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **_: Any) -> Any:
         if not parse_mode(mode):
@@ -229,10 +272,16 @@ class EpochFileSystem(AbstractFileSystem):
                 for each in reversed(self.expand_path(pattern)) if is_pattern else [pattern]:
                     archive.remove(self._split(each)[1], recursive=recursive)
 
+    def _inode(self, path: Any) -> tuple[list[str], int]:
+        archive, inner = self._reader(path)
+        return archive.paths, archive.stat(inner).st_ino
+
     def cp_file(self, path1: Any, path2: Any, **_: Any) -> None:
         if self.isdir(path1):
             self.makedirs(path2, exist_ok=True)
             return
+        if self.exists(path2) and self._inode(path1) == self._inode(path2):
+            raise shutil.SameFileError(f"{path1!r} and {path2!r} are the same file")
         with self.open(path1, "rb") as source, self.open(path2, "wb") as target:
             shutil.copyfileobj(source, target, 4 << 20)
 

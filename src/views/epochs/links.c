@@ -28,6 +28,7 @@ int views_place_text(struct views *views, uint64_t folder, unsigned flags,
         error = name_put(views->tree, place->path, text);
     if (!place->epoch)
         buffer_printf(text, "%s%" PRIu64, place->path ? "/" : "", place->record);
+    buffer_printf(text, "%s", ""); /* For its NUL. */
     return error ? error : buffer_status(text);
 }
 

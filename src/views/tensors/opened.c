@@ -17,6 +17,7 @@ static int item_open(struct views *views, const struct view_node *node,
                              &opened->source);
     if (error || opened->item->parent || !opened->stored || ref->metadata.path)
         return error;
+    opened->is_record = !file_span(opened->stored, 1, &opened->span);
     opened->span = (struct span){.offset = ref->offset, .length = ref->length};
     return ref->length ? 0 : file_span(opened->stored, ref->index, &opened->span);
 }

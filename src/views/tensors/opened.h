@@ -10,6 +10,7 @@ struct opened_checkpoint {
     const struct item *item;
     struct byte_source source;
     struct span span; /* Where `item` lies in the source as a file of its own. Else it is empty. */
+    bool is_record;   /* Its file has other checkpoints too. */
 
     /* Either the checkpoint lies in a stored file or in shards, and is held in the cache of the
      * views, */
