@@ -9,10 +9,10 @@ enum {
     HEADERS_AHEAD = 16,
 };
 
-void read_ahead_init(struct read_ahead *ahead, uint64_t window)
+void read_ahead_init(struct read_ahead *ahead, uint64_t window, uint64_t lead)
 {
     *ahead = (struct read_ahead){
-        .window = window, .first = UINT64_MAX, .lock = PTHREAD_MUTEX_INITIALIZER};
+        .window = window, .lead = lead, .first = UINT64_MAX, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 void read_ahead_free(struct read_ahead *ahead)
@@ -133,23 +133,26 @@ void read_ahead_note(struct read_ahead *ahead, struct content *content, struct b
         headers_fetch(ahead, content, range, horizon);
     run->at = max_u64(run->at, next);
     run->length += range.end - range.start;
+    ahead->takes_tensors |= asked - range.start > CHUNK_MAX;
 
+    struct prefetch how = {.streamed = store_outsizes_cache(content->store, horizon - ahead->first),
+                           .reader = ahead};
     uint64_t window = min_u64(2 * run->length, ahead->window);
     uint64_t surplus = run->length - min_u64(run->length, run->expected);
     uint64_t end = min_u64(max_u64(run->start + run->expected, run->at + surplus), horizon);
     uint64_t from = max_u64(run->fetched, range.start), to = min_u64(run->at + window, end);
     /* It goes on in steps that are large enough for the store's reads to merge. */
     if (run->length > RUN_MIN && to > from && (to - from >= window / 4 || to == end)) {
-        struct prefetch how = {.streamed =
-                                   store_outsizes_cache(content->store, horizon - ahead->first),
-                               .reader = ahead};
         uint64_t claimed = min_u64(asked, to);
         if (from < range.end)
             from = content_prefetch(content, from, range.end, how);
         run->fetched = unserved_fetch(ahead, content, from, claimed, how);
-        how.decode = true;
+        how.decode = !ahead->takes_tensors;
         if (run->fetched >= claimed)
             run->fetched = unserved_fetch(ahead, content, run->fetched, to, how);
     }
+    how.decode = true;
+    if (ahead->takes_tensors && range.end == asked)
+        unserved_fetch(ahead, content, asked, min_u64(asked + ahead->lead, run->fetched), how);
     pthread_mutex_unlock(&ahead->lock);
 }

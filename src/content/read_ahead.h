@@ -11,9 +11,13 @@ enum { RUNS = 4 };
 
 struct read_ahead {
     uint64_t window; /* The furthest to go ahead. */
+    uint64_t lead;   /* Enough to give each worker a chunk. */
 
     pthread_mutex_t lock; /* Guards the rest. */
     uint64_t first;       /* The lowest offset that was read. */
+    /* It asks for more than a chunk at once. Chunks can be decoded straight into its memory, so
+     * only the `lead` is decoded before it asks, and the rest of the window is only read. */
+    bool takes_tensors;
     struct ranges served;
     size_t headers; /* How many runs in a row began with a small read at a tensor's header. */
     uint64_t headers_fetched;
@@ -25,7 +29,7 @@ struct read_ahead {
     } runs[RUNS];          /* The latest first. */
 };
 
-void read_ahead_init(struct read_ahead *ahead, uint64_t window);
+void read_ahead_init(struct read_ahead *ahead, uint64_t window, uint64_t lead);
 void read_ahead_free(struct read_ahead *ahead);
 
 /* Notes that `range` is about to be read, as part of a request that ends at `asked`. Nothing past

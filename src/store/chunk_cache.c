@@ -245,6 +245,9 @@ size_t chunks_prefetch(struct store *store, struct chunk *const *chunks, size_t 
             entry->reader = how.reader;
         } else if (entry->reader && entry->reader != how.reader) {
             entry->streamed = false;
+        } else if (how.decode && !list_empty(&entry->planned)) {
+            entry->wanted = true;
+            entry_queue(cache, entry);
         }
     }
     pthread_mutex_unlock(&cache->lock);

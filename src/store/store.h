@@ -153,7 +153,8 @@ struct prefetch {
 };
 
 bool store_outsizes_cache(const struct store *store, uint64_t size);
-/* Starts on as many of the chunks as the budget allows, and returns how many that is. */
+/* Starts on as many of the chunks as the budget allows, and returns how many that is. With `decode`
+ * it also goes on with those that were only to be read. */
 size_t chunks_prefetch(struct store *store, struct chunk *const *chunks, size_t count,
                        struct prefetch how);
 /* Drops what was prefetched for a reader that has gone. */

@@ -8,7 +8,7 @@ static struct file *file_new(struct tree *tree, int flags)
     if (file) {
         file->tree = tree;
         file->flags = flags;
-        read_ahead_init(&file->ahead, tree->window);
+        read_ahead_init(&file->ahead, tree->window, pool_threads(tree->pool) * CHUNK_MAX);
     }
     return file;
 }
