@@ -135,7 +135,7 @@ class Archive:
 
         It writes as torch.save does, and passes the options on. The extensions .safetensors (which
         takes metadata=), .npy and .npz choose those formats. Once it returns, the save survives
-        this process; sync() makes it survive a power loss at once, and not within seconds.
+        this process, and a power loss after sync(), or a few seconds later.
 
         With wait=False it returns as soon as the state is copied. The next call waits for that
         save, and raises its error if it failed.

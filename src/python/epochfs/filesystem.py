@@ -42,6 +42,15 @@ def _block_has_failed() -> bool:
     return bool(arguments and arguments.varargs and arguments.locals[arguments.varargs][0])
 
 
+def _stat_entry(archive: Archive, path: str) -> os.stat_result:
+    """A link to a file counts as that. One to a folder does not, so a walk meets each file once."""
+    own = archive.stat(path, follow_symlinks=False)
+    with suppress(OSError):
+        if stat.S_ISLNK(own.st_mode) and stat.S_ISREG((target := archive.stat(path)).st_mode):
+            return target
+    return own
+
+
 class _Upload(Whole, io.BufferedIOBase):
     """A file that is being written. In a transaction, it counts only after commit()."""
 
@@ -50,7 +59,7 @@ class _Upload(Whole, io.BufferedIOBase):
         self.mode = file.mode
         self._file = file
         self._loan = loan
-        self._autocommit = autocommit
+        self.autocommit = autocommit
         for method in ("read", "read1", "write", "seek", "tell", "truncate"):
             setattr(self, method, getattr(file, method))
         self.readable, self.writable, self.seekable = file.readable, file.writable, file.seekable  # type: ignore[method-assign]
@@ -60,7 +69,7 @@ class _Upload(Whole, io.BufferedIOBase):
             return
         if _block_has_failed():
             self.discard()
-        elif self._autocommit:
+        elif self.autocommit:
             self.commit()
         io.BufferedIOBase.close(self)
 
@@ -80,7 +89,7 @@ class _Upload(Whole, io.BufferedIOBase):
 
 
 class _Compressed(Whole, io.BufferedIOBase):
-    """A compressor leaves its file open, and knows nothing of discarding."""
+    """Most compressors leave their file open, and all know nothing of discarding."""
 
     def __init__(self, below: _Upload, stream: Any) -> None:
         self.name = below.name
@@ -101,10 +110,12 @@ class _Compressed(Whole, io.BufferedIOBase):
 
     def discard(self) -> None:
         io.BufferedIOBase.close(self)
-        self._below.discard()
-        self._below.write = len  # type: ignore[method-assign, assignment]  # For its last bytes.
-        with suppress(ValueError):
-            self._stream.close()
+        self._below.autocommit = False  # Some compressors do close it.
+        try:
+            with suppress(OSError, ValueError):
+                self._stream.close()
+        finally:
+            self._below.discard()
 
 
 class EpochFileSystem(AbstractFileSystem):
@@ -195,13 +206,7 @@ class EpochFileSystem(AbstractFileSystem):
         entries = []
         for name in archive.listdir(inner):
             with suppress(FileNotFoundError):
-                status = archive.stat(f"{inner}/{name}", follow_symlinks=False)
-                # A link to a folder stays a link, so that a walk meets each file once.
-                with suppress(OSError):
-                    target = (
-                        archive.stat(f"{inner}/{name}") if stat.S_ISLNK(status.st_mode) else status
-                    )
-                    status = target if stat.S_ISREG(target.st_mode) else status
+                status = _stat_entry(archive, f"{inner}/{name}")
                 entries.append(self._describe(f"{top['name']}/{name}", status))
         return entries if detail else [entry["name"] for entry in entries]
 
