@@ -148,6 +148,7 @@ void read_ahead_note(struct read_ahead *ahead, struct content *content, struct b
             from = content_prefetch(content, from, range.end, how);
         run->fetched = unserved_fetch(ahead, content, from, claimed, how);
         how.decode = !ahead->takes_tensors;
+        how.decode_deltas = true;
         if (run->fetched >= claimed)
             run->fetched = unserved_fetch(ahead, content, run->fetched, to, how);
     }

@@ -16,7 +16,7 @@ struct read_ahead {
     pthread_mutex_t lock; /* Guards the rest. */
     uint64_t first;       /* The lowest offset that was read. */
     /* It asks for more than a chunk at once. Chunks can be decoded straight into its memory, so
-     * only the `lead` is decoded before it asks, and the rest of the window is only read. */
+     * of those with no base, only the `lead` is decoded before it asks. */
     bool takes_tensors;
     struct ranges served;
     size_t headers; /* How many runs in a row began with a small read at a tensor's header. */

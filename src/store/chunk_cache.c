@@ -240,7 +240,7 @@ size_t chunks_prefetch(struct store *store, struct chunk *const *chunks, size_t 
         if (!entry)
             break;
         if (fetches.count > before) {
-            entry->wanted = how.decode;
+            entry->wanted = how.decode || (how.decode_deltas && entry->info.depth);
             entry->streamed = how.streamed;
             entry->reader = how.reader;
         } else if (entry->reader && entry->reader != how.reader) {

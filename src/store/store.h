@@ -147,8 +147,9 @@ int chunks_read(struct store *store, struct chunk_request *requests, size_t coun
 void loan_return(struct loan *loan);
 
 struct prefetch {
-    bool decode;   /* If not, they are only read, to be decoded into the reader's own buffer. */
-    bool streamed; /* They are part of more than the cache holds, so it need not keep them. */
+    bool decode; /* If not, they are only read, to be decoded into the reader's own buffer. */
+    bool decode_deltas; /* Even so those with a base, which take long enough to be worth a copy. */
+    bool streamed;      /* They are part of more than the cache holds, so it need not keep them. */
     const void *reader;
 };
 
