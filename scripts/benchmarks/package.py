@@ -74,7 +74,7 @@ def time_loads(bench: Bench, folder: Path, files: dict[str, Any], times: Times) 
     ways = [(PLAIN, LOAD), *((who, way) for who in OPTIONS for way in (LOAD, MOUNT))]
     for turn, (name, state) in enumerate(files.items()):
         for who, way in in_turn(ways, turn):
-            evict(folder / (name if who == PLAIN else who))
+            evict(folder)  # All of it, or a load would find less memory free after a plain one.
             if who == PLAIN:
                 seconds = checked_load(torch.load, folder / name, state)
             elif way == MOUNT:
