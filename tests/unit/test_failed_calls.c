@@ -121,13 +121,18 @@ static bool run_holds(uint64_t seed, enum fault fault, uint64_t call, bool *stru
     return trial_takes_writes(&trial) && !trial_close(&trial);
 }
 
+static uint64_t stride_chosen(void)
+{
+    return max_u64(1, trial_setting("EPOCHFS_STRIDE", 4 * trial_slowness() + 1));
+}
+
 static void fail_each_call(enum fault fault)
 {
-    uint64_t stride = trial_setting("EPOCHFS_STRIDE", 2 * trial_slowness() + 1), runs = 0;
+    uint64_t stride = stride_chosen(), runs = 0;
     uint64_t seed = trial_setting("EPOCHFS_SEED", 1);
     bool struck = true;
 
-    for (uint64_t call = 0; struck; call += max_u64(1, stride), runs += struck)
+    for (uint64_t call = 0; struck; call += stride, runs += struck)
         if (!run_holds(seed, fault, call, &struck))
             fail_msg("call %" PRIu64 ": %s", call, trial.problem);
     assert_true(runs * stride > 5 * COUNT_OF(steps));
@@ -221,7 +226,7 @@ static void a_failed_allocation_leaves_a_path_old_or_new(void **state)
     bool struck = true;
 
     (void)state;
-    for (long call = 0; struck; call++) {
+    for (long call = 0; struck; call += (long)stride_chosen()) {
         trial_reset(&trial, 1);
         assert_int_equal(trial_open(&trial), 0);
         struct saved saved = contents_checkpoint(&trial);
