@@ -11,7 +11,7 @@ enum {
 /* A file that is open. The cache's lock guards every field. */
 struct page_cache_node {
     epochfs_node number;
-    unsigned opens, cached, direct_writers;
+    unsigned opens, cached, writers, direct_writers;
     unsigned mappers; /* Opens that can leave dirty pages. */
     bool mixed;       /* A cached open has overlapped a direct writer. */
 };
@@ -79,10 +79,17 @@ static bool goes_direct(const struct page_cache *cache, const struct page_cache_
 {
     if (use->reads && !cache->maps_direct)
         return false;
-    if (use->wants_direct || node->cached)
-        return use->wants_direct;
+    if (use->wants_direct)
+        return true;
+    /* Cached pages would stay as they were, or dirty ones would later undo a direct write. */
+    if (node->cached && (!cache->takes_notices || (node->mappers && !cache->maps_direct)))
+        return false;
+    /* The kernel unlocks a page before it sends a cached write. Another open could drop that page,
+     * and fill it again with the old bytes. */
+    if (node->writers || (use->writes && node->opens))
+        return true;
     /* With O_RDWR, an empty file is taken for a save. Any other gains more from the cache. */
-    return node->direct_writers || (use->writes && (!use->reads || stat->size == 0));
+    return use->writes && (!use->reads || stat->size == 0);
 }
 
 static bool was_loaded(const struct page_cache *cache, epochfs_node number)
@@ -128,6 +135,7 @@ static void node_count(struct page_cache_node *node, const struct page_cache_use
     assert(step == 1 || node->opens > 0);
     node->opens += step;
     node->cached += use->direct ? 0 : step;
+    node->writers += use->writes ? step : 0;
     node->direct_writers += use->direct && use->writes ? step : 0;
     node->mappers += use->reads && use->writes ? step : 0;
 }

@@ -1,9 +1,8 @@
 /* Keeps the kernel's page cache coherent: decides which opens bypass it, and drops stale pages.
  *
- * Writing past the cache (direct_io) saves a copy, but makes cached pages stale. So while a file is
- * open, further opens are direct or cached as the first one is. Only a kernel that cannot map a
- * direct file, or an open that wants to be direct, makes a mix. There a direct write is answered
- * once its pages have been dropped.
+ * Writing past the cache (direct_io) saves a copy, and a write through it is only safe while no
+ * other open fills it. So an open is direct if it writes to a file that is open, or if the file has
+ * a writer. While cached opens remain, a direct write is answered once its pages have been dropped.
  *
  * The first load of a large checkpoint is streamed: its reads pass by the cache too, since filling
  * that costs as much as decoding. It may still map the file, so it counts as a cached open.

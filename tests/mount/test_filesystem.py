@@ -1,6 +1,7 @@
 """A mount behaves as an ordinary filesystem, and a remount changes nothing."""
 
 import contextlib
+import ctypes
 import errno
 import fcntl
 import mmap
@@ -287,6 +288,28 @@ def test_a_reader_sees_what_another_handle_writes(mount):
         assert os.pread(reader, 6, 0) == b"newold"
         assert os.pread(reader, 9, 14997) == b"oldend"
     assert_survives_remount(mount)
+
+
+def is_cached(file):
+    """Whether the kernel has the first page of an open file."""
+    resident = ctypes.c_ubyte()
+    with mmap.mmap(file, 1, mmap.MAP_PRIVATE) as view:
+        address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(view)))
+        assert ctypes.CDLL(None).mincore(address, ctypes.c_size_t(1), ctypes.byref(resident)) == 0
+    return bool(resident.value & 1)
+
+
+def test_a_write_beside_a_reader_leaves_no_cached_page(mount):
+    """The reader could have filled that page before the write arrived, and would then see zeros."""
+    path = mount.path / "events.log"
+    path.write_bytes(b"first\n")
+    mount.remount()
+    with opened(path, os.O_RDONLY) as reader, opened(path, os.O_WRONLY | os.O_APPEND) as writer:
+        assert os.pread(reader, 99, 0) == b"first\n"
+        assert is_cached(reader)
+        os.write(writer, b"second\n")
+        assert not is_cached(reader)
+        assert os.pread(reader, 99, 0) == b"first\nsecond\n"
 
 
 @pytest.mark.parametrize("flags", [mmap.MAP_PRIVATE, mmap.MAP_SHARED], ids=["private", "shared"])
