@@ -75,7 +75,8 @@ def test_prune_keeps_the_newest_of_each_series(bare_mount, mounted):
     assert mount.archive.read_bytes() == before
 
     used = disk_use(mount.archive)
-    assert "Forgot 4 old versions and freed 4.0 MiB; 4 stay" in prune(mount, "--keep", "2")
+    done = prune(mount, "--keep", "2", "-o", "parity=0")
+    assert "Forgot 4 old versions and freed 4.0 MiB; 4 stay" in done
     assert used - disk_use(mount.archive) > 3.9 * MIB
     assert "Forgot 0 old versions and freed 0 B" in prune(mount, "--keep", "2")
     assert 4 * MIB <= info(mount.archive)["freed"] < 4.1 * MIB

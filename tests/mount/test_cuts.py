@@ -157,6 +157,8 @@ def test_waiting_savers_give_their_room_to_one_who_needs_it(tmp_path):
                 write_all(file.fileno(), data[5000:])
         mount.remount()
         assert all((mount.path / str(n)).read_bytes() == data for n in range(70))
+        mount.stop()
+        assert all("is running low" in line for line in mount.take_log().splitlines())
 
 
 @pytest.mark.parametrize("build", [checkpoint, lambda size: scripted(torch.tensor(floats(size)))])

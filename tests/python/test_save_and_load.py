@@ -1,6 +1,8 @@
 """run.save, run.load and tensors by name."""
 
+import contextlib
 import errno
+import gc
 import io
 import json
 import os
@@ -269,10 +271,12 @@ def test_python_and_a_mount_read_each_other_and_share_bases(run):
 # ---- Whole or not at all ----
 
 
-def interrupt_at(count):
+@contextlib.contextmanager
+def interrupted_at(count):
     """Raises KeyboardInterrupt in one of the package's calls, as Ctrl-C would.
 
-    Python itself drops what a finalizer raises, so those are spared.
+    Python itself drops what a finalizer raises. So those are spared, and the collector, which would
+    run the finalizers of other tests' objects, waits.
     """
     left = iter(range(count, -1, -1))
 
@@ -281,7 +285,13 @@ def interrupt_at(count):
         if "/epochfs/" in frame.f_code.co_filename and "__del__" not in callers and not next(left):
             raise KeyboardInterrupt
 
-    sys.settrace(trace)
+    gc.disable()
+    try:
+        sys.settrace(trace)
+        yield
+    finally:
+        sys.settrace(None)
+        gc.enable()
 
 
 @pytest.mark.parametrize("name", ["last.pt", "last.safetensors"])
@@ -291,13 +301,11 @@ def test_an_interrupt_anywhere_in_a_save_leaves_a_whole_file(run, name):
     outcomes = []
     while not outcomes or outcomes[-1] != "done":
         try:
-            interrupt_at(len(outcomes))
-            run.save(new, name)
+            with interrupted_at(len(outcomes)):
+                run.save(new, name)
             outcome = "done"
         except KeyboardInterrupt:
             outcome = "interrupted"
-        finally:
-            sys.settrace(None)
         loaded = run.load(name)
         is_old = torch.equal(loaded["0.bias"], old["0.bias"])
         assert_same(loaded, old if is_old else new)
@@ -309,15 +317,10 @@ def test_an_interrupt_anywhere_in_a_save_leaves_a_whole_file(run, name):
 def test_an_interrupt_anywhere_in_a_load_is_raised_as_such(run):
     run.save(state_at(1), "last.pt")
     for count in range(10_000):
-        try:
-            interrupt_at(count)
+        with contextlib.suppress(KeyboardInterrupt), interrupted_at(count):
             loaded = run.load()
             assert sys.gettrace(), "an interrupt was swallowed"
             break
-        except KeyboardInterrupt:
-            pass
-        finally:
-            sys.settrace(None)
     assert count > 50
     assert_same(loaded, state_at(1))
 
