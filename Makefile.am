@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I .aux
 
 AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I$(top_srcdir)/include -I$(top_srcdir)/src \
-	$(DEPS_CFLAGS) $(FUSE_CFLAGS)
+	$(DEPS_CFLAGS) $(FUSE_CFLAGS) $(CURL_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	$(WERROR)
 
@@ -27,6 +27,7 @@ libepochfs_la_LDFLAGS = -version-info 4:0:3 -export-symbols-regex '^epochfs_'
 # The layers, from the bottom up. scripts/lint reads their order from here.
 include src/base/local.am
 include src/io/local.am
+include src/remote/local.am
 include src/log/local.am
 include src/codec/local.am
 include src/store/local.am

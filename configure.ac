@@ -22,6 +22,15 @@ AS_IF([test "$enable_fuse" != no],
 or use --disable-fuse to build everything but mounting])])])
 AM_CONDITIONAL([HAVE_FUSE], [test "$enable_fuse" != no])
 
+# Only its headers are needed here, since it is loaded when a URL is first opened.
+AC_ARG_WITH([curl],
+  [AS_HELP_STRING([--without-curl], [build without libcurl: everything but URLs])])
+AS_IF([test "$with_curl" != no],
+  [PKG_CHECK_MODULES([CURL], [libcurl >= 7.75], [AC_SEARCH_LIBS([dlopen], [dl])],
+    [AC_MSG_ERROR([libcurl 7.75 or later is missing; install it (libcurl4-openssl-dev on Debian),
+or use --without-curl to build everything but URLs])])])
+AM_CONDITIONAL([HAVE_CURL], [test "$with_curl" != no])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])
 AC_SUBST([WERROR])

@@ -77,7 +77,7 @@ struct epochfs_options {
     /* Optional, and called from any thread with `context`. */
     void (*warn)(void *context, const char *message);  /* A problem that no call can return. */
     void (*changed)(void *context, epochfs_node node); /* A file changed other than by a write. */
-    void (*progress)(void *context, uint64_t done, uint64_t total); /* Verify, repair, compact. */
+    void (*progress)(void *context, uint64_t done, uint64_t total); /* Of work on whole archives. */
     void *context;
     uint64_t
         parity; /* The percent to add to what is written, up to EPOCHFS_PARITY_MAX; 0 for none. */
@@ -104,7 +104,9 @@ void epochfs_warnings_add(void *warnings, const char *message);
 bool epochfs_warnings_take(struct epochfs_warnings *warnings, char *message, size_t capacity);
 void epochfs_warnings_free(struct epochfs_warnings *warnings);
 
-/* Opens the archive at `path`. NULL options mean the defaults. A refused file is left untouched. */
+/* Opens the archive at `path`. NULL options mean the defaults. A refused file is left untouched.
+ * Wherever an archive is named, an s3:// URL may stand, and for reading an http:// or https:// one.
+ * epochfs-buckets(7) describes those; a store that stays out of reach gives -ETIMEDOUT. */
 int epochfs_open(const char *path, const struct epochfs_options *options, struct epochfs **fs);
 
 /* Opens several archives as one, read-only. Folders merge; of two files the newer shows. */
@@ -115,7 +117,8 @@ int epochfs_open_merged(const char *const *paths, size_t count,
  * fails. It abandons those from epochfs_open_path(). Close checkpoints and lists of saves first. */
 int epochfs_close(struct epochfs *fs);
 
-/* Makes everything committed so far survive power loss. */
+/* Makes everything committed so far survive power loss, and in a bucket the loss of this machine.
+ */
 int epochfs_sync(struct epochfs *fs);
 
 /* Makes a read-only archive catch up with its writer now, as it does four times a second. */
@@ -603,6 +606,22 @@ enum {
 int epochfs_compact(const char *path, const char *new_path, const struct epochfs_options *options,
                     unsigned flags, epochfs_damage_fn *each, void *context,
                     struct epochfs_verdict *verdict);
+
+enum { EPOCHFS_REPLACE = 1 };
+
+struct epochfs_synced {
+    uint64_t copied; /* Bytes. */
+    uint64_t commit; /* The number of the last one in `from`. */
+    bool replaced;   /* A whole new copy took the place of the old one. */
+    uint64_t reserved[5];
+};
+
+/* Makes `to` a copy of the archive `from`, or adds what it lacks; either may be a URL. `from` may
+ * be in use. Whenever it is interrupted, `to` is as it was, or `from` as of an earlier commit. A
+ * `to` with changes of its own gives -EEXIST, unless the flag is EPOCHFS_REPLACE. Of `options` it
+ * uses `local_lock` and the callbacks. `options` and `synced` may be NULL. */
+int epochfs_sync_copy(const char *from, const char *to, const struct epochfs_options *options,
+                      unsigned flags, struct epochfs_synced *synced);
 
 /* Where the space went, in bytes. A file with hard links counts once, also when some of its names
  * are in history. No saving is negative, and two sums hold:

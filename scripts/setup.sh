@@ -68,7 +68,8 @@ need_packages() {
     local generators=(autoconf automake libtool)
     [[ -x $ROOT/configure ]] && generators=()
     install_packages gcc libc6-dev make pkg-config "${generators[@]}" fuse3 libfuse3-dev \
-        libxxhash-dev libzstd-dev zlib1g-dev libdeflate-dev libisal-dev libjansson-dev "$@"
+        libxxhash-dev libzstd-dev zlib1g-dev libdeflate-dev libisal-dev libjansson-dev \
+        libcurl4-openssl-dev "$@"
 }
 
 need_clang() {

@@ -1,5 +1,5 @@
-/* Verify, repair and compact. audit/ finds the damage, and the views give it the names that users
- * know. */
+/* Verify, repair, compact and sync. audit/ finds the damage, and the views give it the names that
+ * users know. */
 #include "api/handle.h"
 #include "api/options.h"
 
@@ -60,4 +60,24 @@ int epochfs_compact(const char *path, const char *new_path, const struct epochfs
     if (flags & ~(unsigned)(EPOCHFS_SALVAGE | EPOCHFS_DROP_SOURCE))
         return fail(-EINVAL, "these flags need a newer libepochfs");
     return handle_audit(request, audit_compact, each, context, verdict);
+}
+
+int epochfs_sync_copy(const char *from, const char *to, const struct epochfs_options *options,
+                      unsigned flags, struct epochfs_synced *synced)
+{
+    struct epochfs_options defaults;
+    struct epochfs_synced result = {0};
+    struct audit_request request = {from, to, .options = options ? options : &defaults,
+                                    .setup = &(struct tree_setup){0},
+                                    .replaces = flags & EPOCHFS_REPLACE};
+
+    options_default(&defaults);
+    int error = flags & ~(unsigned)EPOCHFS_REPLACE
+                    ? fail(-EINVAL, "these flags need a newer libepochfs")
+                    : handle_check_options(request.options, 1);
+    if (!error)
+        error = audit_sync(&request, &result);
+    if (synced)
+        *synced = result;
+    return error;
 }

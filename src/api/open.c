@@ -1,6 +1,7 @@
 /* Opening and closing archives, and their background threads. */
 #include "api/handle.h"
 #include "api/options.h"
+#include "base/url.h"
 #include "saves/saves.h"
 
 enum { MERGED_MAX = 8192 };
@@ -113,7 +114,7 @@ int handle_open(const char *const *paths, size_t count, const struct epochfs_opt
     }
     if (!error)
         error = tree_open(paths, count, &fs->options, &reclaiming, &fs->tree);
-    if (!error && !realpath(paths[0], fs->archive))
+    if (!error && (path_is_url(paths[0]) || !realpath(paths[0], fs->archive)))
         snprintf(fs->archive, sizeof fs->archive, "%s", paths[0]);
     if (!error)
         error = views_new(fs->tree, &fs->views);
@@ -173,7 +174,7 @@ int epochfs_sync(struct epochfs *fs)
 
 int epochfs_refresh(struct epochfs *fs)
 {
-    return fs->options.read_only ? tree_tick(fs->tree) : 0;
+    return fs->options.read_only ? tree_refresh(fs->tree) : 0;
 }
 
 bool epochfs_writable(struct epochfs *fs)

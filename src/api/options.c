@@ -113,7 +113,7 @@ const struct option_spec library_options[] = {
     {"history", "N|AGE", FOR_SAVING, set_history, "keep only so many old saves, or for so long"},
     {"atomic_saves", NULL, FOR_SAVING, set_switch, "an unfinished save leaves the old file as is"},
     {"list_views", NULL, FOR_VIEWS, set_switch, "list .epochs, .tensors and .history in the root"},
-    {"local_lock", NULL, FOR_CODING | FOR_CHANGING, set_switch,
+    {"local_lock", NULL, FOR_CODING | FOR_CHANGING | FOR_LOCKING, set_switch,
      "write even if other machines cannot see the lock"},
 };
 const size_t library_option_count = COUNT_OF(library_options);

@@ -16,6 +16,7 @@ enum {
     FOR_MOUNTS = 32,   /* ro, log, and those of FUSE and of fstab */
     FOR_CHANGING = 64, /* parity and local_lock alone */
     FOR_NAMING = 128,  /* pattern */
+    FOR_LOCKING = 256, /* local_lock alone */
     FOR_READING = FOR_WORKING | FOR_PAST | FOR_VIEWS | FOR_NAMING,
     FOR_WRITING = FOR_WORKING | FOR_CODING | FOR_SAVING | FOR_NAMING,
     FOR_MOUNTING = FOR_READING | FOR_WRITING | FOR_MOUNTS,

@@ -1,5 +1,5 @@
-/* Going through a whole archive: to verify, repair, compact or measure it, or to list its commits.
- */
+/* Going through a whole archive: to verify, repair, compact, copy or measure it, or to list its
+ * commits. */
 #pragma once
 
 #include "base/ranges.h"
@@ -15,21 +15,24 @@ struct audit_finding {
 
 struct audit_request {
     const char *path;
-    const char *new_path; /* For compact, or NULL to replace the archive. */
+    const char *new_path; /* For sync and compact; NULL there replaces the archive. */
     const struct epochfs_options *options;
     const struct tree_setup *setup;
     int (*found)(void *context, struct audit_finding *finding);
     void *context;
     bool drop_source; /* For compact. */
+    bool replaces;    /* For sync: even a copy with changes of its own. */
 
     struct epochfs_verdict verdict; /* Result. */
 };
 
-/* These three open the archive themselves. */
+/* These four open the archive themselves. */
 int audit_verify(struct audit_request *request);
 int audit_repair(struct audit_request *request);
 /* It salvages if the set-up says so. */
 int audit_compact(struct audit_request *request);
+/* It adds to a zeroed `result`. */
+int audit_sync(struct audit_request *request, struct epochfs_synced *result);
 
 /* These two work on an open tree, and call back with no lock held. */
 int audit_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn *each,

@@ -7,9 +7,10 @@ struct compaction {
     struct audit_progress progress;
     struct replacement replacement;
     struct audit old;
-    struct tree *new;    /* While it is written. */
-    struct map copies;   /* From the offset of an old manifest to the new one's reference. */
-    struct buffer index; /* The new tree. */
+    struct tree *new;      /* While it is written. */
+    struct map copies;     /* From the offset of an old manifest to the new one's reference. */
+    struct buffer index;   /* The new tree. */
+    struct buffer writers; /* Of the old archive. */
 };
 
 static void lost_found_choose(struct audit *audit)
@@ -100,7 +101,9 @@ static int new_write(struct compaction *compaction)
     const struct audit_request *request = compaction->request;
     struct tree_setup setup = {.io = request->setup->io,
                                .features = request->setup->features,
-                               .sequence = request->verdict.commit};
+                               .sequence = request->verdict.commit,
+                               .writers =
+                                   cursor_over(compaction->writers.data, compaction->writers.size)};
     struct epochfs_options options = *request->options;
     const char *path = compaction->replacement.working;
     struct failure failure = {0};
@@ -224,6 +227,9 @@ int audit_compact(struct audit_request *request)
         error = replacement_make(&compaction.replacement);
     if (!error)
         error = old_check(&compaction);
+    /* A salvaged archive must not pass for one that has all that its copies have. */
+    if (!error && !request->verdict.losses)
+        error = log_writers(compaction.old.log, &compaction.writers);
     if (!error)
         error = new_write(&compaction);
     if (!error)
@@ -238,5 +244,6 @@ int audit_compact(struct audit_request *request)
     audit_close(&compaction.old);
     map_free(&compaction.copies);
     buffer_free(&compaction.index);
+    buffer_free(&compaction.writers);
     return error;
 }

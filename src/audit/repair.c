@@ -1,6 +1,7 @@
 /* Repairing: verify, write back what that had to rebuild, and do so again until there is nothing.
  */
 #include "audit/private.h"
+#include "remote/remote.h"
 
 enum { ROUNDS_MAX = 8 };
 
@@ -11,10 +12,10 @@ static int repair_open(const struct audit_request *request, const struct io *io,
 
     if (error)
         return error;
-    error = io->open(io, request->path, IO_WRITE, file);
+    error = log_lock_file(io, request->path, IO_WRITE, file);
     if (error == -EBUSY)
         return fail(error, "%s is in use by another writer; unmount it there first", request->path);
-    if (error == -EACCES || error == -EPERM || error == -EROFS)
+    if (!io->remote && (error == -EACCES || error == -EPERM || error == -EROFS))
         return fail(error,
                     "cannot change %s in place: %s; check its permissions, or make a sound copy "
                     "with `epochfs compact ARCHIVE NEW`",
@@ -51,7 +52,7 @@ static int owed_cover(const struct audit_request *request)
 
 int audit_repair(struct audit_request *request)
 {
-    const struct io *io = request->setup->io ? request->setup->io : &io_system;
+    const struct io *io = io_for(request->path, request->setup->io);
     struct audit_request again = {request->path, .options = request->options,
                                   .setup = request->setup};
     void *file;

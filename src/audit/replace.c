@@ -1,10 +1,14 @@
 #include "audit/replace.h"
 
+#include "remote/remote.h"
+
 static int name_failed(const char *path, int error)
 {
     if (error == -EEXIST)
         return fail(error, "%s exists, and is never overwritten; move it away, or name another",
                     path);
+    if (path_is_url(path))
+        return fail(error, "cannot make %s: %s", path, error_text());
     return fail(error, "cannot make %s: %s; check its folder, or give the new archive another name",
                 path, error_name(-error));
 }
@@ -21,44 +25,69 @@ static int name_check_free(const struct io *io, const char *path)
     return name_failed(path, !error || error == -EISDIR || error == -ESPIPE ? -EEXIST : error);
 }
 
-int replacement_begin(struct replacement *replacement, const char *path, const char *new_path,
-                      const struct log_options *options)
+static int names_choose(struct replacement *replacement, const char *target,
+                        const struct log_options *options, bool replaces)
 {
-    const struct io *io = options->io ? options->io : &io_system;
-    const char *target = new_path ? new_path : path;
+    const struct io *io = io_for(target, options->io);
 
-    *replacement = (struct replacement){.io = io, .replaces = !new_path};
+    *replacement = (struct replacement){.io = io, .old_io = io, .replaces = replaces};
     if (!*target || strlen(target) >= sizeof replacement->target)
-        return name_failed(target, *target ? -ENAMETOOLONG : -ENOENT);
-    if (new_path || !realpath(path, replacement->target))
+        return name_failed(target, fail_plain(*target ? -ENAMETOOLONG : -ENOENT));
+    if (!replaces || io->remote || !realpath(target, replacement->target))
         snprintf(replacement->target, sizeof replacement->target, "%s", target);
-    snprintf(replacement->working, sizeof replacement->working, "%s.compacting.tmp",
+    snprintf(replacement->working, sizeof replacement->working, "%s" IO_WORKING_SUFFIX,
              replacement->target);
-    if (!new_path && options->salvage)
-        snprintf(replacement->kept, sizeof replacement->kept, "%s.damaged", replacement->target);
+    if (!io->names && !io->remote)
+        return fail(-EROFS, "%s cannot be compacted where it is; copy it to a disk first", target);
+    return io_check_writable(io, replacement->target, options->local_lock || !replaces);
+}
 
-    if (!io->names)
-        return fail(-EROFS, "%s cannot be compacted where it is; copy it to a disk first", path);
-    int error = io_check_writable(io, replacement->target, options->local_lock || new_path);
-    if (error)
-        return error;
+static int old_lock(struct replacement *replacement, const char *path, enum io_mode mode)
+{
+    const struct io *io = replacement->old_io;
+    bool replaces = replacement->replaces;
+
     /* A copy can do without the lock: it is then the archive as of one commit. */
-    error = new_path ? io_check_writable(io, path, true) : 0;
+    if (!replaces && io->remote)
+        return 0;
+    int error = replaces ? 0 : io_check_writable(io, path, true);
     if (!error)
-        error = io->open(io, path, IO_WRITE, &replacement->old);
-    if (new_path && (error == -EACCES || error == -EPERM || error == -EROFS || error == -ENOLCK ||
-                     error == -EOPNOTSUPP))
+        error = log_lock_file(io, path, mode, &replacement->old);
+    if (!replaces && (error == -EACCES || error == -EPERM || error == -EROFS || error == -ENOLCK ||
+                      error == -EOPNOTSUPP))
         error = io->open(io, path, IO_READ, &replacement->old);
     if (error == -EBUSY)
         return fail(error, "%s is in use by another writer; unmount it there first", path);
-    if (!new_path && (error == -EACCES || error == -EPERM || error == -EROFS))
+    if (replaces && !io->remote && (error == -EACCES || error == -EPERM || error == -EROFS))
         return fail(error, "cannot replace %s: %s; check its permissions, or name a new archive",
                     path, error_name(-error));
-    if (error)
-        return io_open_failed(path, IO_READ, error);
-    if (new_path)
-        return name_check_free(io, new_path);
-    return options->salvage ? name_check_free(io, replacement->kept) : 0;
+    return error ? io_open_failed(path, IO_READ, error) : 0;
+}
+
+int replacement_begin(struct replacement *replacement, const char *path, const char *new_path,
+                      const struct log_options *options)
+{
+    int error = names_choose(replacement, new_path ? new_path : path, options, !new_path);
+    bool keeps = !new_path && options->salvage;
+
+    replacement->old_io = io_for(path, options->io);
+    if (!error && keeps && replacement->io->remote)
+        return fail(-EINVAL, "%s cannot be kept under another name; name a new archive", path);
+    if (error || (error = old_lock(replacement, path, IO_WRITE)))
+        return error;
+    if (keeps)
+        snprintf(replacement->kept, sizeof replacement->kept, "%s.damaged", replacement->target);
+    return new_path || keeps
+               ? name_check_free(replacement->io, keeps ? replacement->kept : new_path)
+               : 0;
+}
+
+int replacement_begin_copy(struct replacement *replacement, const char *target,
+                           const struct log_options *options, bool replaces)
+{
+    int error = names_choose(replacement, target, options, replaces);
+
+    return error || !replaces ? error : old_lock(replacement, target, IO_CREATE);
 }
 
 static int working_open(struct replacement *replacement, enum io_mode mode)
@@ -81,6 +110,8 @@ static void working_close(struct replacement *replacement)
 
 static int working_inherit(struct replacement *replacement, mode_t also)
 {
+    if (!replacement->old || replacement->io->remote)
+        return 0;
     int error = replacement->io->names->inherit(replacement->new, replacement->old, also);
 
     if (!error || (error == -EPERM && !replacement->replaces))
@@ -91,13 +122,21 @@ static int working_inherit(struct replacement *replacement, mode_t also)
                 replacement->working, error_name(-error));
 }
 
-int replacement_make(struct replacement *replacement)
+/* `is_ours` says that no archive can have come to need its segments. */
+static int working_remove(struct replacement *replacement, bool is_ours)
 {
     const struct io *io = replacement->io;
 
+    if (!io->remote)
+        return io->names->remove(io, replacement->working);
+    return replacement->new ? io->remote->discard(replacement->new, is_ours) : 0;
+}
+
+int replacement_make(struct replacement *replacement)
+{
     int error = working_open(replacement, IO_WRITE);
     if (!error) { /* An interrupted run left it. */
-        error = io->names->remove(io, replacement->working);
+        error = working_remove(replacement, false);
         working_close(replacement);
         if (error)
             return name_failed(replacement->working, error);
@@ -130,10 +169,36 @@ static void spare_follow(const struct replacement *replacement, bool installed)
         io->names->remove(io, from);
 }
 
+/* In a bucket, the target's head takes on the new segments. */
+static int head_install(struct replacement *replacement)
+{
+    const struct io *io = replacement->io;
+    void *target = replacement->replaces ? replacement->old : NULL;
+
+    int error = target ? 0 : name_check_free(io, replacement->target);
+    if (error)
+        return error;
+    if (!target && !(error = io->open(io, replacement->target, IO_CREATE, &target)) &&
+        io->size(target))
+        error = -EEXIST;
+    replacement->in_doubt = !error;
+    if (!error && !(error = io->remote->install(target, replacement->new))) {
+        replacement->made = false;
+        /* What these two leave, the next compact or prune removes. */
+        working_remove(replacement, false);
+        io->remote->reclaim(target);
+    }
+    if (target && !replacement->replaces)
+        io->close(target);
+    return error ? name_failed(replacement->target, error) : 0;
+}
+
 int replacement_install(struct replacement *replacement)
 {
     const struct io *io = replacement->io;
 
+    if (io->remote)
+        return head_install(replacement);
     int error = working_inherit(replacement, 0);
     if (error)
         return error;
@@ -160,13 +225,16 @@ int replacement_install(struct replacement *replacement)
 void replacement_end(struct replacement *replacement)
 {
     const struct io *io = replacement->io;
+    struct failure kept = {0};
 
+    failure_keep(&kept, -EINTR);
     if (replacement->made && (replacement->new || io->open(io, replacement->working, IO_WRITE,
                                                            &replacement->new) != -EBUSY)) {
         spare_follow(replacement, false);
-        io->names->remove(io, replacement->working);
+        working_remove(replacement, !replacement->in_doubt);
     }
     working_close(replacement);
     if (replacement->old)
-        io->close(replacement->old);
+        replacement->old_io->close(replacement->old);
+    failure_raise(&kept);
 }

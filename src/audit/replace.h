@@ -7,9 +7,10 @@
 #include "log/log.h"
 
 struct replacement {
-    const struct io *io;
+    const struct io *io, *old_io;
     void *old, *new; /* Open for their locks. */
     bool replaces, made;
+    bool in_doubt; /* A remote store may have installed it, though that failed. */
     char target[PATH_MAX];
     char working[PATH_MAX + 16];
     char kept[PATH_MAX + 16]; /* The name under which a replaced archive stays, or empty. */
@@ -19,6 +20,10 @@ struct replacement {
  * options->salvage kept under another name. replacement_end() must follow, also after a failure. */
 int replacement_begin(struct replacement *replacement, const char *path, const char *new_path,
                       const struct log_options *options);
+/* The same for a new archive that comes from elsewhere. With `replaces` it locks `target`, which it
+ * makes if need be. */
+int replacement_begin_copy(struct replacement *replacement, const char *target,
+                           const struct log_options *options, bool replaces);
 /* Makes `working` an empty file, for log_open(). */
 int replacement_make(struct replacement *replacement);
 /* Locks it, once that log is closed. */

@@ -145,7 +145,8 @@ static uint64_t chunk_share(const struct counted_chunk *chunk, uint64_t bytes)
 static int extent_count(struct usage_count *tally, struct counted_save *save,
                         const struct extent *extent)
 {
-    struct chain_walk walk = {.store = tally->store, .next = extent->chunk->info.ref};
+    struct chain_walk walk = {
+        .store = tally->store, .next = extent->chunk->info.ref, .first = extent->chunk};
     struct epochfs_usage *usage = tally->usage;
     struct counted_chunk *chunk;
 
@@ -235,6 +236,7 @@ static int totals_count(struct usage_count *tally)
 
 static int usage_take(struct usage_count *tally)
 {
+    tree_will_read_manifests(tally->tree);
     pthread_mutex_lock(&tally->tree->lock);
     int error = tree_unlock(tally->tree, saves_note(tally));
     if (tally->count)

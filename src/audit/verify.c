@@ -111,6 +111,7 @@ int audit_open(struct audit *audit, struct audit_request *request, struct audit_
     audit->tree->follows = false;
     audit->store = audit->tree->archives[0].store;
     audit->log = store_log(audit->store);
+    log_distrust_copies(audit->log);
     audit->end = log_end(audit->log);
     request->verdict = (struct epochfs_verdict){
         .commit = log_head(audit->log).sequence,

@@ -1,12 +1,16 @@
 #include "base/error.h"
 
+#include "base/url.h"
+
 static _Thread_local char current[ERROR_TEXT_MAX];
 
 void error_set(const char *format, ...)
 {
-    char text[ERROR_TEXT_MAX];
+    char text[PATH_MAX + ERROR_TEXT_MAX]; /* A signed URL is long until it is redacted. */
 
     FORMAT_ARGUMENTS(text, format);
+    url_redact(text);
+    text[ERROR_TEXT_MAX - 1] = '\0';
     memcpy(current, text, strlen(text) + 1);
 }
 
@@ -42,5 +46,6 @@ void warner_say(const struct warner *warner, const char *format, ...)
     if (!warner->say)
         return;
     FORMAT_ARGUMENTS(text, format);
+    url_redact(text);
     warner->say(warner->context, text);
 }

@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/path.h"
+#include "base/url.h"
 
 #define EPOCHFS_TYPE "fuse.epochfs"
 
@@ -130,6 +131,8 @@ bool mountinfo_writer_of(const char *path, struct mount_entry *entry)
 {
     char archive[PATH_MAX];
 
+    if (path_is_url(path))
+        return find_best(score_writer, path, entry);
     return realpath(path, archive) && find_best(score_writer, archive, entry);
 }
 

@@ -50,6 +50,17 @@ size_t text_character(const char *text, size_t size, uint32_t *code)
     return *code < lowest[length] || *code > 0x10ffff || *code >> 11 == 0xd800 >> 11 ? 0 : length;
 }
 
+bool text_starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+bool text_is_word(const char *text)
+{
+    return *text &&
+           !text[strspn(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._")];
+}
+
 bool text_ends_with(const char *text, const char *end)
 {
     size_t size = strlen(text), end_size = strlen(end);

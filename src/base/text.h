@@ -11,7 +11,10 @@ bool text_hex(const char *text, size_t digits, uint32_t *number);
 double text_to_double(const char *text, const char **end);
 /* Decodes the UTF-8 character at the start of `size` > 0 bytes. Gives its length; 0 if invalid. */
 size_t text_character(const char *text, size_t size, uint32_t *code);
+bool text_starts_with(const char *text, const char *start);
 bool text_ends_with(const char *text, const char *end);
+/* Whether it has only ASCII letters, digits and "-._", and at least one. */
+bool text_is_word(const char *text);
 
 static inline bool text_is_control(uint32_t code)
 {

@@ -1,14 +1,9 @@
 /* Opens and closes archives for the commands. */
 #include "base/mountinfo.h"
-#include "cli/cli.h"
+#include "base/url.h"
+#include "cli/daemonize.h"
 
 #include <signal.h>
-
-static void on_warning(void *context, const char *message)
-{
-    (void)context;
-    say("%s", message);
-}
 
 int archive_explain_busy(const char *path, int error)
 {
@@ -25,10 +20,15 @@ int archive_explain_busy(const char *path, int error)
 int archive_open(const char *path, const struct epochfs_options *options, struct epochfs **fs)
 {
     struct epochfs_options chosen = *options;
+    struct mount_entry mount;
 
+    /* Another user has another spool, and would take over where this only means to tidy up. */
+    if (path_is_url(path) && !options->read_only && !options->create &&
+        mountinfo_writer_of(path, &mount) && !folder_is_stale(mount.folder))
+        return archive_explain_busy(path, -EBUSY);
     /* A limit on file size then fails the write, as a full disk does. */
     signal(SIGXFSZ, SIG_IGN);
-    chosen.warn = on_warning;
+    chosen.warn = warning_print;
     return archive_explain_busy(path, epochfs_open(path, &chosen, fs));
 }
 
@@ -38,7 +38,7 @@ int archive_read(const struct call *call, archive_read_fn *read)
     struct epochfs *fs;
 
     options.read_only = true;
-    options.warn = on_warning;
+    options.warn = warning_print;
     if (epochfs_open_merged((const char *const *)call->archives.names, call->archives.count,
                             &options, &fs))
         return report(NULL);

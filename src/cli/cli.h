@@ -69,7 +69,7 @@ struct call {
 extern const struct command *const commands[];
 extern const struct command command_mount, command_unmount, command_run, command_ls, command_cat,
     command_add, command_get, command_rm, command_saves, command_info, command_log, command_diff,
-    command_verify, command_repair, command_prune, command_compact;
+    command_verify, command_repair, command_prune, command_compact, command_sync;
 
 /* ---- args.c ---- */
 
@@ -123,6 +123,8 @@ int damage_print(void *progress, const struct epochfs_damage *damage);
 json_t *pruned_json(const struct epochfs_pruned *pruned);
 /* Says if forgotten bytes stay in the archive's file, or would. */
 void remnants_print(const struct epochfs_pruned *pruned, bool dry_run);
+/* Says when a bucket gets its space back, if the archive is in one. */
+void grace_print(const char *archive);
 
 /* ---- mount_point.c ---- */
 

@@ -1,6 +1,7 @@
 #include "cli/daemonize.h"
 
 #include "base/mountinfo.h"
+#include "base/url.h"
 #include "io/io.h"
 
 #include <signal.h>
@@ -109,10 +110,11 @@ static int launch_check(struct launch *launch, const struct call *call, int coun
     for (int i = 0; !error && i < count - 1; i++) {
         struct name_list found = {0};
         error = archives_find(call->operands[i], &found, NULL);
-        if (!error)
+        bool is_url = !error && path_is_url(found.names[0]);
+        if (!error && !is_url)
             error = check_outside(launch, found.names[0], absolute);
         if (!error)
-            error = name_list_add(&launch->archives, absolute);
+            error = name_list_add(&launch->archives, is_url ? found.names[0] : absolute);
         name_list_free(&found);
     }
     if (!error)
@@ -221,7 +223,7 @@ static int serve(struct launch *launch)
 {
     const char *archive = launch->config.archives[0];
     struct stat status;
-    bool is_new = lstat(archive, &status) && errno == ENOENT;
+    bool is_new = !path_is_url(archive) && lstat(archive, &status) && errno == ENOENT;
     int error = daemon_serve(&launch->config);
 
     if (!error)

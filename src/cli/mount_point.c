@@ -1,4 +1,5 @@
 /* Lets a mount point stand for its archive. */
+#include "base/url.h"
 #include "cli/daemonize.h"
 #include "fuse/control.h"
 
@@ -24,7 +25,9 @@ static int mount_describe(const struct mount_entry *mount, struct name_list *arc
                     mount->source);
     if (mount->read_only)
         return control_describe(mount, archives, shown);
-    if (!folder_is_stale(mount->folder) && !has_writer(mount->source))
+    if (path_is_url(mount->source))
+        folder_sync(mount->folder); /* The bucket then has all that the mount shows. */
+    else if (!folder_is_stale(mount->folder) && !has_writer(mount->source))
         return fail(-ENOENT, "the archive of %s is no longer at %s; name it where it is now",
                     mount->folder, mount->source);
     return name_list_add(archives, mount->source);
@@ -36,7 +39,8 @@ int archives_find(const char *operand, struct name_list *archives, struct epochf
     struct mount_entry mount;
     char folder[PATH_MAX];
 
-    if (path_absolute(operand, folder) || !mountinfo_epochfs_at(folder, &mount))
+    if (path_is_url(operand) || path_absolute(operand, folder) ||
+        !mountinfo_epochfs_at(folder, &mount))
         return name_list_add(archives, operand);
     int error = mount_describe(&mount, archives, &shown);
     if (error)

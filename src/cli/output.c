@@ -1,6 +1,7 @@
 #include "cli/output.h"
 
 #include "base/text.h"
+#include "base/url.h"
 #include "cli/cli.h"
 
 #include <math.h>
@@ -22,6 +23,7 @@ void say(const char *format, ...)
     char text[PATH_MESSAGE_MAX], line[2 * sizeof text];
 
     FORMAT_ARGUMENTS(text, format);
+    url_redact(text);
     escape_text(line, sizeof line, text, ESCAPE_CONTROLS);
     /* A line of progress may be there, with the cursor at its start. */
     fprintf(stderr, "%sepochfs: %s\n", can_draw() ? ERASE_TO_END : "", line);
@@ -189,6 +191,12 @@ static int progress_set_copy(void *progress, uint64_t done, uint64_t total)
 {
     progress_set(progress, done, total);
     return 0;
+}
+
+void warning_print(void *context, const char *message)
+{
+    (void)context;
+    say("%s", message);
 }
 
 int problem_print(void *context, const char *path, int error, const char *message)

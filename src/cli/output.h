@@ -56,5 +56,6 @@ struct epochfs_copy_options progress_begin_copy(struct progress *progress, const
 /* Erases the line. */
 void progress_end(struct progress *progress);
 
-/* An epochfs_problem_fn that prints the message. */
+/* These two print the message: as `warn` among the options, and as an epochfs_problem_fn. */
+void warning_print(void *context, const char *message);
 int problem_print(void *context, const char *path, int error, const char *message);

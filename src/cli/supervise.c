@@ -1,5 +1,6 @@
 /* Runs a command, the job, beside the daemon, and passes signals on to it. The daemon is a child in
  * a session of its own, so no signal meant for the job ends the mount while the job is saving. */
+#include "base/url.h"
 #include "cli/daemonize.h"
 #include "log/log.h"
 
@@ -184,7 +185,8 @@ int supervise_job(struct launch *launch, char **words)
         status = WIFEXITED(job.status) ? WEXITSTATUS(job.status)
                                        : STATUS_SIGNALLED + WTERMSIG(job.status);
     }
-    if (!job.signalled && (stat(launch->config.archives[0], &after) || !same_file(&before, &after)))
+    if (!job.signalled && !path_is_url(launch->config.archives[0]) &&
+        (stat(launch->config.archives[0], &after) || !same_file(&before, &after)))
         job_wait_for_rescue(&job, launch);
     if (status == STATUS_OK)
         launch_settle(launch);

@@ -83,6 +83,18 @@ int control_forget(const struct mount_entry *mount, const struct name_list *path
     return error;
 }
 
+int control_lock_path(const struct mount_entry *mount, struct lock_message *lock)
+{
+    int root = root_open(mount);
+
+    if (root < 0)
+        return root;
+    int error = ioctl(root, CONTROL_LOCK, lock) ? refuse(mount, errno) : 0;
+    lock->path[PATH_MAX - 1] = '\0';
+    close(root);
+    return error;
+}
+
 int control_describe(const struct mount_entry *mount, struct name_list *archives,
                      struct epochfs_options *options)
 {

@@ -34,9 +34,14 @@ struct describe_message {
     char archive[PATH_MAX];
 };
 
+struct lock_message {
+    char path[PATH_MAX];
+};
+
 #define CONTROL_PRUNE _IOWR(0xe9, 1, struct prune_message)
 #define CONTROL_FORGET _IOWR(0xe9, 2, struct forget_message)
 #define CONTROL_DESCRIBE _IOWR(0xe9, 3, struct describe_message)
+#define CONTROL_LOCK _IOWR(0xe9, 4, struct lock_message)
 
 /* As epochfs_prune(). Only the mount's owner and root may. */
 int control_prune(const struct mount_entry *mount, const struct epochfs_retention *retention,
@@ -47,5 +52,7 @@ int control_forget(const struct mount_entry *mount, const struct name_list *path
 /* Adds the archives of a mount to the list, and sets the `at` options that it was mounted with. */
 int control_describe(const struct mount_entry *mount, struct name_list *archives,
                      struct epochfs_options *options);
+/* The file that a writer keeps locked until it has closed its archive. */
+int control_lock_path(const struct mount_entry *mount, struct lock_message *lock);
 /* Fails unless the mount's folder leads to that very mount. */
 int control_check(const struct mount_entry *mount);

@@ -1,6 +1,7 @@
 /* The life of a mount: open, mount, serve, close, unmount. */
 #include "fuse/daemon.h"
 
+#include "base/url.h"
 #include "fuse/loop.h"
 
 #include <poll.h>
@@ -66,6 +67,7 @@ static int session_new(struct adapter *adapter)
     char source[PATH_MAX + sizeof "fsname="], *options = NULL;
 
     snprintf(source, sizeof source, "fsname=%s", config->archives[0]);
+    url_redact(source); /* Every user can read the mount table. */
     /* Later options win, so the user's come first. */
     bool failed = (config->fuse_options && fuse_opt_add_opt(&options, config->fuse_options)) ||
                   fuse_opt_add_opt(&options, "nosuid,nodev,default_permissions,subtype=epochfs") ||

@@ -1,4 +1,6 @@
 /* The daemon's side of control.h. */
+#include "api/handle.h"
+#include "base/url.h"
 #include "fuse/adapter.h"
 #include "fuse/control.h"
 
@@ -53,13 +55,17 @@ static int serve_forget(fuse_req_t request, struct open_handle *folder,
     return error;
 }
 
-static void serve_describe(const struct daemon_config *config, struct describe_message *message)
+static void serve_describe(fuse_req_t request, struct describe_message *message)
 {
+    const struct daemon_config *config = adapter_of(request)->config;
+
     message->count = config->archive_count;
     message->at_commit = config->options.at_commit;
     message->at_time = config->options.at_time;
     snprintf(message->archive, sizeof message->archive, "%s",
              message->index < message->count ? config->archives[message->index] : "");
+    if (path_is_url(message->archive) && check_caller(request))
+        url_redact(message->archive);
 }
 
 static void op_ioctl(fuse_req_t request, fuse_ino_t node, unsigned command, void *argument,
@@ -70,9 +76,10 @@ static void op_ioctl(fuse_req_t request, fuse_ino_t node, unsigned command, void
         struct prune_message prune;
         struct forget_message forget;
         struct describe_message describe;
+        struct lock_message lock;
     } message;
-    bool known =
-        command == CONTROL_PRUNE || command == CONTROL_FORGET || command == CONTROL_DESCRIBE;
+    bool known = command == CONTROL_PRUNE || command == CONTROL_FORGET ||
+                 command == CONTROL_DESCRIBE || command == CONTROL_LOCK;
 
     (void)argument, (void)flags;
     if (node != EPOCHFS_ROOT || !known || size != _IOC_SIZE(command) || reply_size != size) {
@@ -85,8 +92,10 @@ static void op_ioctl(fuse_req_t request, fuse_ino_t node, unsigned command, void
     else if (command == CONTROL_FORGET)
         reply_finish(request, &message.forget.reply,
                      serve_forget(request, handle_of(info), &message.forget));
+    else if (command == CONTROL_DESCRIBE)
+        serve_describe(request, &message.describe);
     else
-        serve_describe(adapter_of(request)->config, &message.describe);
+        snprintf(message.lock.path, PATH_MAX, "%s", tree_lock_path(adapter_of(request)->fs->tree));
     fuse_reply_ioctl(request, 0, &message, size);
 }
 

@@ -1,10 +1,12 @@
 #include "io/io.h"
 
-#include "base/error.h"
 #include "base/path.h"
+#include "base/url.h"
 
 int io_open_failed(const char *path, enum io_mode mode, int error)
 {
+    if (path_is_url(path))
+        return fail(error, "cannot open %s: %s", path, error_text());
     switch (error) {
     case -EBUSY:
         return fail(error, "%s is in use by another writer; unmount it there, or use -o ro", path);
@@ -27,7 +29,8 @@ int io_check_writable(const struct io *io, const char *path, bool local_lock_wil
 {
     if (!io->writer)
         return fail(-EROFS, "%s is in a place that can only be read; use -o ro", path);
-    const char *local = local_lock_will_do ? NULL : io->writer->local_lock(path);
+    const char *local =
+        local_lock_will_do || !io->writer->local_lock ? NULL : io->writer->local_lock(path);
     if (local)
         return fail(-ENOLCK,
                     "%s is on a filesystem mounted with %s, so its lock would not stop a writer "

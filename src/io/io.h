@@ -2,10 +2,11 @@
  *
  * A back end gives what a reader needs, and may add writing and renaming. Tests put in a table that
  * loses power, fills the disk or fails a call. Calls return 0 or a count, or a negative errno
- * value, and set no error text. */
+ * value. Only those of a remote back end set the error text, to the cause alone. */
 #pragma once
 
-#include "base/util.h"
+#include "base/error.h"
+#include "base/ranges.h"
 
 #include <sys/types.h>
 #include <sys/uio.h>
@@ -18,6 +19,11 @@ enum io_advice { IO_WILL_READ, IO_WILL_STREAM };
  * may bypass the page cache. */
 enum { IO_ALIGN = 4 << 10, IO_LARGE = 64 << 10 };
 enum { IO_ALIAS_MAX = 48 };
+
+/* Ends the name of an archive while it is being built, to take the place of another. */
+#define IO_WORKING_SUFFIX ".compacting.tmp"
+/* Starts the object that stands for an archive in a bucket. */
+#define IO_HEAD_MAGIC "\211epochhd"
 
 static inline bool io_is_full(int error)
 {
@@ -42,6 +48,7 @@ struct io {
 
     const struct io_writer *writer; /* NULL if files can only be read. */
     const struct io_names *names;   /* NULL if they cannot be renamed either. */
+    const struct io_remote *remote; /* NULL for files of this machine. */
 };
 
 /* What a writer adds. watch.c passes each of these on. */
@@ -50,7 +57,7 @@ struct io_writer {
     ssize_t (*append)(void *file, const struct iovec *parts, int count);
     /* Puts bytes back, inside the file. It may write less than asked. */
     ssize_t (*overwrite)(void *file, const void *data, size_t size, uint64_t offset);
-    /* Starts writing a range to the disk, and does not wait. */
+    /* Optional: starts writing a range to the disk, and does not wait. */
     void (*write_back)(void *file, uint64_t offset, uint64_t size);
     int (*sync)(void *file);
     /* Allocates blocks past the end, and leaves the size alone. */
@@ -59,11 +66,12 @@ struct io_writer {
     int (*unreserve)(void *file, uint64_t size);
     int (*punch)(void *file, uint64_t offset, uint64_t size);
     int (*space)(void *file, struct io_space *space);
-    /* The mount option that keeps the lock on `path` from reaching other machines, or NULL. */
-    const char *(*local_lock)(const char *path);
 
-    /* The rest is optional. This one leaves `path` alone, and fails if a file in its folder cannot
-     * read back what is appended. It gives 0 where it cannot try, as on a full disk. */
+    /* The rest is optional. This one gives the mount option that keeps the lock on `path` from
+     * reaching other machines, or NULL. */
+    const char *(*local_lock)(const char *path);
+    /* Leaves `path` alone, and fails if a file in its folder cannot read back what is appended. It
+     * gives 0 where it cannot try, as on a full disk. */
     int (*probe)(const char *path);
 
     /* Whether no name is left that will outlast the open file; a moved file has one. If so, `alias`
@@ -89,6 +97,51 @@ struct io_names {
      * that only the permissions could be given. */
     int (*inherit)(void *file, void *model, mode_t also);
 };
+
+/* When the store should get what is offered: soon, or with whatever comes next. A copy also comes
+ * soon, but is dropped if its writer dies first. */
+enum io_offer { IO_OFFER_COMMIT, IO_OFFER_SEAL, IO_OFFER_COPY };
+
+/* What a store far away adds. There appends go to a spool on this machine, and `sync` makes only
+ * that durable. Opening to write takes the place of any other machine's writer. */
+struct io_remote {
+    void (*listen)(void *file, struct warner warner);
+    /* A reader sees a new size only after this. Without `now`, it asks the store at its own pace.
+     */
+    int (*refresh)(void *file, bool now);
+    /* How far the store has the file, with no tear in it. */
+    uint64_t (*whole)(void *file);
+    /* The bytes that it takes there. */
+    uint64_t (*stored)(void *file);
+    /* From now on, reads use no copy that was made before. */
+    void (*distrust)(void *file);
+
+    /* The rest is for writers. This is a file that is locked until the writer has closed. */
+    const char *(*lock_path)(void *file);
+    /* Fails once another writer has taken over. */
+    int (*check)(void *file);
+    /* Waits until the spool has room for `size` more bytes. */
+    int (*await_room)(void *file, uint64_t size);
+    /* Lets the store have the file at its present size. An open then reads `opening`, which is
+     * sorted. */
+    void (*offer)(void *file, const struct ranges *opening, enum io_offer offer);
+    /* Waits until it has all that was offered. After a failure, a later call may succeed. */
+    int (*deliver)(void *file);
+    /* The same, and then gives the store the space of what was punched. */
+    int (*reclaim)(void *file);
+    /* Gives `file` the bytes of `built`, whose name is its own with IO_WORKING_SUFFIX. Afterwards
+     * `file` is only for reclaim, and `built` for discard. */
+    int (*install)(void *file, void *built);
+    /* Removes an archive that was being built. Its segments must stay if it may have been
+     * installed. */
+    int (*discard)(void *file, bool with_segments);
+};
+
+/* Why a call on this back end failed with `error`. */
+static inline const char *io_reason(const struct io *io, int64_t error)
+{
+    return io->remote ? error_text() : error_name((int)-error);
+}
 
 /* Sets the error text for a failure of io->open(), and returns `error`. */
 int io_open_failed(const char *path, enum io_mode mode, int error);

@@ -36,7 +36,7 @@ int append_bytes(struct log *log, struct iovec *parts, int count)
             int64_t size = log->io->size(log->file); /* A failed call may have written some. */
             log->size = size < 0 ? log->size : max_u64(log->size, (uint64_t)size);
             error = done ? (int)done : -EIO;
-            return fail(error, "cannot write %s: %s", log->path, error_name(-error));
+            return fail(error, "cannot write %s: %s", log->path, io_reason(log->io, error));
         }
         log->size += (uint64_t)done;
         for (; count && (size_t)done >= parts->iov_len; parts++, count--)
@@ -55,7 +55,7 @@ int sync_or_stop(struct log *log, void *file)
         /* The kernel may have dropped the data, and would let the next sync succeed. */
         error_set("syncing %s failed: %s. Recent changes may be lost, so it is now read-only; "
                   "check the disk, mount it again and run `epochfs verify`",
-                  log->path, error_name(-error));
+                  log->path, io_reason(log->io, error));
         log_stop(log);
     }
     return error;
@@ -101,6 +101,7 @@ static int append_blob(struct log *log, enum record_type type, const struct buff
                        struct ref *ref)
 {
     struct buffer last = {0};
+    uint64_t start = round_up(log->size, RECORD_ALIGN);
     size_t parts = blob->size ? (blob->size - 1) / PART_SIZE : 0;
 
     int error = buffer_status(blob);
@@ -120,6 +121,8 @@ static int append_blob(struct log *log, enum record_type type, const struct buff
     if (!error)
         error =
             append_record(log, type, last.data, last.size, hash_64(last.data, last.size, 0), ref);
+    if (!error)
+        opening_note(log, type, start);
     buffer_free(&last);
     return error;
 }
@@ -127,7 +130,9 @@ static int append_blob(struct log *log, enum record_type type, const struct buff
 /* Fills in the fields that every commit has, appends the commit, and makes it the head. */
 static int commit_write(struct log *log, struct commit commit)
 {
-    struct buffer bytes = {0};
+    struct buffer bytes = {0}, writers = {0};
+    bool is_seal =
+        !commit.changes.left && !commit.index.offset && !commit.freed.offset && !commit.abandoned;
 
     commit.sequence = log->head.sequence + 1;
     commit.time = clock_ns(CLOCK_REALTIME);
@@ -135,16 +140,24 @@ static int commit_write(struct log *log, struct commit commit)
     commit.synced = log->synced;
     if (!commit.freed.offset)
         commit.freed = log->head.freed;
+    if (commit.changes.left && !log->introduced) {
+        writers_introduce(log, &writers);
+        commit.writers = cursor_over(writers.data, writers.size);
+    }
     parity_note_commit(log, &commit);
     commit_put(&bytes, &commit);
+    bytes.failed |= writers.failed;
     int error = append_blob(log, RECORD_COMMIT, &bytes, &commit.ref);
     buffer_free(&bytes);
+    buffer_free(&writers);
     if (error)
         return error;
+    log->introduced |= commit.changes.left > 0;
     log->replay_cost += commit_cost(&commit);
-    commit.changes = (struct cursor){0};
+    commit.changes = commit.writers = (struct cursor){0};
     log->head = commit;
     log->head_end = log->end;
+    delivery_offer(log, is_seal ? IO_OFFER_SEAL : IO_OFFER_COMMIT);
     return 0;
 }
 
@@ -250,11 +263,12 @@ bool log_wants_index(struct log *log, bool closing)
 
 int log_commit_index(struct log *log, struct buffer *index)
 {
-    struct commit commit = {0};
+    struct buffer writers = {0};
     size_t size = index->size;
 
-    int error = log_claim(log, size);
-    bool claimed = !error;
+    int error = log_writers(log, &writers);
+    bool claimed = !error && !(error = log_claim(log, size));
+    struct commit commit = {.writers = cursor_over(writers.data, writers.size)};
     /* One hold of the lock, so that no feature is committed between the index and its commit. */
     pthread_mutex_lock(&log->lock);
     features_put(log, index);
@@ -271,6 +285,7 @@ int log_commit_index(struct log *log, struct buffer *index)
     pthread_mutex_unlock(&log->lock);
     if (claimed)
         log_unclaim(log, size);
+    buffer_free(&writers);
     return error;
 }
 

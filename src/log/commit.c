@@ -22,6 +22,8 @@ void commit_put(struct buffer *out, const struct commit *commit)
         field_put(out, COMMIT_PARITY, commit->parity);
     if (commit->exempt)
         field_put(out, COMMIT_EXEMPT, commit->exempt);
+    if (commit->writers.left)
+        field_put_bytes(out, COMMIT_WRITERS, commit->writers.data, commit->writers.left);
 }
 
 uint64_t commit_cost(const struct commit *commit)
@@ -52,6 +54,7 @@ int log_read_commit(struct log *log, struct ref ref, struct buffer *scratch, str
         .abandoned = field_number(&fields, COMMIT_ABANDONED),
         .parity = field_number(&fields, COMMIT_PARITY),
         .exempt = field_number(&fields, COMMIT_EXEMPT),
+        .writers = field_bytes(&fields, COMMIT_WRITERS),
     };
     if (!parsed || commit->parent.offset >= ref.offset || commit->index.offset >= ref.offset ||
         commit->freed.offset >= ref.offset || commit->synced > ref.offset ||

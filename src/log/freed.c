@@ -164,6 +164,13 @@ out:
     return error;
 }
 
+int range_punch(const struct io *io, void *file, struct byte_range range)
+{
+    uint64_t start = round_up(range.start, BLOCK_SIZE), end = range.end / BLOCK_SIZE * BLOCK_SIZE;
+
+    return start < end ? io->writer->punch(file, start, end - start) : 0;
+}
+
 static int freed_punch(struct log *log)
 {
     int error = append_sync(log, log_end(log));
@@ -171,10 +178,8 @@ static int freed_punch(struct log *log)
     for (size_t i = 0; i < log->freed.count && !error; i++) {
         struct byte_range range = log->freed.items[i];
         const struct byte_range *done = ranges_find(&log->punched, range.start);
-        uint64_t start = round_up(range.start, BLOCK_SIZE);
-        uint64_t end = range.end / BLOCK_SIZE * BLOCK_SIZE;
-        if (start < end && (!done || done->end < range.end))
-            error = log->io->writer->punch(log->file, start, end - start);
+        if (!done || done->end < range.end)
+            error = range_punch(log->io, log->file, range);
         if (error)
             error_set("cannot free space in %s: %s; run `epochfs prune` again", log->path,
                       error_name(-error));
@@ -198,5 +203,8 @@ int log_punch(struct log *log)
         continue;
     pthread_mutex_unlock(&log->parity.writing);
     space_trim(log);
+    if (!error && log->io->remote && (error = log->io->remote->reclaim(log->file)))
+        error_set("cannot free space in %s: %s; run `epochfs prune` again", log->path,
+                  error_text());
     return error;
 }

@@ -11,8 +11,10 @@ int log_check_named(struct log *log)
 {
     char alias[IO_ALIAS_MAX];
 
-    if (log->options.mode == IO_READ || !log->io->writer->deleted)
+    if (log->options.mode == IO_READ)
         return 0;
+    if (!log->io->writer->deleted)
+        return log->io->remote ? delivery_check(log) : 0;
     if (log->guard.deleted)
         return refuse_deleted(log);
     if (!log->io->writer->deleted(log->file, alias))
@@ -36,6 +38,8 @@ int guard_synced(struct log *log, int result)
 
     if (!log_check_named(log))
         return result;
+    if (log->io->remote)
+        return -EROFS;
     pthread_mutex_lock(&log->sync_lock);
     if (!log->guard.rescued) {
         error = log->io->writer->rescue(log->file, copy);

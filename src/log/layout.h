@@ -64,6 +64,7 @@ enum commit_field {
     COMMIT_ABANDONED = 8,
     COMMIT_PARITY = 9,
     COMMIT_EXEMPT = 10,
+    COMMIT_WRITERS = 11,
 };
 
 enum group_field {

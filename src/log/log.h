@@ -41,7 +41,7 @@ struct feature {
 enum { PARITY_PERCENT_MAX = 50 };
 
 struct log_options {
-    const struct io *io; /* NULL for real files. */
+    const struct io *io; /* For a path that is no URL; NULL for real files. */
     enum io_mode mode;
     /* The features to know, up to one with a NULL name. NULL means those of this release. */
     const struct feature *features;
@@ -50,7 +50,8 @@ struct log_options {
     /* For IO_READ: open even without a header, take the last commit even after a bad record, and
      * treat what the disk cannot read as damage. */
     bool salvage;
-    uint64_t sequence; /* In a new archive, the first commit's number comes after this one. */
+    uint64_t sequence;     /* In a new archive, the first commit's number comes after this one. */
+    struct cursor writers; /* And it has all that these wrote, as log_writers() gave them. */
     struct warner warner;
 };
 
@@ -136,10 +137,10 @@ struct commit {
     struct ref freed;
     uint64_t parity; /* The offset of the last whole area of a parity group, or 0. */
     uint64_t exempt; /* If not 0, what lies between that area and here is to get no parity. */
-    struct cursor changes;
+    struct cursor changes, writers;
 };
 
-/* `commit->changes` points into `scratch`. */
+/* The cursors of `commit` point into `scratch`. */
 int log_read_commit(struct log *log, struct ref ref, struct buffer *scratch, struct commit *commit,
                     struct ranges *used);
 /* The last readable commit before `offset`, for going on past a lost one; -ENOENT if none. */
@@ -169,6 +170,9 @@ struct replay {
 };
 
 int log_replay(struct log *log, struct replay *replay);
+
+/* Adds who has changed the log, as far back as is known, to an empty list. */
+int log_writers(struct log *log, struct buffer *list);
 
 /* ---- Features ---- */
 
@@ -218,6 +222,47 @@ enum log_sealing { SEAL_IF_ROOM, SEAL_REQUIRED };
 int log_sync(struct log *log, enum log_sealing sealing);
 /* For how many nanoseconds something has waited for a sync. */
 int64_t log_unsynced_for(struct log *log);
+
+/* ---- Logs at URLs. For others, these do the plain thing ---- */
+
+bool log_is_remote(const struct log *log);
+/* Waits until the store has every commit so far. log_sync() only makes them durable here. */
+int log_deliver(struct log *log);
+/* Lets log_find_head() see what is new. Without `now`, the store is asked at its own pace. */
+int log_refresh(struct log *log, bool now);
+/* From now on, reads come from the store, and from no cache. */
+void log_distrust_copies(struct log *log);
+/* The file that a writer keeps locked until it has closed. */
+const char *log_lock_path(const struct log *log);
+/* As io->open() for writing, but it first sends what this machine's last writer left unsent. */
+int log_lock_file(const struct io *io, const char *path, enum io_mode mode, void **file);
+
+/* ---- Copying. The logs are open for reading, and used by one thread ---- */
+
+enum copy_state {
+    COPY_HAS_ALL,   /* And perhaps more. */
+    COPY_IS_PREFIX, /* Of the log's bytes. */
+    COPY_IS_OLDER,  /* It is none, but has no change that the log lacks. */
+    COPY_APART,
+};
+
+/* Returns an enum copy_state. */
+int log_compare(struct log *log, struct log *copy);
+
+struct log_copy {
+    const struct io *io;
+    void *file;
+    const char *path;
+    bool in_use; /* It has its final name, so it must be an archive at every moment. */
+    uint64_t done, total;
+    void (*progress)(void *context, uint64_t done, uint64_t total); /* Optional. */
+    void *context;
+};
+
+/* Appends to a prefix of the log what it lacks of the `live` ranges, with holes between them. */
+int log_copy(struct log *log, const struct ranges *live, struct log_copy *copy);
+/* Makes the whole copy durable, and frees in it what the log has. */
+int log_copy_finish(struct log *log, struct log_copy *copy);
 
 /* ---- Parity ---- */
 

@@ -1,7 +1,8 @@
 /* Opening and closing a log, and reading its state. */
 #include "log/private.h"
+#include "remote/remote.h"
 
-static int log_start(struct log *log)
+static int log_start(struct log *log, const char *path)
 {
     const struct log_options *options = &log->options;
 
@@ -9,9 +10,11 @@ static int log_start(struct log *log)
         options->mode == IO_READ ? 0 : io_check_writable(log->io, log->path, options->local_lock);
     if (error)
         return error;
-    error = log->io->open(log->io, log->path, options->mode, &log->file);
+    error = log->io->open(log->io, path, options->mode, &log->file);
     if (error)
         return io_open_failed(log->path, options->mode, error);
+    if (log->io->remote)
+        log->io->remote->listen(log->file, options->warner);
     int64_t size = log->io->size(log->file);
     if (size < 0)
         return io_open_failed(log->path, options->mode, (int)size);
@@ -28,7 +31,9 @@ static int log_start(struct log *log)
     } else if (!error && log->whole_header) {
         error = log_find_head(log);
     }
-    return error || options->mode == IO_READ ? error : parity_start(log);
+    if (error || options->mode == IO_READ || (error = parity_start(log)))
+        return error;
+    return log->io->remote ? delivery_start(log) : 0;
 }
 
 static void log_free(struct log *log)
@@ -38,6 +43,8 @@ static void log_free(struct log *log)
         log->io->close(log->file);
     ranges_free(&log->freed);
     ranges_free(&log->punched);
+    ranges_free(&log->opening.commits);
+    ranges_free(&log->opening.freed);
     parity_free(&log->parity);
     free(log->path);
     free(log);
@@ -50,14 +57,16 @@ int log_open(const char *path, const struct log_options *options, struct log **r
     if (!log)
         return fail_memory();
     log->options = *options;
-    log->io = options->io ? options->io : &io_system;
+    log->io = io_for(path, options->io);
     log->options.features = options->features ? options->features : features_known;
     pthread_mutex_init(&log->lock, NULL);
     pthread_mutex_init(&log->sync_lock, NULL);
     pthread_mutex_init(&log->freed_lock, NULL);
     parity_init(&log->parity);
     log->path = strdup(path);
-    int error = log->path ? log_start(log) : fail_memory();
+    if (log->path && log->io->remote)
+        url_redact(log->path);
+    int error = log->path ? log_start(log, path) : fail_memory();
     if (error) {
         log_free(log);
         return error;
@@ -66,21 +75,26 @@ int log_open(const char *path, const struct log_options *options, struct log **r
     return 0;
 }
 
+static int writer_finish(struct log *log)
+{
+    struct failure failure = {0};
+
+    failure_keep(&failure, log_deliver(log)); /* If that fails, parity is the next writer's job. */
+    failure_keep(&failure, log_sync(log, SEAL_IF_ROOM));
+    if (!failure.code && log->written_back)
+        failure_keep(&failure, append_sync(log, log->end));
+    /* The data is safe without parity, but a failed sync is always told. */
+    if (!failure.code && !log->is_stopped && log_protect_all(log))
+        failure_keep(&failure, log_check_writable(log));
+    space_trim(log);
+    return failure.code ? failure_raise(&failure) : log_deliver(log);
+}
+
 int log_close(struct log *log)
 {
-    int error = 0;
-
     pool_free(log->write_back.pool);
     log->write_back.pool = NULL;
-    if (log->options.mode != IO_READ) {
-        error = log_sync(log, SEAL_IF_ROOM);
-        if (!error && log->written_back)
-            error = append_sync(log, log->end);
-        /* The data is safe without parity, but a failed sync is always told. */
-        if (!error && !log->is_stopped && log_protect_all(log))
-            error = log_check_writable(log);
-        space_trim(log);
-    }
+    int error = log->options.mode == IO_READ ? 0 : writer_finish(log);
     log_free(log);
     return error;
 }

@@ -5,6 +5,8 @@
 #include "base/pool.h"
 #include "log/parity/parity.h"
 
+enum { SCAN_BLOCK = 16 << 10 }; /* A search for a record reads this much at a time. */
+
 #define INDEX_DUE UINT32_MAX /* A replay cost that has an index written after the next commit. */
 
 /* The file that holds the spare, where blocks cannot be reserved. */
@@ -42,6 +44,10 @@ struct log {
     } write_back;
     uint64_t claimed, reserved_end;
     struct spare spare;
+    bool introduced; /* A commit has named this writer. */
+    struct {
+        struct ranges commits, freed;
+    } opening; /* For a remote store: the records that an open reads. The first has the index. */
     uint64_t index_size, replay_cost;
     _Atomic uint64_t features; /* In use, as a bit for each row of options.features. Read freely. */
     struct failure unknown_feature; /* Names the first feature met that is not among those. */
@@ -117,6 +123,25 @@ int sync_or_stop(struct log *log, void *file);
 /* write_back.c, with `lock` held, after an append. If it gets no thread, fsync does the work. */
 void write_back_start(struct log *log);
 
+/* delivery.c, with `lock` held: after a blob from `start` on was appended, and wherever the log may
+ * end. Both do nothing for a local file. */
+void opening_note(struct log *log, enum record_type type, uint64_t start);
+void delivery_offer(struct log *log, enum io_offer offer);
+/* Fills in log->opening from the head, and lists all that an open reads. */
+int opening_load(struct log *log);
+void opening_list(const struct log *log, struct ranges *opening);
+/* The rest is only for a remote store. This offers what the last writer left in the spool. */
+int delivery_start(struct log *log);
+/* Fails, and stops the log, once another writer has taken over. */
+int delivery_check(struct log *log);
+/* Sets the text for a failure to write, and returns it. */
+int delivery_failed(struct log *log, int error);
+
+/* writers.c, with `lock` held: fills the list for this writer's first commit with changes. */
+void writers_introduce(struct log *log, struct buffer *list);
+/* Whether the log has every change that `other` has. Gives 0 if that is unknown. */
+int writers_include(struct log *log, struct log *other);
+
 /* commit.c */
 void commit_put(struct buffer *out, const struct commit *commit);
 /* What this commit adds to the time of a replay, in bytes of an index that take as long. */
@@ -138,6 +163,8 @@ int guard_synced(struct log *log, int result);
 
 /* freed.c */
 int freed_load(struct log *log, struct ref ref);
+/* Punches the whole blocks in a range. */
+int range_punch(const struct io *io, void *file, struct byte_range range);
 /* Whether `offset` was freed by a commit that this reader has not yet seen. This thread's error
  * text stays as it was. */
 bool freed_lately(struct log *log, uint64_t offset);

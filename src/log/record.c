@@ -49,22 +49,28 @@ static int damaged(const struct log *log, uint64_t offset, const char *what)
                 log->path, offset, what);
 }
 
-/* Reads until `size` or the end of the file. */
-static ssize_t read_most(struct log *log, uint8_t *data, size_t size, uint64_t offset)
+/* Reads up to `size` bytes, and goes on until it has `least` or the file ends. */
+static ssize_t read_some(struct log *log, uint8_t *data, size_t least, size_t size, uint64_t offset)
 {
     size_t done = 0;
 
-    while (done < size && offset < INT64_MAX - size) {
+    while (done < least && offset < INT64_MAX - size) {
         ssize_t count = log->io->read(log->file, data + done, size - done, offset + done);
+        /* A store that is away has lost nothing. */
+        bool is_damage = log->options.salvage && (!log->io->remote || count == -EIO);
         if (count < 0)
-            return fail(log->options.salvage ? -EDAMAGED : count,
-                        "cannot read %s at offset %" PRIu64 ": %s", log->path, offset + done,
-                        error_name((int)-count));
+            return fail(is_damage ? -EDAMAGED : count, "cannot read %s at offset %" PRIu64 ": %s",
+                        log->path, offset + done, io_reason(log->io, count));
         if (!count)
             break;
         done += (size_t)count;
     }
     return (ssize_t)done;
+}
+
+static ssize_t read_most(struct log *log, uint8_t *data, size_t size, uint64_t offset)
+{
+    return read_some(log, data, size, size, offset);
 }
 
 int log_read_bytes(struct log *log, void *data, size_t size, uint64_t offset)
@@ -99,15 +105,20 @@ int64_t bytes_read_around(struct log *log, uint8_t *data, size_t size, uint64_t 
     return lost;
 }
 
-/* Reads the header and what follows, up to `size` bytes in all, and returns how many. */
+/* Reads the header and what follows, up to `size` bytes in all, and returns how many. It asks for
+ * no more once it has the whole record, since the next bytes may be far away. */
 static ssize_t read_front(struct log *log, uint8_t *data, size_t size, uint64_t offset,
                           struct record *record)
 {
-    ssize_t count = read_most(log, data, size, offset);
+    ssize_t count = read_some(log, data, HEADER_SIZE, size, offset);
 
     if (count >= 0 && (count < HEADER_SIZE || !record_parse(log, data, offset, record)))
         return damaged(log, offset, "has a damaged header");
-    return count;
+    size_t wanted = count < 0 ? 0 : min_u64(size, record->end - offset);
+    if (count < 0 || (size_t)count >= wanted)
+        return count;
+    ssize_t more = read_most(log, data + count, wanted - (size_t)count, offset + (size_t)count);
+    return more < 0 ? more : count + more;
 }
 
 static int scratch_reserve(struct buffer *scratch, size_t size)

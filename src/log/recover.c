@@ -81,6 +81,8 @@ static int head_search(struct log *log, uint64_t from, uint64_t size, struct buf
     if (error || log->options.salvage || tail->commit >= head->ref.offset)
         return error;
     uint64_t synced = head->synced;
+    if (log->io->remote)
+        synced = max_u64(synced, min_u64(log->io->remote->whole(log->file), head->ref.offset));
     int64_t whole = prefix_end(log, max_u64(synced, from), head->ref.offset, scratch);
     if (whole < 0)
         return (int)whole;
@@ -111,7 +113,7 @@ static void head_adopt(struct log *log, struct commit head, uint64_t end, uint64
     bool sealed =
         !head.ref.offset || covered || (!head.changes.left && head.synced == head.ref.offset);
 
-    head.changes = (struct cursor){0};
+    head.changes = head.writers = (struct cursor){0};
     pthread_mutex_lock(&log->lock);
     log->head = head;
     log->head_end = end;

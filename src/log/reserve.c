@@ -50,6 +50,8 @@ int space_claim(struct log *log, uint64_t size, bool is_parity)
         error = log_check_named(log); /* Some savers ignore what close() says. */
     if (error)
         return error;
+    if (log->io->remote && (error = log->io->remote->await_room(log->file, size)))
+        return delivery_failed(log, error);
     pthread_mutex_lock(&log->lock);
     uint64_t needed = log->size + log->claimed + size + spare_size(log);
     if (!is_parity)

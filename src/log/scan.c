@@ -1,7 +1,7 @@
 /* Finding records by their headers, where no reference leads to them. */
 #include "log/private.h"
 
-enum { HEADER_SIZE = sizeof(struct disk_record), SCAN_BLOCK = 16 << 10 };
+enum { HEADER_SIZE = sizeof(struct disk_record) };
 
 /* Looks for a header that starts in the `size` bytes at `offset`. */
 static int scan_block(struct log *log, uint64_t offset, size_t size, bool last,

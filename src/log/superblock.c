@@ -34,8 +34,15 @@ static int header_accept(struct log *log, const struct disk_header *header)
     return feature_unknown(log, name, !incompatible);
 }
 
-static int not_an_archive(const struct log *log)
+static int not_an_archive(struct log *log)
 {
+    char start[sizeof IO_HEAD_MAGIC - 1];
+
+    if (!log_read_bytes(log, start, sizeof start, 0) && !memcmp(start, IO_HEAD_MAGIC, sizeof start))
+        return fail(-EINVAL,
+                    "%s is only the head of an archive in a bucket; get the whole with `epochfs "
+                    "sync s3://BUCKET/KEY FILE`",
+                    log->path);
     return fail(-EINVAL,
                 "%s is not an epochfs archive; name another file, or put this one into an "
                 "archive with `epochfs add`",

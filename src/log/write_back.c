@@ -34,7 +34,8 @@ static void write_back_run(struct job *job)
 
 void write_back_start(struct log *log)
 {
-    if (log->write_back.running || due_end(log) <= log->written_back ||
+    if (!log->io->writer->write_back || log->write_back.running ||
+        due_end(log) <= log->written_back ||
         (!log->write_back.pool && pool_new(1, &log->write_back.pool)))
         return;
     log->write_back.running = true;

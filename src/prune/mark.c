@@ -105,8 +105,8 @@ static int manifest_mark(struct marker *marker, struct ref ref)
     int error =
         content_from_manifest(&marker->tree->contents, marker->store, ref, &marker->live, &content);
     for (size_t i = 0; !error && i < content->count; i++)
-        error = store_mark(marker->store, &content->extents[i].chunk->info, &marker->seen,
-                           &marker->live);
+        error = store_mark(marker->store, &content->extents[i].chunk->info,
+                           content->extents[i].chunk, &marker->seen, &marker->live);
     content_unref(content);
     if (error == -EDAMAGED)
         return fail(error,
@@ -121,8 +121,8 @@ static int noted_mark(struct marker *marker)
     int error = 0;
 
     while (marker->chunk_count && !error)
-        error = store_mark(marker->store, &marker->chunks[--marker->chunk_count], &marker->seen,
-                           &marker->live);
+        error = store_mark(marker->store, &marker->chunks[--marker->chunk_count], NULL,
+                           &marker->seen, &marker->live);
     while (marker->manifest_count && !error)
         error = manifest_mark(marker, marker->manifests[--marker->manifest_count]);
     return error;
@@ -183,6 +183,7 @@ static int prune_locked(struct marker *marker)
     uint64_t horizon = log_end(log);
     pthread_mutex_unlock(&tree->lock);
 
+    tree_will_read_manifests(tree);
     int error = dry_run ? log_check_features(log) : tree_check_writable(tree);
     if (!error && !dry_run)
         error = log_check_punch(log);

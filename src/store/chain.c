@@ -15,6 +15,34 @@ static int chunk_malformed(const struct chain_walk *walk)
                 log_path(walk->store->log), walk->ref.offset);
 }
 
+/* Takes a step by what the manifest says, if that is enough. */
+static bool step_by_manifest(struct chain_walk *walk)
+{
+    const struct chunk *chunk = walk->first;
+    struct place place = {chunk->info.ref.offset, chunk->info.stored};
+    unsigned depth = chunk->info.depth, hop = 0;
+
+    if (depth && !chunk->bases)
+        return false;
+    size_t root = depth ? chunk->bases[depth - 1].stored : place.stored;
+    while (place.offset != walk->ref.offset && hop < depth)
+        place = chunk->bases[hop++];
+    size_t header = CHUNK_HEADER_SIZE + (hop < depth ? CHUNK_BASE_SIZE : 0);
+    if (place.offset != walk->ref.offset || min_u64(place.stored, root) < header)
+        return false;
+    struct place base = hop < depth ? chunk->bases[hop] : (struct place){0};
+    walk->stored = place.stored;
+    walk->header = (struct chunk_header){.depth = depth - hop,
+                                         .size = chunk->info.size,
+                                         .size_coded = place.stored - header,
+                                         .size_alone = root - CHUNK_HEADER_SIZE,
+                                         .base.offset = base.offset,
+                                         .base_stored = base.stored};
+    walk->next = walk->header.base;
+    walk->next_stored = base.stored;
+    return true;
+}
+
 int chain_step(struct chain_walk *walk, struct buffer *record)
 {
     struct log *log = walk->store->log;
@@ -23,6 +51,8 @@ int chain_step(struct chain_walk *walk, struct buffer *record)
     struct cursor in;
 
     walk->ref = walk->next;
+    if (!record && walk->first && log_is_remote(log) && step_by_manifest(walk))
+        return 0;
     const struct log_bytes *fetched = fetch_find(walk->fetch, walk->ref.offset);
     int error = 0;
     if (!record)
@@ -81,10 +111,9 @@ static int record_mark(struct ref ref, size_t stored, struct map *seen, struct r
 }
 
 /* Marks the bases of a chunk. Without `record` it reads only their headers, which are unchecked. */
-static int bases_mark(struct store *store, const struct chunk_info *info, struct buffer *record,
+static int bases_mark(struct chain_walk walk, const struct chunk_info *info, struct buffer *record,
                       struct map *seen, struct ranges *live)
 {
-    struct chain_walk walk = {.store = store, .next = info->ref, .next_stored = info->stored};
     struct chain_walk bases[DEPTH_MAX];
     size_t count = 0;
     int error = 0;
@@ -106,9 +135,11 @@ static int bases_mark(struct store *store, const struct chunk_info *info, struct
     return error;
 }
 
-int store_mark(struct store *store, const struct chunk_info *info, struct map *seen,
-               struct ranges *live)
+int store_mark(struct store *store, const struct chunk_info *info, const struct chunk *chunk,
+               struct map *seen, struct ranges *live)
 {
+    struct chain_walk walk = {
+        .store = store, .next = info->ref, .next_stored = info->stored, .first = chunk};
     struct buffer record = {0};
 
     if (map_get(seen, info->ref.offset))
@@ -118,9 +149,9 @@ int store_mark(struct store *store, const struct chunk_info *info, struct map *s
     int error = record_mark(info->ref, info->stored, seen, live);
     if (error || !info->depth)
         return error;
-    error = bases_mark(store, info, NULL, seen, live);
+    error = bases_mark(walk, info, NULL, seen, live);
     if (error == -EDAMAGED || error == -ESTALE) /* Parity may mend the whole records. */
-        error = bases_mark(store, info, &record, seen, live);
+        error = bases_mark(walk, info, &record, seen, live);
     buffer_free(&record);
     /* A chunk that cannot be read has no use for its bases. */
     return error == -EDAMAGED || error == -ESTALE ? 0 : error;

@@ -4,6 +4,7 @@
 
 enum {
     GAP_MAX = 16 << 10, /* Reading this much for nothing costs less than another read. */
+    REMOTE_GAP_MAX = 256 << 10,
     /* A disk fills a huge page up to three times as fast as scattered small ones. A longer read is
      * no faster, and keeps the decoders waiting. */
     READ_MAX = BLOCK_MAX - LOG_BYTES_EXTRA,
@@ -135,12 +136,13 @@ static size_t read_plan(struct store *store, const struct need *needs, size_t mo
 {
     struct byte_range range = {needs->record->place.offset, place_end(needs->record->place)};
     size_t count = 1;
-    uint64_t gap_max = GAP_MAX; /* In all, gaps add no more than that and the records' own size. */
+    uint64_t gap_most = log_is_remote(store->log) ? REMOTE_GAP_MAX : GAP_MAX;
+    uint64_t gap_max = gap_most; /* In all, gaps add no more than that and the records' own size. */
 
     for (; count < most; count++) {
         struct place place = needs[count].record->place;
         uint64_t gap = place.offset - min_u64(place.offset, range.end);
-        if (gap > min_u64(gap_max, GAP_MAX) || place_end(place) > range.start + READ_MAX)
+        if (gap > min_u64(gap_max, gap_most) || place_end(place) > range.start + READ_MAX)
             break;
         gap_max += place.stored - gap;
         range.end = max_u64(range.end, place_end(place));

@@ -215,6 +215,9 @@ struct chain_walk {
     struct ref next;           /* Its offset is 0 once the walk has reached a chunk with no base. */
     size_t next_stored;        /* The likely size of that record's payload. */
     const struct fetch *fetch; /* Optional: records that were read ahead, and go unchecked. */
+    /* Optional: the chunk that it starts at. Where a header would take a round trip, the manifest
+     * then stands in for it, with an estimate of `size_alone`. */
+    const struct chunk *first;
 
     /* The chunk that the last step reached. */
     struct ref ref;
@@ -228,9 +231,10 @@ struct chain_walk {
 int chain_step(struct chain_walk *walk, struct buffer *record);
 /* Reads and decodes a chunk from the disk, past the cache, only to see that it can be done. */
 int store_verify(struct store *store, const struct chunk_info *info);
-/* Adds a chunk and its bases to `live`, unless `seen`, which is keyed by offset, has them. */
-int store_mark(struct store *store, const struct chunk_info *info, struct map *seen,
-               struct ranges *live);
+/* Adds a chunk and its bases to `live`, unless `seen`, which is keyed by offset, has them. `chunk`
+ * may be NULL. */
+int store_mark(struct store *store, const struct chunk_info *info, const struct chunk *chunk,
+               struct map *seen, struct ranges *live);
 
 /* Whoever makes a new reference to an old record holds the store meanwhile; holds do not nest.
  * Freezing waits for all holds, so that prune sees every reference. */

@@ -1,4 +1,5 @@
 /* Replaying archives into names: at open, and whenever a reader sees that a writer has moved on. */
+#include "base/url.h"
 #include "tree/private.h"
 #include "tree/pruned_since.h"
 
@@ -67,6 +68,7 @@ static int archive_open(struct tree *tree, struct archive *archive, const char *
         .parity = (unsigned)options->parity,
         .salvage = tree->setup.salvage,
         .sequence = tree->setup.sequence,
+        .writers = tree->setup.writers,
         .warner = tree->warner,
     };
     struct log *log;
@@ -142,7 +144,8 @@ int archives_load(struct tree *tree, const char *const *archives)
     for (size_t i = 0; i < tree->count; i++) {
         struct archive *archive = &tree->archives[i];
         /* A reader opens it again later, perhaps from another working folder. */
-        archive->path = tree->follows ? realpath(archives[i], NULL) : NULL;
+        archive->path =
+            tree->follows && !path_is_url(archives[i]) ? realpath(archives[i], NULL) : NULL;
         if (!archive->path && !(archive->path = strdup(archives[i])))
             return fail_memory();
         int error = archive_open(tree, archive, archives[i], i);
@@ -212,6 +215,7 @@ int archives_note_prunes(struct tree *tree)
     pthread_mutex_lock(&tree->upkeep);
     for (size_t i = 0; i < tree->count && result >= 0; i++) {
         struct log *log = store_log(tree->archives[i].store);
+        log_refresh(log, false);
         log_find_head(log); /* If the archive was replaced, the past goes on with the old file. */
         result = pruned_since_update(tree->archives[i].pruned, log, &tree->lock);
         tree->merge_due |= result > 0;
@@ -222,7 +226,7 @@ int archives_note_prunes(struct tree *tree)
     return result < 0 ? result : 0;
 }
 
-int archives_follow(struct tree *tree)
+int archives_follow(struct tree *tree, bool now)
 {
     bool reloaded = false;
     int result = 0;
@@ -230,9 +234,11 @@ int archives_follow(struct tree *tree)
     pthread_mutex_lock(&tree->upkeep);
     for (size_t i = 0; i < tree->count; i++) {
         struct archive *archive = &tree->archives[i];
-        if (!archive->stale && !archive_catch_up(tree, archive))
+        int error = log_refresh(store_log(archive->store), now);
+        result = error ? error : result;
+        if (error || (!archive->stale && !archive_catch_up(tree, archive)))
             continue;
-        int error = archive_reload(tree, archive);
+        error = archive_reload(tree, archive);
         archive->stale = error;
         reloaded |= !error;
         result = error ? error : result;

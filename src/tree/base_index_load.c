@@ -6,6 +6,7 @@
 
 enum {
     MANIFESTS_MAX = 1024,
+    REMOTE_MANIFESTS_MAX = 8, /* Each takes a round trip. */
     CHUNKS_MAX = RECENT_CHUNKS / 2,
     /* No tensor with a chunk of its own fits in fewer bytes, so lines of a log need no saves. */
     SAVE_SIZE_MIN = 2 << 10,
@@ -90,6 +91,10 @@ static bool newest_load(struct tree *tree)
     names_each_state(tree->names, newest_note, newest);
     pthread_mutex_unlock(&tree->lock);
     newest_trim(newest);
+    if (log_is_remote(store_log(tree->writer)) && newest->count > REMOTE_MANIFESTS_MAX) {
+        newest->count = REMOTE_MANIFESTS_MAX;
+        newest->partial = true;
+    }
     while (done < newest->count && newest->chunk_count < CHUNKS_MAX)
         newest_read(tree, newest, newest->refs[done++], CHUNKS_MAX);
     bool all = !newest->partial && newest->chunk_count < CHUNKS_MAX;

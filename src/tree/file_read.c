@@ -121,7 +121,7 @@ ssize_t file_lend(struct file *file, void *data, size_t size, uint64_t offset, u
     if ((count == -EDAMAGED || count == -ESTALE) && file->tree->follows) {
         if (loan)
             loan_return(loan);
-        archives_follow(file->tree);
+        archives_follow(file->tree, true);
         count = read_once(file, &reading);
     }
     return count;

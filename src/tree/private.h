@@ -103,7 +103,7 @@ struct file {
 
 int archives_load(struct tree *tree, const char *const *archives);
 void archives_free(struct tree *tree);
-int archives_follow(struct tree *tree);
+int archives_follow(struct tree *tree, bool now);
 /* In a tree of the past, allows for all that has been pruned by now. */
 int archives_note_prunes(struct tree *tree);
 

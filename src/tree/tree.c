@@ -1,4 +1,5 @@
 /* Opening, syncing and closing a tree, and committing changes to it. */
+#include "base/url.h"
 #include "tree/private.h"
 
 /* With the tick's delay and the sync's own time, this keeps the promise of five seconds. */
@@ -80,23 +81,30 @@ static int root_commit(struct tree *tree)
     return tree_change(tree, &changes, APPLY_LOGGED);
 }
 
-/* Reading ahead grows with the workers: enough to keep them all busy, and the disk as well. */
-static int workers_start(struct tree *tree)
+/* Reading ahead grows with the workers: enough to keep them all busy, and the disk as well. A
+ * remote store needs a round trip's worth in flight. */
+static int workers_start(struct tree *tree, const char *const *archives)
 {
     enum {
         READERS_MIN = 3,
         WINDOW_MIN = 8 << 20,
         WINDOW_PER_THREAD = 2 << 20,
-        WINDOW_MAX = 128 << 20
+        WINDOW_MAX = 128 << 20,
+        REMOTE_READERS = 32,
+        REMOTE_WINDOW = 32 << 20,
     };
+    bool remote = false;
 
+    for (size_t i = 0; i < tree->count; i++)
+        remote |= path_is_url(archives[i]);
     int error = pool_new(tree->options.threads, &tree->pool);
     if (error)
         return error;
     unsigned threads = pool_threads(tree->pool);
     tree->window = min_u64(WINDOW_MIN + (uint64_t)threads * WINDOW_PER_THREAD, WINDOW_MAX);
+    tree->window = max_u64(tree->window, remote ? REMOTE_WINDOW : 0);
     block_pool_init(&tree->blocks, 2 * tree->window);
-    return pool_new(READERS_MIN + threads, &tree->readers);
+    return pool_new(remote ? REMOTE_READERS : READERS_MIN + threads, &tree->readers);
 }
 
 int tree_open(const char *const *archives, size_t count, const struct epochfs_options *options,
@@ -119,7 +127,7 @@ int tree_open(const char *const *archives, size_t count, const struct epochfs_op
     pthread_mutex_init(&tree->bases.lock, NULL);
     pthread_mutex_init(&tree->upkeep, NULL);
 
-    int error = workers_start(tree);
+    int error = workers_start(tree, archives);
     if (!error)
         error = archives_load(tree, archives);
     if (!error && tree->writer && !tree->names->root->inode->logged)
@@ -151,19 +159,49 @@ int tree_close(struct tree *tree)
 
 int tree_sync(struct tree *tree)
 {
-    return tree->writer ? log_sync(store_log(tree->writer), SEAL_IF_ROOM) : 0;
+    struct log *log = tree->writer ? store_log(tree->writer) : NULL;
+
+    return !log ? 0 : log_is_remote(log) ? log_deliver(log) : log_sync(log, SEAL_IF_ROOM);
 }
 
 int tree_tick(struct tree *tree)
 {
     if (tree->follows)
-        return archives_follow(tree);
+        return archives_follow(tree, false);
     if (!tree_writable(tree))
         return archives_note_prunes(tree); /* Before `history=` lets those commits go. */
-    if (log_check_named(store_log(tree->writer)))
+    struct log *log = store_log(tree->writer);
+    if (log_check_named(log))
         return 0;
-    int error = log_unsynced_for(store_log(tree->writer)) >= SYNC_AFTER ? tree_sync(tree) : 0;
-    return !error && drafts_tick(tree) ? tree_sync(tree) : error;
+    int error = log_unsynced_for(log) >= SYNC_AFTER ? log_sync(log, SEAL_IF_ROOM) : 0;
+    return !error && drafts_tick(tree) ? log_sync(log, SEAL_IF_ROOM) : error;
+}
+
+int tree_refresh(struct tree *tree)
+{
+    return tree->follows ? archives_follow(tree, true) : tree_tick(tree);
+}
+
+const char *tree_lock_path(struct tree *tree)
+{
+    return tree->writer ? log_lock_path(store_log(tree->writer)) : "";
+}
+
+static int manifest_hint(void *log, const struct state *state, const struct version *version)
+{
+    (void)version;
+    if (state->manifest.offset)
+        log_will_read(log, state->manifest.offset, 32 * KIB);
+    return 0;
+}
+
+void tree_will_read_manifests(struct tree *tree)
+{
+    pthread_mutex_lock(&tree->lock);
+    struct log *log = store_log(tree->archives[0].store);
+    if (log_is_remote(log))
+        names_each_state(tree->names, manifest_hint, log);
+    pthread_mutex_unlock(&tree->lock);
 }
 
 void tree_protect(struct tree *tree, int64_t now)

@@ -22,6 +22,7 @@ struct tree_setup {
     const struct feature *features; /* As in log_options. */
     bool salvage;                   /* As in log_options. */
     uint64_t sequence;              /* As in log_options. */
+    struct cursor writers;          /* As in log_options. */
     /* As in struct reclaimer. It may prune. */
     bool (*reclaim)(void *context, int error);
     void *context;
@@ -35,9 +36,16 @@ int tree_open(const char *const *archives, size_t count, const struct epochfs_op
               const struct tree_setup *setup, struct tree **tree);
 /* Every file must be closed first. */
 int tree_close(struct tree *tree);
+/* For an archive in a bucket, this waits until that has it all. */
 int tree_sync(struct tree *tree);
 /* Does what is due: a writer commits idle files and syncs, a reader catches up. */
 int tree_tick(struct tree *tree);
+/* The same for a reader, which now asks even a store that it has just asked. */
+int tree_refresh(struct tree *tree);
+/* The file that stays locked until a writer has closed, or "" for a reader. */
+const char *tree_lock_path(struct tree *tree);
+/* Starts fetching every manifest from a remote store, and does not wait. */
+void tree_will_read_manifests(struct tree *tree);
 /* Adds the parity that is due at `now`, a monotonic time. */
 void tree_protect(struct tree *tree, int64_t now);
 bool tree_writable(struct tree *tree);

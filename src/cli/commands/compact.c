@@ -1,5 +1,6 @@
 /* `epochfs compact`: rewrites or salvages an archive. */
 #include "cli/cli.h"
+#include "remote/remote.h"
 
 #include <signal.h>
 
@@ -7,7 +8,15 @@
 static uint64_t disk_use(const char *path)
 {
     struct stat status;
+    void *file;
 
+    if (path_is_url(path)) {
+        if (io_url.open(&io_url, path, IO_READ, &file))
+            return 0;
+        uint64_t size = io_url.remote->stored(file);
+        io_url.close(file);
+        return size;
+    }
     if (stat(path, &status))
         return 0;
     return min_u64((uint64_t)status.st_size, (uint64_t)status.st_blocks * S_BLKSIZE);
@@ -45,6 +54,8 @@ static int compact_run(const struct call *call)
         printf("Left out the last %s, which were in no commit.\n", size_text(verdict.torn).text);
     print_name(made);
     printf(": %s, from %s\n", size_text(disk_use(made)).text, size_text(before).text);
+    if (!new_path)
+        grace_print(path);
     if (salvage && !new_path)
         original_tell(path);
     if (!verdict.losses)

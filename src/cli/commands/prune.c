@@ -1,4 +1,5 @@
 /* `epochfs prune`: forgets old versions, by itself or through the daemon that has the archive. */
+#include "base/url.h"
 #include "cli/cli.h"
 #include "fuse/control.h"
 
@@ -32,6 +33,13 @@ void remnants_print(const struct epochfs_pruned *pruned, bool dry_run)
         printf("Some bytes of %" PRIu64 " forgotten version%s %s in the archive's file until "
                "`epochfs compact`.\n",
                pruned->remnants, pruned->remnants == 1 ? "" : "s", dry_run ? "would stay" : "stay");
+}
+
+void grace_print(const char *archive)
+{
+    if (path_is_url(archive))
+        puts("The bucket keeps the old segments for its readers until EPOCHFS_GRACE is over, by\n"
+             "default 5 minutes. Its writer then deletes them, or the next `epochfs prune`.");
 }
 
 static int limits_parse(const struct call *call, struct epochfs_retention *retention)
@@ -106,6 +114,8 @@ static int prune_run(const struct call *call)
         result_print(&pruned, &retention, dry_run);
     else if (status == STATUS_OK && result_print_json(&pruned, chosen))
         status = report(NULL);
+    if (status == STATUS_OK && !json && !dry_run && pruned.freed)
+        grace_print(call->operands[0]);
     json_decref(chosen);
     return status;
 }

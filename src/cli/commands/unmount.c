@@ -2,7 +2,9 @@
  * the mount, to learn of a failure, and afterwards waits until the archive is unlocked. */
 #include "base/mountinfo.h"
 #include "base/spawn.h"
+#include "base/url.h"
 #include "cli/daemonize.h"
+#include "fuse/control.h"
 #include "log/log.h"
 
 #include <signal.h>
@@ -10,7 +12,9 @@
 #include <sys/mount.h>
 #include <sys/statfs.h>
 
-enum { UNLOCK_SECONDS = 30, BUSY_TRIES = 8, BUSY_PAUSE_MS = 15 };
+/* A daemon that writes to a bucket may still have its parity to send. */
+enum { UNLOCK_SECONDS = 30, REMOTE_UNLOCK_SECONDS = 600 };
+enum { BUSY_TRIES = 8, BUSY_PAUSE_MS = 15 };
 
 bool folder_is_stale(const char *folder)
 {
@@ -78,6 +82,13 @@ static int sync_through(const struct mount_entry *mount)
 {
     int number = -folder_sync(mount->folder);
 
+    if (number && path_is_url(mount->source))
+        return fail(-EIO,
+                    "%s lacks the last saves, %s; the daemon's log says why, and the next mount on "
+                    "this machine %s",
+                    mount->source,
+                    number == EROFS ? "or has another writer" : "as it cannot be written",
+                    number == EROFS ? "tells where any are kept" : "sends them");
     if (number == EUNRESCUED)
         return fail(-number,
                     "%s was deleted or replaced, and the daemon cannot copy what it held, so it "
@@ -102,14 +113,14 @@ static void on_alarm(int number)
     (void)number;
 }
 
-static int wait_for_unlock(const char *archive)
+static int wait_for_unlock(const char *archive, const char *lock)
 {
-    int fd = open(archive, O_RDONLY | O_CLOEXEC | O_NONBLOCK), error = 0;
+    int fd = open(lock, O_RDONLY | O_CLOEXEC | O_NONBLOCK), error = 0;
 
     if (fd < 0)
         return 0;
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
-    alarm(UNLOCK_SECONDS);
+    alarm(path_is_url(archive) ? REMOTE_UNLOCK_SECONDS : UNLOCK_SECONDS);
     if (flock(fd, LOCK_SH) && errno == EINTR)
         error = fail(-EBUSY,
                      "%s is unmounted here but still locked; a bind mount or a container may "
@@ -156,7 +167,12 @@ static int unmount_run(const struct call *call)
     int status = error ? report(NULL) : STATUS_OK;
     if (error == -EUNRESCUED)
         return status;
-    if (folder_unmount(folder, stale) || (writes && wait_for_unlock(mount.source)))
+    struct lock_message lock = {""};
+    if (!path_is_url(mount.source))
+        snprintf(lock.path, sizeof lock.path, "%s", mount.source);
+    else if (writes)
+        control_lock_path(&mount, &lock); /* Under gVisor, the sync must do. */
+    if (folder_unmount(folder, stale) || (writes && wait_for_unlock(mount.source, lock.path)))
         return report(NULL);
     return status;
 }

@@ -1,6 +1,7 @@
 #include "formats/pickle/tensors.h"
 
 #include "base/hash.h"
+#include "base/text.h"
 #include "checkpoint/tensor.h"
 #include "formats/read_one.h"
 
@@ -161,11 +162,6 @@ static struct tensor *rebuild_from_copy(struct graph *graph, const struct tensor
     return tensor;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return !strncmp(text, start, strlen(start));
-}
-
 static struct tensor *rebuild_torch(struct graph *graph, const struct value *function,
                                     const struct value *arguments)
 {
@@ -178,13 +174,14 @@ static struct tensor *rebuild_torch(struct graph *graph, const struct value *fun
                                value_at(arguments, 7));
     if (!strcmp(name, "_rebuild_qtensor"))
         return rebuild_strided(graph, arguments, NULL, LAYOUT_QUANTISED, NULL);
-    if (starts_with(name, "_rebuild_parameter"))
+    if (text_starts_with(name, "_rebuild_parameter"))
         return value_tensor(value_at(arguments, 0));
-    if (starts_with(name, "_rebuild_sparse_"))
+    if (text_starts_with(name, "_rebuild_sparse_"))
         return rebuild_sparse(graph, value_at(arguments, 1));
     if (!strcmp(name, "_rebuild_meta_tensor_no_storage"))
         return rebuild_meta(graph, arguments);
-    if (starts_with(name, "_rebuild_device_tensor_from_") || !strcmp(name, "_rebuild_xla_tensor"))
+    if (text_starts_with(name, "_rebuild_device_tensor_from_") ||
+        !strcmp(name, "_rebuild_xla_tensor"))
         return rebuild_from_copy(graph, value_tensor(value_at(arguments, 0)));
     return NULL;
 }
@@ -208,7 +205,7 @@ int rebuild_object(struct graph *graph, struct range_reader *reader, struct valu
             error = blob_examine(graph, reader, blob, as_text);
         if (blob && blob->storage)
             tensor = tensor_of_storage(graph, blob->storage);
-    } else if (starts_with(value_name_in(function, "torch"), "_rebuild_from_type")) {
+    } else if (text_starts_with(value_name_in(function, "torch"), "_rebuild_from_type")) {
         /* A subclass: (function, class, arguments, state). */
         tensor = rebuild_torch(graph, value_at(arguments, 0), value_at(arguments, 2));
     } else {

@@ -168,6 +168,7 @@ static int group_append(struct encoding *encoding, bool last_replacement)
         parity->named_end = log->end;
         parity->owed_from = group_owed_from(group);
         parity->owed_size = ranges_size(&group->owed);
+        delivery_offer(log, IO_OFFER_COMMIT);
     }
     pthread_mutex_unlock(&log->lock);
     return error;

@@ -168,7 +168,7 @@ static int block_restore(struct restoration *restoration, uint64_t offset, struc
                         "cannot write %s at offset %" PRIu64
                         ": %s%s; `epochfs compact ARCHIVE NEW` "
                         "makes a sound copy",
-                        log->path, offset + done, error_name(count ? (int)-count : EIO),
+                        log->path, offset + done, io_reason(log->io, count ? count : -EIO),
                         count == -EPERM ? ", as under `chattr +a`" : "");
         done += (size_t)count;
     }

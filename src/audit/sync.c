@@ -1,0 +1,181 @@
+/* Bringing a copy of an archive up to date, wherever the two are.
+ *
+ * What the copy lacks is appended, if it is a prefix of the log. Otherwise a new copy is built, and
+ * takes its place. So is one on a disk whose new part has freed ranges, since it would refer to
+ * those until the commit that frees them had arrived. */
+#include "audit/private.h"
+#include "audit/replace.h"
+#include "remote/remote.h"
+
+enum { TRIES_MAX = 8, COPY_MISSING = COPY_APART + 1 };
+
+struct syncing {
+    struct audit_request *request;
+    struct epochfs_synced *result;
+    struct log *from, *to; /* `to` is NULL if it is missing, or cannot be read. */
+    int state;             /* An enum copy_state, or COPY_MISSING. */
+    struct ranges live;    /* What `from` has not freed. */
+    struct log_copy copy;
+};
+
+static int reader_open(const struct syncing *syncing, const char *path, struct log **log)
+{
+    const struct epochfs_options *options = syncing->request->options;
+
+    return log_open(path,
+                    &(struct log_options){.io = syncing->request->setup->io,
+                                          .warner = {options->warn, options->context}},
+                    log);
+}
+
+static bool is_empty_file(const struct io *io, const char *path)
+{
+    void *file;
+
+    if (io->remote || io->open(io, path, IO_READ, &file))
+        return false;
+    bool empty = !io->size(file);
+    io->close(file);
+    return empty;
+}
+
+static int state_find(struct syncing *syncing)
+{
+    const struct audit_request *request = syncing->request;
+
+    if (syncing->to)
+        log_close(syncing->to);
+    syncing->to = NULL;
+    int state = reader_open(syncing, request->new_path, &syncing->to);
+    if (!state)
+        state = log_compare(syncing->from, syncing->to);
+    else if (state == -ENOENT || is_empty_file(syncing->copy.io, request->new_path))
+        state = COPY_MISSING;
+    if (request->replaces && (state == COPY_APART || state == -EDAMAGED))
+        state = COPY_IS_OLDER;
+    if (state == COPY_APART)
+        return fail(-EEXIST,
+                    "%s has changes that %s lacks, or is another run; name another copy, or give "
+                    "--replace to drop them",
+                    request->new_path, request->path);
+    syncing->state = state;
+    return state < 0 ? state : 0;
+}
+
+/* The bytes to copy, from `start` on. */
+static void total_count(struct syncing *syncing, uint64_t start)
+{
+    for (size_t i = 0; i < syncing->live.count; i++) {
+        struct byte_range range = syncing->live.items[i];
+        syncing->copy.total += range.end - min_u64(max_u64(range.start, start), range.end);
+    }
+}
+
+/* Where the part starts that the copy lacks. */
+static uint64_t lack_start(const struct syncing *syncing)
+{
+    return syncing->state == COPY_IS_PREFIX ? log_end(syncing->to) : 0;
+}
+
+static bool can_append(const struct syncing *syncing)
+{
+    const struct byte_range *last = &syncing->live.items[syncing->live.count - 1];
+
+    return syncing->state != COPY_IS_OLDER &&
+           (syncing->copy.io->remote || last->start <= lack_start(syncing));
+}
+
+static int copy_append(struct syncing *syncing)
+{
+    struct log_copy *copy = &syncing->copy;
+    uint64_t start = lack_start(syncing);
+
+    copy->in_use = true;
+    total_count(syncing, start);
+    /* Past its last commit is only what an interrupted writer left. */
+    int error = copy->io->size(copy->file) > (int64_t)start
+                    ? copy->io->writer->unreserve(copy->file, start)
+                    : 0;
+    if (error)
+        return fail(error, "cannot cut the torn end off %s: %s", copy->path,
+                    io_reason(copy->io, error));
+    error = log_copy(syncing->from, &syncing->live, copy);
+    return error ? error : log_copy_finish(syncing->from, copy);
+}
+
+static int copy_build(struct syncing *syncing, struct replacement *replacement)
+{
+    struct log_copy *copy = &syncing->copy;
+
+    int error = replacement_make(replacement);
+    if (error || (error = replacement_lock(replacement)))
+        return error;
+    copy->file = replacement->new;
+    total_count(syncing, 0);
+    if (syncing->state == COPY_IS_PREFIX)
+        error = log_copy(syncing->to, &syncing->live, copy);
+    uint64_t reused = copy->done;
+    if (!error && !(error = log_copy(syncing->from, &syncing->live, copy)))
+        error = log_copy_finish(syncing->from, copy);
+    copy->done -= reused;
+    syncing->result->replaced = syncing->state == COPY_IS_OLDER;
+    return error ? error : replacement_install(replacement);
+}
+
+/* The state was found without the lock, so that a sync with nothing to do ends no writer. */
+static int copy_update(struct syncing *syncing)
+{
+    const struct audit_request *request = syncing->request;
+    struct log_options logging = {request->setup->io, .local_lock = request->options->local_lock};
+    struct replacement replacement;
+
+    int error = replacement_begin_copy(&replacement, request->new_path, &logging,
+                                       syncing->state != COPY_MISSING || can_append(syncing) ||
+                                           is_empty_file(syncing->copy.io, request->new_path));
+    if (!error && replacement.old)
+        error = state_find(syncing);
+    syncing->copy.file = replacement.old;
+    if (!error && syncing->state != COPY_HAS_ALL)
+        error = can_append(syncing) ? copy_append(syncing) : copy_build(syncing, &replacement);
+    replacement_end(&replacement);
+    return error;
+}
+
+static int sync_try(struct audit_request *request, struct epochfs_synced *result)
+{
+    struct syncing syncing = {request, result,
+                              .copy = {.io = io_for(request->new_path, request->setup->io),
+                                       .path = request->new_path,
+                                       .progress = request->options->progress,
+                                       .context = request->options->context}};
+    struct ranges freed = {0};
+    struct failure failure = {0};
+
+    int error = reader_open(&syncing, request->path, &syncing.from);
+    if (!error && log_size(syncing.from) < FIRST_RECORD_AT)
+        error = fail(-EINVAL, "%s holds nothing yet", request->path);
+    if (!error && !(error = log_freed(syncing.from, &freed)))
+        error = ranges_gaps(&freed, 0, log_end(syncing.from), &syncing.live);
+    if (!error && !(error = state_find(&syncing)) && syncing.state != COPY_HAS_ALL)
+        error = copy_update(&syncing);
+    result->copied += syncing.copy.done;
+    result->commit = syncing.from ? log_head(syncing.from).sequence : 0;
+    failure_keep(&failure, error);
+    if (syncing.from)
+        log_close(syncing.from);
+    if (syncing.to)
+        log_close(syncing.to);
+    ranges_free(&syncing.live);
+    ranges_free(&freed);
+    return failure_raise(&failure);
+}
+
+int audit_sync(struct audit_request *request, struct epochfs_synced *result)
+{
+    int error = -ESTALE;
+
+    /* A prune or a compact of the source starts it over. */
+    for (int tries = 0; error == -ESTALE && tries < TRIES_MAX; tries++)
+        error = sync_try(request, result);
+    return error;
+}
