@@ -159,7 +159,8 @@ void cached_write(const struct cached_object *object, size_t block, const uint8_
     if (object->fd < 0)
         return;
     uint64_t sum = sum_of(object, block, data, size);
-    if ((cache->spare -= (int64_t)size) < 0 && !atomic_exchange(&cache->trimming, true)) {
+    if (atomic_fetch_sub(&cache->spare, size) < (int64_t)size &&
+        !atomic_exchange(&cache->trimming, true)) {
         cache_trim(cache);
         cache->trimming = false;
     }

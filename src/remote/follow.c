@@ -109,18 +109,17 @@ out:
 int remote_refresh(void *context, bool now)
 {
     struct remote_file *file = context;
-    int error = 0;
 
     if (file->writes || file->is_plain || file->is_unsent)
         return 0;
     pthread_mutex_lock(&file->refreshing);
     if (now || clock_ns(CLOCK_MONOTONIC) >= file->next_poll) {
-        error = file->poll_failure.code = head_poll(file, !now);
-        snprintf(file->poll_failure.text, ERROR_TEXT_MAX, "%s", error_text());
+        file->poll_failure.code = 0;
+        failure_keep(&file->poll_failure, head_poll(file, !now));
         file->next_poll =
             clock_ns(CLOCK_MONOTONIC) + (file->client.is_s3 ? POLL_EVERY : WEB_POLL_EVERY);
     }
-    error = failure_raise(&file->poll_failure);
+    int error = failure_raise(&file->poll_failure);
     pthread_mutex_unlock(&file->refreshing);
     /* The client tells of an outage that lasts. */
     return error == -EAGAIN ? 0 : error;

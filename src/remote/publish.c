@@ -7,8 +7,8 @@
 
 #define SMALL_HEAD_EVERY NANOSECONDS /* Some stores take one write a second to an object. */
 #define RETRY_AFTER NANOSECONDS
-#define UNLISTED_MAX (256 * MIB) /* Of sent segments, which leave the spool once a head has them.  \
-                                  */
+/* Of sent segments, which leave the spool once a head has them. */
+#define UNLISTED_MAX (256 * MIB)
 
 static bool is_over(const struct remote_writer *writer)
 {

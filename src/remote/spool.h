@@ -49,7 +49,7 @@ static inline uint64_t spooled_end(const struct spooled_segment *spooled)
 
 /* A loop over the segments, in which `spooled` must stay in the list. */
 #define SPOOL_EACH(spool, spooled)                                                                 \
-    for (struct spooled_segment *spooled = spool_after(spool, NULL); (spooled);                    \
+    for (struct spooled_segment * (spooled) = spool_after(spool, NULL); (spooled);                 \
          (spooled) = spool_after(spool, spooled))
 struct spooled_segment *spool_after(const struct spool *spool, const struct spooled_segment *last);
 struct spooled_segment *spool_filling(const struct spool *spool);
