@@ -4,6 +4,7 @@
 #   need_packages [PACKAGE...]       the build's system packages, and these Debian ones
 #   need_torch [REQUIREMENT...]      sets PYTHON to one with torch, numpy and these
 #   need_python [REQUIREMENT...]     the same, with all of requirements.txt
+#   need_minio, need_seaweedfs, need_rclone_server    the S3 stores of tests/support/stores.py
 #   build NAME [CONFIGURE-ARG...]    builds GOAL or all in .build/NAME; sets BUILD and EPOCHFS
 #   build_release [COMMIT]           builds a release, by default 1.0.0; sets RELEASE to its folder
 #
@@ -84,6 +85,36 @@ need_arm() {
 need_fuse() {
     [[ -r /dev/fuse && -w /dev/fuse ]] ||
         die "cannot open /dev/fuse; in a container, see man -l $ROOT/man/epochfs-jobs.7"
+}
+
+# ---- Programs from conda-forge ----
+
+# Makes an environment from conda-forge in the folder $1, unless it has these packages already.
+conda_environment() {
+    local folder=$1 conda
+    shift
+    [[ $(cat "$folder/arguments" 2>/dev/null) != "$*" ]] || return 0
+    conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+        die "install micromamba, mamba or conda, or put conda-forge's $* on PATH"
+    say "Making an environment in $folder"
+    rm -rf "$folder"
+    "$conda" create -q -y -p "$folder" --override-channels -c conda-forge "$@" >&2 ||
+        die "could not install $* from conda-forge"
+    printf '%s\n' "$*" >"$folder/arguments"
+}
+
+need_minio() {
+    [[ -x $CACHE/minio/bin/minio ]] || have minio || conda_environment "$CACHE/minio" minio-server
+}
+
+need_seaweedfs() {
+    [[ -x $CACHE/seaweedfs/bin/weed ]] || have weed || conda_environment "$CACHE/seaweedfs" seaweedfs
+}
+
+# `rclone serve s3` came with 1.65, and Debian 12 has 1.60.
+need_rclone_server() {
+    [[ -x $CACHE/rclone/bin/rclone || $(rclone serve s3 --help 2>&1) == *--auth-key* ]] ||
+        conda_environment "$CACHE/rclone" rclone
 }
 
 # ---- Python ----

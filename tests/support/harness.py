@@ -62,7 +62,7 @@ def detach(folder):
 
 
 class Mount:
-    """`epochfs mount -f` of an archive, or of a list of them, as a context manager.
+    """`epochfs mount -f` of an archive's path or URL, or of a list of them, as a context manager.
 
     `options` are what follows -o, such as "ro" or "delta=0"; words that start with "-" are passed
     as they are. Whatever the daemon prints must be taken with take_log() before the context ends.
@@ -70,7 +70,8 @@ class Mount:
     """
 
     def __init__(self, archive, folder, *options, lifetime=300, env=None):
-        self.archive = archive if isinstance(archive, (list, tuple)) else Path(archive)
+        is_url = isinstance(archive, str) and "://" in archive
+        self.archive = archive if is_url or isinstance(archive, (list, tuple)) else Path(archive)
         self.path = Path(folder).absolute()
         self.options = options
         self.process = None
@@ -106,7 +107,7 @@ class Mount:
     def start(self, *options):
         """Mounts, with the options given here or else with the constructor's."""
         assert self.process is None, "already started"
-        archives = [self.archive] if isinstance(self.archive, Path) else self.archive
+        archives = [self.archive] if isinstance(self.archive, (Path, str)) else self.archive
         command = [EPOCHFS, "mount", "-f"]
         for option in options or self.options:
             bare = not option.startswith("-") and command[-1] != "-o"
@@ -138,7 +139,7 @@ class Mount:
         """Unmounts as a user would, and asserts that the daemon ends well."""
         try:
             if self.process.poll() is None:
-                epochfs("unmount", self.path)
+                epochfs("unmount", self.path, env=self._env)
             status = self.process.wait(PATIENCE)
             assert status == 0, f"the daemon exited with {status}: {self.take_log()}"
         finally:
