@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from . import codec, joined, package, parity, saves, scale, sizes, speed, views
+from . import bucket, codec, joined, package, parity, saves, scale, sizes, speed, views
 from .report import Report, Row
 from .system import Bench, BenchError, run, say
 
@@ -46,6 +46,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "huge": scale.huge_checkpoint,
     "views": views.parts,
     "joined": joined.shards,
+    "bucket": bucket.in_a_bucket,
 }
 
 

@@ -32,7 +32,7 @@ print(1024 * (memory("VmHWM") - before))
 Times = dict[tuple[str, str], list[float]]
 
 
-def open_archive(path: Path, mode: Literal["r", "a"] = "r", **options: Any) -> Any:
+def open_archive(path: Path | str, mode: Literal["r", "a"] = "r", **options: Any) -> Any:
     import epochfs  # It loads the library, which the other sections do without.
 
     return epochfs.open(path, mode, **options)
