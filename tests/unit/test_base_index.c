@@ -1,11 +1,14 @@
 /* The base index with a TiB of chunks, which no test can write through a mount. */
+#include "sanitizers.h"
 #include "store/private.h"
 
 #include <setjmp.h>
 
 #include <cmocka.h>
 
-enum { FILE_CHUNKS = 1 << 10, TIB_FILES = 1 << 10, ASKED = 400, SAMPLES = 16 };
+enum { FILE_CHUNKS = 1 << 10, SAMPLES = 16 };
+/* Under AddressSanitizer, a quarter of each. */
+enum { TIB_FILES = UNDER_ASAN ? 256 : 1024, ASKED = UNDER_ASAN ? 100 : 400 };
 
 /* One chunk of a run's weights. In each step they move by `pace` of their spread. */
 struct piece {
@@ -15,7 +18,7 @@ struct piece {
 };
 
 /* Sixteen numbers that are spread much as weights are. */
-static void draw(uint64_t seed, float scale, float values[SAMPLES])
+UNCHECKED static void draw(uint64_t seed, float scale, float values[SAMPLES])
 {
     for (size_t i = 0; i < SAMPLES; i += 2) {
         seed = hash_64(&seed, sizeof seed, 0);

@@ -1,12 +1,12 @@
 /* One run of steps, again and again, each time with another I/O call or allocation failing.
  * EPOCHFS_STRIDE=1 fails every one in turn; by default only every so many are tried. */
 #include "faults/contents.h"
+#include "faults/mappings.h"
 
 #include <inttypes.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #undef fail
@@ -25,20 +25,23 @@ static const enum step steps[] = {
 
 static atomic_long allocations_left = -1; /* The one that brings it below 0 fails. */
 
+static bool allocation_fails(void)
+{
+    return !allocations_left--;
+}
+
 #define WRAP(type, name, failure, parameters, ...)                                                 \
     type __real_##name parameters;                                                                 \
     type __wrap_##name parameters;                                                                 \
     type __wrap_##name parameters                                                                  \
     {                                                                                              \
-        return allocations_left-- ? __real_##name(__VA_ARGS__) : (errno = ENOMEM, failure);        \
+        return allocation_fails() ? (errno = ENOMEM, failure) : __real_##name(__VA_ARGS__);        \
     }
 
 WRAP(void *, malloc, NULL, (size_t size), size)
 WRAP(void *, calloc, NULL, (size_t count, size_t size), count, size)
 WRAP(void *, realloc, NULL, (void *old, size_t size), old, size)
 WRAP(char *, strdup, NULL, (const char *text), text)
-WRAP(void *, mmap64, MAP_FAILED, (void *at, size_t size, int access, int flags, int fd, off_t from),
-     at, size, access, flags, fd, from)
 WRAP(int, pthread_create, ENOMEM,
      (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *context),
      thread, attributes, run, context)
@@ -123,7 +126,8 @@ static bool run_holds(uint64_t seed, enum fault fault, uint64_t call, bool *stru
 
 static uint64_t stride_chosen(void)
 {
-    return max_u64(1, trial_setting("EPOCHFS_STRIDE", 4 * trial_slowness() + 1));
+    /* Each failure has its own way out of the locks, so ThreadSanitizer gets no fewer of them. */
+    return max_u64(1, trial_setting("EPOCHFS_STRIDE", trial_slowness() > 1 ? 65 : 5));
 }
 
 static void fail_each_call(enum fault fault)
@@ -260,5 +264,6 @@ int main(void)
         cmocka_unit_test(a_failed_allocation_leaves_a_path_old_or_new),
     };
 
+    mapping_fails = allocation_fails;
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

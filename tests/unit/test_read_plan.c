@@ -122,13 +122,21 @@ static void header_make(void)
 }
 
 /* Weights start at random, and then each moves by a few places. */
-static void weights_step(uint64_t *seed, bool first)
+UNCHECKED static void weights_step(uint64_t *seed, bool first)
 {
-    random_fill(seed, read_back, FILE_SIZE);
-    for (size_t at = HEADER_SIZE; at < FILE_SIZE; at += 2) {
-        unsigned bits = load_le16(read_back + at);
-        store_le16(content + at, (uint16_t)(first ? 0x3c00 | (bits & 0x81ff)
-                                                  : load_le16(content + at) + bits % 4 - 1));
+    uint64_t words[KIB];
+    _Static_assert((FILE_SIZE - HEADER_SIZE) % sizeof words == 0, "no words are left over");
+
+    for (size_t at = HEADER_SIZE; at < FILE_SIZE; at += sizeof words) {
+        random_words(seed, words, COUNT_OF(words));
+        for (size_t i = 0; i < sizeof words / 2; i++) {
+            uint8_t *bytes = content + at + 2 * i;
+            unsigned bits = (unsigned)(words[i / 4] >> i % 4 * 16);
+            unsigned weight =
+                first ? 0x3c00 | (bits & 0x81ff) : (bytes[0] | bytes[1] << 8) + bits % 4 - 1;
+            bytes[0] = (uint8_t)weight;
+            bytes[1] = (uint8_t)(weight >> 8);
+        }
     }
 }
 
@@ -205,7 +213,9 @@ static void test_a_load_reads_each_record_once(void **state)
     static const size_t pieces[] = {100000, MIB, FILE_SIZE};
 
     (void)state;
-    for (size_t i = 0; i < COUNT_OF(options) * COUNT_OF(pieces); i++) {
+    /* Under ThreadSanitizer, only the diagonal: each of the options and each piece once. */
+    for (size_t i = 0; i < COUNT_OF(options) * COUNT_OF(pieces);
+         i += UNDER_TSAN ? COUNT_OF(pieces) + 1 : 1) {
         last_open(options[i / COUNT_OF(pieces)]);
         range_check(0, FILE_SIZE, pieces[i % COUNT_OF(pieces)]);
         last_close();
@@ -259,7 +269,7 @@ static void test_failing_reads_give_an_error_or_the_right_bytes(void **state)
     unsigned failures = 0;
 
     (void)state;
-    for (uint64_t every = 1; every < 12; every += 2) {
+    for (uint64_t every = 1; every < 12; every += UNDER_TSAN ? 4 : 2) {
         uint8_t *bytes = malloc(FILE_SIZE);
         last_open("ro,cache=0,threads=4");
         disk_restart(0, every);

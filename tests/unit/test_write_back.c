@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-enum { SAVE_MIB = 48, PATIENCE = 60 /* Seconds. */ };
+enum { SAVE_MIB = 48, HEADER_SIZE = 128, PATIENCE = 60 /* Seconds. */ };
 
 static struct io io;
 static struct io_writer writer;
@@ -43,6 +43,7 @@ static int save_begin(void **state)
     snprintf(archive, sizeof archive, "%s/run.epochs", folder);
     epochfs_options_init(&options);
     options.create = true;
+    options.compress = false;
     assert_int_equal(handle_open(&path, 1, &options, &(struct tree_setup){.io = &io}, &fs), 0);
     ticker_stop(&fs->syncer);
     while (!sem_trywait(&synced))
@@ -57,17 +58,32 @@ static int archive_remove(void **state)
     return unlink(archive) || rmdir(folder);
 }
 
+/* The noise passes for a tensor, as plain bytes are slow to cut and sketch under a sanitizer. */
+static void header_make(char *header)
+{
+    uint64_t size = SAVE_MIB * MIB - HEADER_SIZE;
+
+    store_le64(header, HEADER_SIZE - 8);
+    int end = 8 + sprintf(header + 8,
+                          "{\"w\":{\"dtype\":\"F32\",\"shape\":[%" PRIu64
+                          "],\"data_offsets\":[0,%" PRIu64 "]}}",
+                          size / 4, size);
+    memset(header + end, ' ', (size_t)(HEADER_SIZE - end));
+}
+
 /* Writes until one fails, and waits for a sync. */
 static void save_write(void)
 {
-    static uint8_t bytes[MIB];
+    static uint64_t words[MIB / 8];
     struct timespec deadline = time_from(clock_ns(CLOCK_REALTIME) + PATIENCE * NANOSECONDS);
     uint64_t seed = 1;
     int error = 0;
 
     for (uint64_t at = 0; at < SAVE_MIB * MIB && !error; at += MIB) {
-        random_fill(&seed, bytes, MIB);
-        error = epochfs_file_write(file, bytes, MIB, at);
+        random_words(&seed, words, COUNT_OF(words));
+        if (!at)
+            header_make((char *)words);
+        error = epochfs_file_write(file, words, MIB, at);
     }
     assert_int_equal(sem_timedwait(&synced, &deadline), 0);
 }

@@ -1,6 +1,7 @@
 #include "trial.h"
 
 #include <malloc.h>
+#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,13 +15,7 @@ uint64_t trial_setting(const char *name, uint64_t usual)
 
 uint64_t trial_slowness(void)
 {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    return 16;
-#elif defined(__has_feature)
-    return __has_feature(address_sanitizer) || __has_feature(thread_sanitizer) ? 16 : 1;
-#else
-    return 1;
-#endif
+    return UNDER_TSAN ? 32 : UNDER_ASAN ? 16 : 1;
 }
 
 static void warning_count(void *context, const char *message)
@@ -50,10 +45,33 @@ void trial_reset(struct trial *trial, uint64_t seed)
     trial->timeline[trial->count++] = (struct model){.folders = {true}};
 }
 
+/* The threads of a trial mostly take turns, and waking one on another core costs more than its
+ * work. So they share a core, except in a part of each round: then they can run at the same time,
+ * and the scheduler can move them to a core that is idle. */
+static void cores_choose(void)
+{
+    enum { ROUND = 64, FREE = 8 }; /* In opens. */
+    static cpu_set_t all;
+    static unsigned opens;
+    unsigned turn = opens++ % ROUND;
+    int core = sched_getcpu();
+
+    if (core < 0 || (!CPU_COUNT(&all) && sched_getaffinity(0, sizeof all, &all)))
+        return;
+    if (turn == 0) {
+        sched_setaffinity(0, sizeof all, &all);
+    } else if (turn == FREE) {
+        cpu_set_t one = {0};
+        CPU_SET(core, &one);
+        sched_setaffinity(0, sizeof one, &one);
+    }
+}
+
 int trial_open(struct trial *trial)
 {
     const char *path = TRIAL_PATH;
 
+    cores_choose();
     return handle_open(&path, 1, &trial->options, &(struct tree_setup){.io = &trial->disk.io},
                        &trial->fs);
 }
