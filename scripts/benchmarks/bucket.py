@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 from unittest.mock import patch
 
@@ -303,6 +303,7 @@ def follower(site: Site) -> Iterator[Row]:
                 shares.append(100 * site.fetched(f"follow {name}") / size)
     label = "Following as 1% of weights move: fetched"
     yield Row(f"{label}, median", median(shares[1:]), "%", at_most(3))
+    yield Row(f"{label}, mean", mean(shares[1:]), "%", at_most(3))
     yield Row(f"{label}, most", max(shares[1:]), "%", at_most(3))
 
 

@@ -81,19 +81,20 @@ def test_a_node_resumes_from_every_archive_and_saves_to_its_own():
     assert epochfs("cat", "node0.epochs", "both").stdout == b"01"
 
 
-def test_rsync_keeps_a_copy_current_through_a_prune_and_a_compaction():
-    def assert_copied(how, seed):
-        subprocess.run(recipe(how), check=True)
+def test_sync_keeps_a_copy_current_through_a_prune_and_a_compaction():
+    def assert_copied(seed):
+        subprocess.run(recipe("backup/"), check=True)
         assert epochfs("cat", "backup/run.epochs", "last.pt").stdout == weights(seed, 1 << 20)
 
     os.mkdir("backup")
     with Mount("run.epochs", "ckpt") as mount:
         for seed in range(3):
             (mount.path / "last.pt").write_bytes(weights(seed, 1 << 20))
-            assert_copied("--append-verify", seed)
+            assert_copied(seed)
     for words in [["prune", "--keep", "0"], ["compact"]]:
         epochfs(*words, "run.epochs")
-        assert_copied("--sparse", 2)
-        assert Path("backup/run.epochs").read_bytes() == Path("run.epochs").read_bytes()
+        assert_copied(2)
+        epochfs("verify", "backup/run.epochs")
+    assert Path("backup/run.epochs").read_bytes() == Path("run.epochs").read_bytes()
     put("run.epochs", "last.pt", weights(3, 1 << 20))
-    assert_copied("--append-verify", 3)
+    assert_copied(3)
