@@ -152,9 +152,26 @@ static int bytes_copy(struct log_copying *copying, uint64_t end)
         copying->copy->done += size;
         result = bytes_read_around(copying->log, copying->scratch.data, size, copying->at);
         if (result >= 0)
+            result = parity_mend(copying->log, copying->scratch.data, size, copying->at);
+        if (result >= 0 || result == -EDAMAGED) /* Nothing needs these bytes. */
             result = batch_add(copying, copying->scratch.data, size);
     }
     return result < 0 ? (int)result : 0;
+}
+
+static int header_copy(struct log_copying *copying)
+{
+    uint8_t bytes[FIRST_RECORD_AT] = {0};
+    struct disk_header header;
+
+    int error = header_find(copying->log, &header);
+    if (error)
+        return error;
+    memcpy(bytes, &header, sizeof header);
+    memcpy(bytes + HEADER_COPY_AT, &header, sizeof header);
+    copying->copy->done += sizeof bytes;
+    error = batch_add(copying, bytes, sizeof bytes);
+    return error ? error : copy_sync(copying, FIRST_RECORD_AT);
 }
 
 /* Copies what is no record as it is, if a later commit says that a tear was abandoned there. */
@@ -249,8 +266,8 @@ int log_copy(struct log *log, const struct ranges *live, struct log_copy *copy)
 
     if (!error && log->lost_commit)
         error = fail(-EDAMAGED, "%s has lost a commit; run `epochfs verify`", log->path);
-    if (!error && !size && !(error = bytes_copy(&copying, FIRST_RECORD_AT)))
-        error = copy_sync(&copying, FIRST_RECORD_AT);
+    if (!error && !size)
+        error = header_copy(&copying);
     for (size_t i = 0; i < live->count && !error; i++) {
         uint64_t end = min_u64(live->items[i].end, log->end);
         if (end > copying.at)

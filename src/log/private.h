@@ -83,8 +83,10 @@ static inline bool record_is_parity(unsigned type)
 
 /* superblock.c: checks the header, or writes what is missing of it. */
 int header_load(struct log *log);
-/* After that has refused the file: finds the head without a header, and rebuilds one from parity.
- */
+/* A sound header: the first or its copy, if need be from parity. */
+int header_find(struct log *log, struct disk_header *header);
+/* After header_load() has refused the file: finds the head without a header, and rebuilds one from
+ * parity. */
 int header_rebuild(struct log *log);
 
 /* features.c */

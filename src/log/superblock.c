@@ -199,6 +199,13 @@ static int header_read(struct log *log, bool copy, struct disk_header *header)
     return fail(-EDAMAGED, "%s: a header is damaged", log->path);
 }
 
+int header_find(struct log *log, struct disk_header *header)
+{
+    int error = header_read(log, false, header);
+
+    return is_lost(error) ? header_read(log, true, header) : error;
+}
+
 int header_rebuild(struct log *log)
 {
     const uint64_t two_records = 2 * record_length(PAYLOAD_MAX) + RECORD_ALIGN;
@@ -211,8 +218,8 @@ int header_rebuild(struct log *log)
     int error = salt_recover(log, round_up(from, RECORD_ALIGN));
     if (!error)
         error = log_find_head(log);
-    if (!error && is_lost(error = header_read(log, false, &header)))
-        error = header_read(log, true, &header);
+    if (!error)
+        error = header_find(log, &header);
     return error ? error : header_accept(log, &header);
 }
 
