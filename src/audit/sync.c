@@ -148,14 +148,13 @@ static int sync_try(struct audit_request *request, struct epochfs_synced *result
                                        .path = request->new_path,
                                        .progress = request->options->progress,
                                        .context = request->options->context}};
-    struct ranges freed = {0};
     struct failure failure = {0};
 
     int error = reader_open(&syncing, request->path, &syncing.from);
     if (!error && log_size(syncing.from) < FIRST_RECORD_AT)
         error = fail(-EINVAL, "%s holds nothing yet", request->path);
-    if (!error && !(error = log_freed(syncing.from, &freed)))
-        error = ranges_gaps(&freed, 0, log_end(syncing.from), &syncing.live);
+    if (!error)
+        error = log_live(syncing.from, &syncing.live);
     if (!error && !(error = state_find(&syncing)) && syncing.state != COPY_HAS_ALL)
         error = copy_update(&syncing);
     result->copied += syncing.copy.done;
@@ -166,7 +165,6 @@ static int sync_try(struct audit_request *request, struct epochfs_synced *result
     if (syncing.to)
         log_close(syncing.to);
     ranges_free(&syncing.live);
-    ranges_free(&freed);
     return failure_raise(&failure);
 }
 

@@ -258,6 +258,22 @@ static void hints_give(struct log_copying *copying, const struct ranges *live)
     }
 }
 
+/* An open checks every record past the synced mark, and a prune may just have freed parity there. */
+static uint64_t holes_end(struct log *log)
+{
+    return log_head(log).synced;
+}
+
+int log_live(struct log *log, struct ranges *live)
+{
+    int error = ranges_gaps(&log->freed, 0, holes_end(log), live);
+
+    if (!error)
+        error = ranges_add(live, holes_end(log), log->end);
+    ranges_sort(live);
+    return error;
+}
+
 int log_copy(struct log *log, const struct ranges *live, struct log_copy *copy)
 {
     int64_t size = copy->io->size(copy->file);
@@ -284,6 +300,24 @@ int log_copy(struct log *log, const struct ranges *live, struct log_copy *copy)
     return error;
 }
 
+/* Short holes were written as zeros, and earlier ones have bytes. Not every disk can punch. */
+static int holes_punch(struct log *log, const struct log_copy *copy)
+{
+    const struct io *io = copy->io;
+    int error = 0;
+
+    if (!log->freed.count || (io->remote && !copy->in_use))
+        return 0;
+    for (size_t i = 0; i < log->freed.count && !error; i++) {
+        struct byte_range range = log->freed.items[i];
+        range.end = min_u64(range.end, holes_end(log));
+        error = range_punch(io, copy->file, range);
+    }
+    if (error)
+        return error == -EOPNOTSUPP || error == -EPERM ? 0 : error;
+    return io->remote ? io->remote->reclaim(copy->file) : 0;
+}
+
 int log_copy_finish(struct log *log, struct log_copy *copy)
 {
     const struct io *io = copy->io;
@@ -298,9 +332,7 @@ int log_copy_finish(struct log *log, struct log_copy *copy)
         ranges_free(&opening);
     }
     error = io->remote ? io->remote->deliver(copy->file) : io->writer->sync(copy->file);
-    for (size_t i = 0; copy->in_use && i < log->freed.count && !error; i++)
-        error = range_punch(io, copy->file, log->freed.items[i]);
-    if (!error && copy->in_use && io->remote && log->freed.count)
-        error = io->remote->reclaim(copy->file);
-    return error && error != -EOPNOTSUPP && error != -EPERM ? copy_failed(copy, error) : 0;
+    if (!error)
+        error = holes_punch(log, copy);
+    return error ? copy_failed(copy, error) : 0;
 }

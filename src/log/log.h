@@ -259,6 +259,8 @@ struct log_copy {
     void *context;
 };
 
+/* Adds the ranges that a copy must have. */
+int log_live(struct log *log, struct ranges *live);
 /* Appends to a prefix of the log what it lacks of the `live` ranges, with holes between them. */
 int log_copy(struct log *log, const struct ranges *live, struct log_copy *copy);
 /* Makes the whole copy durable, and frees in it what the log has. */
