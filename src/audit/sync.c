@@ -114,6 +114,8 @@ static int copy_build(struct syncing *syncing, struct replacement *replacement)
     total_count(syncing, 0);
     if (syncing->state == COPY_IS_PREFIX)
         error = log_copy(syncing->to, &syncing->live, copy);
+    if (error == -EDAMAGED) /* The source has those bytes too. */
+        error = 0;
     uint64_t reused = copy->done;
     if (!error && !(error = log_copy(syncing->from, &syncing->live, copy)))
         error = log_copy_finish(syncing->from, copy);

@@ -293,8 +293,9 @@ int log_copy(struct log *log, const struct ranges *live, struct log_copy *copy)
             error = record_copy(&copying, end);
         }
     }
-    if (!error)
-        error = batch_flush(&copying);
+    /* After damage the copy ends with a whole record, so that another log can go on from there. */
+    int flushed = !error || error == -EDAMAGED ? batch_flush(&copying) : 0;
+    error = flushed ? flushed : error;
     buffer_free(&copying.batch);
     buffer_free(&copying.scratch);
     return error;
