@@ -39,14 +39,36 @@ static bool is_empty_file(const struct io *io, const char *path)
     return empty;
 }
 
+static void logs_close(struct syncing *syncing)
+{
+    if (syncing->from)
+        log_close(syncing->from);
+    if (syncing->to)
+        log_close(syncing->to);
+    syncing->from = syncing->to = NULL;
+    ranges_free(&syncing->live);
+}
+
+static int source_open(struct syncing *syncing)
+{
+    const char *path = syncing->request->path;
+
+    int error = reader_open(syncing, path, &syncing->from);
+    if (!error && log_size(syncing->from) < FIRST_RECORD_AT)
+        return fail(-EINVAL, "%s holds nothing yet", path);
+    return error ? error : log_live(syncing->from, &syncing->live);
+}
+
+/* Opens both as they are now. */
 static int state_find(struct syncing *syncing)
 {
     const struct audit_request *request = syncing->request;
 
-    if (syncing->to)
-        log_close(syncing->to);
-    syncing->to = NULL;
-    int state = reader_open(syncing, request->new_path, &syncing->to);
+    logs_close(syncing);
+    int state = source_open(syncing);
+    if (state)
+        return state;
+    state = reader_open(syncing, request->new_path, &syncing->to);
     if (!state)
         state = log_compare(syncing->from, syncing->to);
     else if (state == -ENOENT || is_empty_file(syncing->copy.io, request->new_path))
@@ -124,7 +146,8 @@ static int copy_build(struct syncing *syncing, struct replacement *replacement)
     return error ? error : replacement_install(replacement);
 }
 
-/* The state was found without the lock, so that a sync with nothing to do ends no writer. */
+/* The state was found without the lock, so that a sync with nothing to do ends no writer. Taking it
+ * may last long enough for a prune of the source. */
 static int copy_update(struct syncing *syncing)
 {
     const struct audit_request *request = syncing->request;
@@ -152,21 +175,13 @@ static int sync_try(struct audit_request *request, struct epochfs_synced *result
                                        .context = request->options->context}};
     struct failure failure = {0};
 
-    int error = reader_open(&syncing, request->path, &syncing.from);
-    if (!error && log_size(syncing.from) < FIRST_RECORD_AT)
-        error = fail(-EINVAL, "%s holds nothing yet", request->path);
-    if (!error)
-        error = log_live(syncing.from, &syncing.live);
-    if (!error && !(error = state_find(&syncing)) && syncing.state != COPY_HAS_ALL)
+    int error = state_find(&syncing);
+    if (!error && syncing.state != COPY_HAS_ALL)
         error = copy_update(&syncing);
     result->copied += syncing.copy.done;
     result->commit = syncing.from ? log_head(syncing.from).sequence : 0;
     failure_keep(&failure, error);
-    if (syncing.from)
-        log_close(syncing.from);
-    if (syncing.to)
-        log_close(syncing.to);
-    ranges_free(&syncing.live);
+    logs_close(&syncing);
     return failure_raise(&failure);
 }
 
@@ -177,5 +192,8 @@ int audit_sync(struct audit_request *request, struct epochfs_synced *result)
     /* A prune or a compact of the source starts it over. */
     for (int tries = 0; error == -ESTALE && tries < TRIES_MAX; tries++)
         error = sync_try(request, result);
+    if (error == -ESTALE)
+        return fail(error, "%s, %d times in a row; sync again, or let it keep more history",
+                    error_text(), TRIES_MAX);
     return error;
 }
