@@ -27,7 +27,8 @@ static bool writer_take(struct cursor *in, struct log_writer *writer)
     return !in->failed;
 }
 
-int log_writers(struct log *log, struct buffer *list)
+/* `changed` gets the last commit with changes, if that is not before the last index. */
+static int writers_list(struct log *log, struct buffer *list, struct ref *changed)
 {
     struct commit commit = log_head(log);
     struct buffer scratch = {0};
@@ -40,12 +41,19 @@ int log_writers(struct log *log, struct buffer *list)
          next = commit.index.offset ? (struct ref){0} : commit.parent) {
         if ((error = log_read_commit(log, next, &scratch, &commit, NULL)))
             break;
+        if (!changed->offset && commit.changes.left)
+            *changed = next;
         last = !last && commit.changes.left ? commit.sequence : last;
         for (; writer_take(&commit.writers, &writer) && count++ < WRITERS_MAX; last = 0)
             writer_put(list, (struct log_writer){writer.id, max_u64(writer.last, last)});
     }
     buffer_free(&scratch);
     return error && error != -EDAMAGED && error != -ESTALE ? error : buffer_status(list);
+}
+
+int log_writers(struct log *log, struct buffer *list)
+{
+    return writers_list(log, list, &(struct ref){0});
 }
 
 void writers_introduce(struct log *log, struct buffer *list)
@@ -61,16 +69,23 @@ int writers_include(struct log *log, struct log *other)
 {
     struct buffer ours = {0}, theirs = {0};
     struct log_writer newest, writer;
+    struct ref changed = {0};
+    struct record record;
+    uint8_t none[1];
     bool included = false;
 
     int error = log_writers(log, &ours);
     if (!error)
-        error = log_writers(other, &theirs);
+        error = writers_list(other, &theirs, &changed);
     struct cursor first = cursor_over(theirs.data, theirs.size);
     if (!error && writer_take(&first, &newest))
         for (struct cursor in = cursor_over(ours.data, ours.size); writer_take(&in, &writer);)
             included |= writer.id == newest.id && writer.last >= newest.last;
     buffer_free(&ours);
     buffer_free(&theirs);
-    return error ? error : included;
+    if (error || !included || !changed.offset || log->salt != other->salt)
+        return error ? error : included;
+    /* Earlier releases name no writer, so their commits pass for those of the one before. */
+    error = log_peek(log, changed, RECORD_COMMIT, &record, none, 0);
+    return !error || error == -ESTALE ? 1 : error == -EDAMAGED ? 0 : error;
 }
