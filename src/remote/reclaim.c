@@ -86,12 +86,12 @@ void janitor_tick(void *context)
 /* Adds the segments on a page of a listing, and leaves the last name in `after`. */
 static int page_take(struct segment_list *list, const char *text, char after[SEGMENT_NAME_SIZE])
 {
-    const size_t length = SEGMENT_NAME_SIZE - 1;
+    const ptrdiff_t length = SEGMENT_NAME_SIZE - 1;
     struct segment segment;
     int error = 0;
 
     for (const char *end = text; !error && (end = strstr(end + 1, "</Key>"));) {
-        if (end - text <= (ptrdiff_t)length || end[-length - 1] != '/' ||
+        if (end - text <= length || end[-length - 1] != '/' ||
             !segment_parse_name(end - length, &segment))
             continue;
         segment_name(segment, after);
