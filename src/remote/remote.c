@@ -184,6 +184,16 @@ static uint64_t remote_stored(void *context)
     return size;
 }
 
+static uint64_t remote_identity(void *context)
+{
+    struct remote_file *file = context;
+
+    pthread_mutex_lock(&file->lock);
+    uint64_t identity = file->head.log;
+    pthread_mutex_unlock(&file->lock);
+    return identity;
+}
+
 static bool remote_replaced(void *context)
 {
     struct remote_file *file = context;
@@ -228,6 +238,7 @@ static const struct io_remote remote_table = {
     .refresh = remote_refresh,
     .whole = remote_whole,
     .stored = remote_stored,
+    .identity = remote_identity,
     .distrust = remote_distrust,
     .lock_path = remote_lock_path,
     .check = remote_check,
