@@ -122,6 +122,15 @@ static int working_inherit(struct replacement *replacement, mode_t also)
                 replacement->working, error_name(-error));
 }
 
+/* A bucket has no lock to keep another compact from making its own under the working name. */
+static bool working_is_foreign(const struct replacement *replacement)
+{
+    const struct io_remote *remote = replacement->io->remote;
+
+    return remote && replacement->new &&
+           remote->identity(replacement->new) != replacement->identity;
+}
+
 /* `is_ours` says that no archive can have come to need its segments. */
 static int working_remove(struct replacement *replacement, bool is_ours)
 {
@@ -145,6 +154,8 @@ int replacement_make(struct replacement *replacement)
     }
     replacement->made = true;
     error = working_open(replacement, IO_CREATE);
+    if (!error && replacement->io->remote)
+        replacement->identity = replacement->io->remote->identity(replacement->new);
     if (!error)
         error = working_inherit(replacement, S_IRUSR | S_IWUSR);
     working_close(replacement);
@@ -153,7 +164,12 @@ int replacement_make(struct replacement *replacement)
 
 int replacement_lock(struct replacement *replacement)
 {
-    return working_open(replacement, IO_WRITE);
+    int error = working_open(replacement, IO_WRITE);
+
+    if (error || !working_is_foreign(replacement))
+        return error;
+    return fail(-ECANCELED, "another compact or sync has started on %s; leave it to that one",
+                replacement->target);
 }
 
 /* The new archive brings its spare along, if it has one. */
@@ -231,7 +247,8 @@ void replacement_end(struct replacement *replacement)
     if (replacement->made && (replacement->new || io->open(io, replacement->working, IO_WRITE,
                                                            &replacement->new) != -EBUSY)) {
         spare_follow(replacement, false);
-        working_remove(replacement, !replacement->in_doubt);
+        if (!working_is_foreign(replacement))
+            working_remove(replacement, !replacement->in_doubt);
     }
     working_close(replacement);
     if (replacement->old)

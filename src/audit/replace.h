@@ -11,6 +11,7 @@ struct replacement {
     void *old, *new; /* Open for their locks. */
     bool replaces, made;
     bool in_doubt; /* A remote store may have installed it, though that failed. */
+    uint64_t identity; /* Of the new one, in a bucket. */
     char target[PATH_MAX];
     char working[PATH_MAX + 16];
     char kept[PATH_MAX + 16]; /* The name under which a replaced archive stays, or empty. */
