@@ -1,4 +1,5 @@
 /* `epochfs sync`: brings a copy of an archive up to date. */
+#include "base/url.h"
 #include "cli/cli.h"
 
 #include <signal.h>
@@ -9,6 +10,7 @@ static int sync_run(const struct call *call)
     unsigned flags = call_flag(call, "replace") ? EPOCHFS_REPLACE : 0;
     struct epochfs_synced synced;
     struct progress progress;
+    char name[PATH_MAX];
 
     signal(SIGXFSZ, SIG_IGN);
     struct epochfs_options options = progress_begin(&progress, "Copying", call->settings.options);
@@ -23,7 +25,9 @@ static int sync_run(const struct call *call)
                                     synced.replaced))
                    ? report(NULL)
                    : STATUS_OK;
-    print_name(to);
+    snprintf(name, sizeof name, "%s", to);
+    url_redact(name);
+    print_name(name);
     if (synced.copied)
         printf(": copied %s%s, up to commit %" PRIu64 "\n", size_text(synced.copied).text,
                synced.replaced ? " in place of what it had" : "", synced.commit);
