@@ -10,7 +10,7 @@ struct replacement {
     const struct io *io, *old_io;
     void *old, *new; /* Open for their locks. */
     bool replaces, made;
-    bool in_doubt; /* A remote store may have installed it, though that failed. */
+    bool in_doubt;     /* A remote store may have installed it, though that failed. */
     uint64_t identity; /* Of the new one, in a bucket. */
     char target[PATH_MAX];
     char working[PATH_MAX + 16];

@@ -258,7 +258,7 @@ static void hints_give(struct log_copying *copying, const struct ranges *live)
     }
 }
 
-/* An open checks every record past the synced mark, and a prune may just have freed parity there. */
+/* An open checks each record past the synced mark, where a prune may just have freed parity. */
 static uint64_t holes_end(struct log *log)
 {
     return log_head(log).synced;
