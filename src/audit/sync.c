@@ -28,13 +28,17 @@ static int reader_open(const struct syncing *syncing, const char *path, struct l
                     log);
 }
 
+/* A power loss may have left zeros for a header. */
 static bool is_empty_file(const struct io *io, const char *path)
 {
+    uint8_t start[FIRST_RECORD_AT];
     void *file;
 
     if (io->remote || io->open(io, path, IO_READ, &file))
         return false;
-    bool empty = !io->size(file);
+    ssize_t size = io->read(file, start, sizeof start, 0);
+    bool empty = size == io->size(file) &&
+                 (!size || (size == FIRST_RECORD_AT && all_zero(start, FIRST_RECORD_AT)));
     io->close(file);
     return empty;
 }

@@ -1,6 +1,7 @@
 /* Every crash leaves a prefix. Each seed is the life of one archive, which crashes again and again.
  * EPOCHFS_CRASHES sets how many crashes there are in all, and EPOCHFS_SEED the first seed. */
 #include "faults/trial.h"
+#include "log/layout.h"
 
 #include <inttypes.h>
 #include <setjmp.h>
@@ -100,6 +101,59 @@ static void salvage_finds_no_loss_where_verify_finds_none(void **state)
     }
 }
 
+static int copy_sync(const char *copy)
+{
+    struct audit_request request = {TRIAL_PATH, copy, .options = &trial.options,
+                                    .setup = &(struct tree_setup){.io = &trial.disk.io}};
+
+    return audit_sync(&request, &(struct epochfs_synced){0});
+}
+
+/* Returns the copy's last commit. */
+static uint64_t copy_verify(const char *copy)
+{
+    struct audit_request request = {copy, .options = &trial.options,
+                                    .setup = &(struct tree_setup){.io = &trial.disk.io}};
+    const struct disk_file *file = disk_find(&trial.disk, copy);
+    struct epochfs_verdict verdict = {0};
+
+    if (file && file->size > FIRST_RECORD_AT &&
+        handle_audit(request, audit_verify, NULL, NULL, &verdict))
+        fail_msg("%s", epochfs_error());
+    assert_int_equal(verdict.damage, 0);
+    return verdict.commit;
+}
+
+static void a_power_loss_during_a_sync_damages_no_copy(void **state)
+{
+    static const char copy[] = "/in-memory/copy.epochs";
+
+    (void)state;
+    for (uint64_t seed = 1; seed <= trial_setting("EPOCHFS_SYNCS", 60 / trial_slowness()); seed++) {
+        trial_reset(&trial, seed);
+        for (int round = 0; round < 4; round++) {
+            assert_int_equal(trial_open(&trial), 0);
+            assert_int_equal(trial_step(&trial, STEP_SAVE), 0);
+            for (int i = 0; i < 4; i++)
+                assert_int_equal(trial_step(&trial, trial_any_step(&trial)), 0);
+            assert_int_equal(trial_close(&trial), 0);
+            trial.disk.may_punch = trial.disk.may_resize = true;
+            disk_lose_power(&trial.disk);
+            uint64_t reached = copy_verify(copy);
+            for (uint64_t calls = 0, died = true; died; calls += 1 + random_below(&trial.seed, 3)) {
+                disk_set_fault(&trial.disk, FAULT_DEATH, calls);
+                if (copy_sync(copy) && !trial.disk.struck)
+                    fail_msg("seed %" PRIu64 ": %s", seed, epochfs_error());
+                died = trial.disk.struck;
+                disk_set_fault(&trial.disk, FAULT_NONE, 0);
+                disk_lose_power(&trial.disk);
+                assert_true(copy_verify(copy) >= reached);
+            }
+            assert_int_equal(copy_verify(copy), copy_verify(TRIAL_PATH));
+        }
+    }
+}
+
 static void a_removed_sync_is_noticed(void **state)
 {
     static const enum step steps[] = {STEP_SYNC, STEP_REOPEN, STEP_PRUNE, STEP_COMPACT};
@@ -119,6 +173,7 @@ int main(void)
         cmocka_unit_test(every_crash_leaves_a_prefix),
         cmocka_unit_test(a_crash_in_recovery_revives_nothing),
         cmocka_unit_test(salvage_finds_no_loss_where_verify_finds_none),
+        cmocka_unit_test(a_power_loss_during_a_sync_damages_no_copy),
         cmocka_unit_test(a_removed_sync_is_noticed),
     };
 

@@ -199,6 +199,16 @@ static int memory_reserve(void *context, uint64_t offset, uint64_t size)
                                                                     : 0);
 }
 
+/* A cut is durable at once. */
+static void file_resize(struct disk_file *file, size_t size)
+{
+    if (size > file->size)
+        memset(file->data + file->size, 0, size - file->size);
+    file->changed = min_u64(file->changed, min_u64(size, file->size));
+    file->synced = min_u64(file->synced, size);
+    file->size = size;
+}
+
 static int memory_unreserve(void *context, uint64_t size)
 {
     struct disk_open *open = context;
@@ -209,6 +219,8 @@ static int memory_unreserve(void *context, uint64_t size)
         return (int)call_end(open->disk, error);
     if (!size && file->size <= FIRST_RECORD_AT) /* A header that never was whole. */
         file->size = file->synced = file->changed = 0;
+    if (open->disk->may_resize && size <= DISK_FILE_MAX)
+        file_resize(file, size);
     open->disk->overwritten |= size != file->size;
     return (int)call_end(open->disk, 0);
 }

@@ -45,7 +45,7 @@ struct disk {
     atomic_bool struck, sync_failed;
     atomic_bool skips_syncs;
     atomic_bool reserves_nothing; /* Only the spare is left. */
-    atomic_bool may_punch, may_repair;
+    atomic_bool may_punch, may_repair, may_resize;
     atomic_bool overwritten; /* Written bytes were cut off, or punched or changed without leave. */
 
     struct disk_open {
