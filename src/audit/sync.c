@@ -28,25 +28,51 @@ static int reader_open(const struct syncing *syncing, const char *path, struct l
                     log);
 }
 
+/* A power loss may have left zeros for a header. */
 static bool is_empty_file(const struct io *io, const char *path)
 {
+    uint8_t start[FIRST_RECORD_AT];
     void *file;
 
     if (io->remote || io->open(io, path, IO_READ, &file))
         return false;
-    bool empty = !io->size(file);
+    ssize_t size = io->read(file, start, sizeof start, 0);
+    bool empty = size == io->size(file) &&
+                 (!size || (size == FIRST_RECORD_AT && all_zero(start, FIRST_RECORD_AT)));
     io->close(file);
     return empty;
 }
 
+static void logs_close(struct syncing *syncing)
+{
+    if (syncing->from)
+        log_close(syncing->from);
+    if (syncing->to)
+        log_close(syncing->to);
+    syncing->from = syncing->to = NULL;
+    ranges_free(&syncing->live);
+}
+
+static int source_open(struct syncing *syncing)
+{
+    const char *path = syncing->request->path;
+
+    int error = reader_open(syncing, path, &syncing->from);
+    if (!error && log_size(syncing->from) < FIRST_RECORD_AT)
+        return fail(-EINVAL, "%s holds nothing yet", path);
+    return error ? error : log_live(syncing->from, &syncing->live);
+}
+
+/* Opens both as they are now. */
 static int state_find(struct syncing *syncing)
 {
     const struct audit_request *request = syncing->request;
 
-    if (syncing->to)
-        log_close(syncing->to);
-    syncing->to = NULL;
-    int state = reader_open(syncing, request->new_path, &syncing->to);
+    logs_close(syncing);
+    int state = source_open(syncing);
+    if (state)
+        return state;
+    state = reader_open(syncing, request->new_path, &syncing->to);
     if (!state)
         state = log_compare(syncing->from, syncing->to);
     else if (state == -ENOENT || is_empty_file(syncing->copy.io, request->new_path))
@@ -114,6 +140,8 @@ static int copy_build(struct syncing *syncing, struct replacement *replacement)
     total_count(syncing, 0);
     if (syncing->state == COPY_IS_PREFIX)
         error = log_copy(syncing->to, &syncing->live, copy);
+    if (error == -EDAMAGED) /* The source has those bytes too. */
+        error = 0;
     uint64_t reused = copy->done;
     if (!error && !(error = log_copy(syncing->from, &syncing->live, copy)))
         error = log_copy_finish(syncing->from, copy);
@@ -122,7 +150,8 @@ static int copy_build(struct syncing *syncing, struct replacement *replacement)
     return error ? error : replacement_install(replacement);
 }
 
-/* The state was found without the lock, so that a sync with nothing to do ends no writer. */
+/* The state was found without the lock, so that a sync with nothing to do ends no writer. Taking it
+ * may last long enough for a prune of the source. */
 static int copy_update(struct syncing *syncing)
 {
     const struct audit_request *request = syncing->request;
@@ -148,25 +177,15 @@ static int sync_try(struct audit_request *request, struct epochfs_synced *result
                                        .path = request->new_path,
                                        .progress = request->options->progress,
                                        .context = request->options->context}};
-    struct ranges freed = {0};
     struct failure failure = {0};
 
-    int error = reader_open(&syncing, request->path, &syncing.from);
-    if (!error && log_size(syncing.from) < FIRST_RECORD_AT)
-        error = fail(-EINVAL, "%s holds nothing yet", request->path);
-    if (!error && !(error = log_freed(syncing.from, &freed)))
-        error = ranges_gaps(&freed, 0, log_end(syncing.from), &syncing.live);
-    if (!error && !(error = state_find(&syncing)) && syncing.state != COPY_HAS_ALL)
+    int error = state_find(&syncing);
+    if (!error && syncing.state != COPY_HAS_ALL)
         error = copy_update(&syncing);
     result->copied += syncing.copy.done;
     result->commit = syncing.from ? log_head(syncing.from).sequence : 0;
     failure_keep(&failure, error);
-    if (syncing.from)
-        log_close(syncing.from);
-    if (syncing.to)
-        log_close(syncing.to);
-    ranges_free(&syncing.live);
-    ranges_free(&freed);
+    logs_close(&syncing);
     return failure_raise(&failure);
 }
 
@@ -177,5 +196,8 @@ int audit_sync(struct audit_request *request, struct epochfs_synced *result)
     /* A prune or a compact of the source starts it over. */
     for (int tries = 0; error == -ESTALE && tries < TRIES_MAX; tries++)
         error = sync_try(request, result);
+    if (error == -ESTALE)
+        return fail(error, "%s, %d times in a row; sync again, or let it keep more history",
+                    error_text(), TRIES_MAX);
     return error;
 }

@@ -152,9 +152,26 @@ static int bytes_copy(struct log_copying *copying, uint64_t end)
         copying->copy->done += size;
         result = bytes_read_around(copying->log, copying->scratch.data, size, copying->at);
         if (result >= 0)
+            result = parity_mend(copying->log, copying->scratch.data, size, copying->at);
+        if (result >= 0 || result == -EDAMAGED) /* Nothing needs these bytes. */
             result = batch_add(copying, copying->scratch.data, size);
     }
     return result < 0 ? (int)result : 0;
+}
+
+static int header_copy(struct log_copying *copying)
+{
+    uint8_t bytes[FIRST_RECORD_AT] = {0};
+    struct disk_header header;
+
+    int error = header_find(copying->log, &header);
+    if (error)
+        return error;
+    memcpy(bytes, &header, sizeof header);
+    memcpy(bytes + HEADER_COPY_AT, &header, sizeof header);
+    copying->copy->done += sizeof bytes;
+    error = batch_add(copying, bytes, sizeof bytes);
+    return error ? error : copy_sync(copying, FIRST_RECORD_AT);
 }
 
 /* Copies what is no record as it is, if a later commit says that a tear was abandoned there. */
@@ -241,6 +258,22 @@ static void hints_give(struct log_copying *copying, const struct ranges *live)
     }
 }
 
+/* An open checks each record past the synced mark, where a prune may just have freed parity. */
+static uint64_t holes_end(struct log *log)
+{
+    return log_head(log).synced;
+}
+
+int log_live(struct log *log, struct ranges *live)
+{
+    int error = ranges_gaps(&log->freed, 0, holes_end(log), live);
+
+    if (!error)
+        error = ranges_add(live, holes_end(log), log->end);
+    ranges_sort(live);
+    return error;
+}
+
 int log_copy(struct log *log, const struct ranges *live, struct log_copy *copy)
 {
     int64_t size = copy->io->size(copy->file);
@@ -249,8 +282,8 @@ int log_copy(struct log *log, const struct ranges *live, struct log_copy *copy)
 
     if (!error && log->lost_commit)
         error = fail(-EDAMAGED, "%s has lost a commit; run `epochfs verify`", log->path);
-    if (!error && !size && !(error = bytes_copy(&copying, FIRST_RECORD_AT)))
-        error = copy_sync(&copying, FIRST_RECORD_AT);
+    if (!error && !size)
+        error = header_copy(&copying);
     for (size_t i = 0; i < live->count && !error; i++) {
         uint64_t end = min_u64(live->items[i].end, log->end);
         if (end > copying.at)
@@ -260,11 +293,30 @@ int log_copy(struct log *log, const struct ranges *live, struct log_copy *copy)
             error = record_copy(&copying, end);
         }
     }
-    if (!error)
-        error = batch_flush(&copying);
+    /* After damage the copy ends with a whole record, so that another log can go on from there. */
+    int flushed = !error || error == -EDAMAGED ? batch_flush(&copying) : 0;
+    error = flushed ? flushed : error;
     buffer_free(&copying.batch);
     buffer_free(&copying.scratch);
     return error;
+}
+
+/* Short holes were written as zeros, and earlier ones have bytes. Not every disk can punch. */
+static int holes_punch(struct log *log, const struct log_copy *copy)
+{
+    const struct io *io = copy->io;
+    int error = 0;
+
+    if (!log->freed.count || (io->remote && !copy->in_use))
+        return 0;
+    for (size_t i = 0; i < log->freed.count && !error; i++) {
+        struct byte_range range = log->freed.items[i];
+        range.end = min_u64(range.end, holes_end(log));
+        error = range_punch(io, copy->file, range);
+    }
+    if (error)
+        return error == -EOPNOTSUPP || error == -EPERM ? 0 : error;
+    return io->remote ? io->remote->reclaim(copy->file) : 0;
 }
 
 int log_copy_finish(struct log *log, struct log_copy *copy)
@@ -281,9 +333,7 @@ int log_copy_finish(struct log *log, struct log_copy *copy)
         ranges_free(&opening);
     }
     error = io->remote ? io->remote->deliver(copy->file) : io->writer->sync(copy->file);
-    for (size_t i = 0; copy->in_use && i < log->freed.count && !error; i++)
-        error = range_punch(io, copy->file, log->freed.items[i]);
-    if (!error && copy->in_use && io->remote && log->freed.count)
-        error = io->remote->reclaim(copy->file);
-    return error && error != -EOPNOTSUPP && error != -EPERM ? copy_failed(copy, error) : 0;
+    if (!error)
+        error = holes_punch(log, copy);
+    return error ? copy_failed(copy, error) : 0;
 }
