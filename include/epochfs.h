@@ -618,8 +618,8 @@ struct epochfs_synced {
 
 /* Makes `to` a copy of the archive `from`, or adds what it lacks; either may be a URL. `from` may
  * be in use. Whenever it is interrupted, `to` is as it was, or `from` as of an earlier commit. A
- * `to` with changes of its own gives -EEXIST, unless the flag is EPOCHFS_REPLACE. Of `options` it
- * uses `local_lock` and the callbacks. `options` and `synced` may be NULL. */
+ * `to` with changes of its own gives -EEXIST, but EPOCHFS_REPLACE replaces any archive whole. Of
+ * `options` it uses `local_lock` and the callbacks. `options` and `synced` may be NULL. */
 int epochfs_sync_copy(const char *from, const char *to, const struct epochfs_options *options,
                       unsigned flags, struct epochfs_synced *synced);
 

@@ -21,7 +21,7 @@ struct audit_request {
     int (*found)(void *context, struct audit_finding *finding);
     void *context;
     bool drop_source; /* For compact. */
-    bool replaces;    /* For sync: even a copy with changes of its own. */
+    bool replaces;    /* For sync: whole, whatever the copy holds. */
 
     struct epochfs_verdict verdict; /* Result. */
 };

@@ -77,7 +77,7 @@ static int state_find(struct syncing *syncing)
         state = log_compare(syncing->from, syncing->to);
     else if (state == -ENOENT || is_empty_file(syncing->copy.io, request->new_path))
         state = COPY_MISSING;
-    if (request->replaces && (state == COPY_APART || state == -EDAMAGED))
+    if (request->replaces && state != COPY_MISSING && (state >= 0 || state == -EDAMAGED))
         state = COPY_IS_OLDER;
     if (state == COPY_APART)
         return fail(-EEXIST,

@@ -322,6 +322,15 @@ def test_a_copy_with_changes_of_its_own_needs_replace(host, source, copy, state,
     host.assert_holds(copy, files)
 
 
+def test_replace_takes_a_copy_back_to_an_earlier_state(host, source, copy):
+    files = fill(host, source, "a", size=1000)
+    host("sync", source, copy)
+    fill(host, copy, ["later"], size=1000)
+    assert host.json("sync", source, copy)["copied"] == 0
+    assert host.json("sync", "--replace", source, copy)["replaced"]
+    host.assert_holds(copy, files)
+
+
 def test_a_fork_by_a_release_that_names_no_writers_is_seen(host, source, tmp_path):
     fill(host, source, "aa", *BARE)
     copy = tmp_path / "copy.epochs"

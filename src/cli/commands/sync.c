@@ -47,7 +47,7 @@ const struct command command_sync = {
         "changes of its own.\n",
     .example = "  epochfs sync run.epochs s3://bucket/run.epochs\n"
                "  epochfs sync s3://bucket/run.epochs /backup/run.epochs\n",
-    .flags = {{0, "replace", NULL, "replace TO even if it has changes that FROM lacks"},
+    .flags = {{0, "replace", NULL, "replace the archive TO whole, whatever it holds"},
               FLAG_JSON,
               FLAG_OPTIONS},
     .settings = FOR_LOCKING,
