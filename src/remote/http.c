@@ -7,7 +7,9 @@
 #include <curl/curl.h>
 #include <dlfcn.h>
 
+#ifndef LIBCURL /* The wheel has its own, under another name. */
 #define LIBCURL "libcurl.so.4"
+#endif
 
 enum { SIGNS_FROM = 0x075700, CONNECT_SECONDS = 10, REDIRECTS_MAX = 8, BUFFER_SIZE = 256 << 10 };
 
