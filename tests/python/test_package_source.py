@@ -15,6 +15,7 @@ STRUCTURES = {
     "options": _library.Options,
     "stat": _library.Stat,
     "copy_options": _library.CopyOptions,
+    "synced": _library.Synced,
     "metric": _library.Metric,
     "save_info": _library.SaveInfo,
     "item": _library.Item,

@@ -56,6 +56,9 @@ def finish(process):
     return process.exitcode
 
 
-def manual_examples():
+def manual_examples(with_urls=False):
+    """Those with URLs come apart, since they may run only against a store of the tests."""
     page = (ROOT / "man/epochfs-python.3").read_text().replace("\\-", "-").replace("\\e", "\\")
-    return re.findall(r"^\.EX\n(.*?)^\.EE$", page, re.MULTILINE | re.DOTALL)
+    blocks = re.findall(r"^\.EX\n(.*?)^\.EE$", page, re.MULTILINE | re.DOTALL)
+    assert not any(re.search("https?://", block) for block in blocks)
+    return [block for block in blocks if ("s3://" in block) == with_urls]

@@ -12,6 +12,7 @@ from ._archive import Archive, open
 from ._checkpoint import Checkpoint
 from ._library import lib as _lib
 from ._saves import Save
+from ._sync import Synced, sync
 
-__all__ = ["Archive", "Checkpoint", "Save", "open"]
+__all__ = ["Archive", "Checkpoint", "Save", "Synced", "open", "sync"]
 __version__: str = _lib.epochfs_version().decode()

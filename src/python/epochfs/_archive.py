@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import math
 import operator
 import os
 import stat as modes
@@ -21,10 +22,12 @@ from ._files import RawReader, RawWriter, buffered, parse_mode
 from ._formats import Copy, serializer_for
 from ._handle import Handle, Reopener
 from ._library import AnyPath, encode, encode_all, lib
+from ._refresh import is_fresh, mark_fresh, one_refresh
 from ._saves import Save, html_table, next_save
 from ._session import Job, Session
+from ._urls import is_url, locate, redact
 
-POLL_SECONDS = 0.1
+POLL_SECONDS, URL_POLL_SECONDS = 0.1, 1.0
 
 # Of new folders and files. Only setting the umask tells it, so that is done once.
 PERMISSIONS = 0o777 & ~(_umask := os.umask(0o077))
@@ -32,7 +35,7 @@ os.umask(_umask)
 
 Which = SupportsIndex | AnyPath | Save | None
 
-# The archives that were opened for writing, by their real paths.
+# The archives that were opened for writing, by their real paths or URLs.
 writers: weakref.WeakValueDictionary[str, Archive] = weakref.WeakValueDictionary()
 # What closes such an archive, if it is open only because a URL may soon be written again.
 idle_loans: dict[str, Callable[[], None]] = {}
@@ -50,6 +53,9 @@ def open(
 
     Mode "r" reads, takes no lock, and sees what another process goes on writing. Mode "a" also
     writes, and makes the archive if it is missing; a second writer gets an OSError with EBUSY.
+
+    An archive may be at s3://bucket/key, or for reading at an https:// or http:// URL. In a bucket,
+    mode "a" takes over from a writer on any other machine, whose saves fail from then on.
 
     The options are those of `epochfs mount -o`, such as delta=0, history=2, parity=5, threads=8,
     cache="512M", at="2h" and pattern="G_{step}.pth". source="." records that code with each save.
@@ -70,9 +76,10 @@ class Archive:
     ) -> None:
         if mode not in ("r", "a"):
             raise ValueError(f'the mode is "r" or "a", since an archive only grows, not {mode!r}')
-        self.paths = [os.path.realpath(each) for each in _listed(path)]
+        self.paths = [locate(each) for each in _listed(path)]
         if not self.paths:
             raise ValueError("name at least one archive")
+        self._names = [redact(each) for each in self.paths]  # These may be shown.
         self._options = options
         if mode == "a" and (end_loan := idle_loans.pop(self.paths[0], None)):
             end_loan()
@@ -83,16 +90,17 @@ class Archive:
     def _start(self, writes: bool) -> None:
         self._session = session = Session(self.paths, writes, self._options)
         weakref.finalize(self, session.close).atexit = False  # The session sees to that.
+        mark_fresh(session)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Archive, **self._options), (self.paths,)
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else "writing" if self.writable else "reading"
-        return f"<epochfs.Archive {', '.join(map(repr, self.paths))}, {state}>"
+        return f"<epochfs.Archive {', '.join(map(repr, self._names))}, {state}>"
 
     def _repr_html_(self) -> str | None:
-        return None if self.closed else html_table(", ".join(self.paths), self.saves())
+        return None if self.closed else html_table(", ".join(self._names), self.saves())
 
     def __enter__(self) -> Archive:
         return self
@@ -113,18 +121,21 @@ class Archive:
         """Finishes the saves in the background, syncs, and lets the next writer in."""
         self._session.close()
 
-    def _ready(self, writing: bool = False) -> Handle:
+    def _ready(self, writing: bool = False, refresh: bool = True) -> Handle:
         """Every call starts here, and so sees all that was saved before it."""
         if self.closed:
             raise ValueError("I/O operation on a closed archive")
         if writing and not self.writable:
             message = 'only the process that opened an archive with mode "a" writes to it'
-            raise OSError(errno.EROFS, message, self.paths[0])
+            raise OSError(errno.EROFS, message, self._names[0])
         if self._session.handle.inherited:
             self._start(writes=False)
+            refresh = False
         session = self._session
         session.wait()
-        session.handle.call(lib.epochfs_refresh)
+        if refresh and not is_fresh(session):
+            session.handle.call(lib.epochfs_refresh)
+            mark_fresh(session)
         session.report()
         return session.handle
 
@@ -135,7 +146,8 @@ class Archive:
 
         It writes as torch.save does, and passes the options on. The extensions .safetensors (which
         takes metadata=), .npy and .npz choose those formats. Once it returns, the save survives
-        this process, and a power loss after sync(), or a few seconds later.
+        this process, and a power loss after sync(), or a few seconds later. In a bucket, the
+        same goes for the loss of this machine.
 
         With wait=False it returns as soon as the state is copied. The next call waits for that
         save, and raises its error if it failed.
@@ -154,7 +166,7 @@ class Archive:
             self._session.start(partial(write, copy.write_to))
 
     def sync(self) -> None:
-        """Waits until all that was saved will survive a power loss."""
+        """Waits until all that was saved will survive a power loss, or is in the bucket."""
         self._ready().call(lib.epochfs_sync)
 
     def load(self, which: Which = None, *, weights_only: bool = True, **options: Any) -> Any:
@@ -166,6 +178,7 @@ class Archive:
         with self[which] as checkpoint:
             return checkpoint.load(weights_only=weights_only, **options)
 
+    @one_refresh()
     def __getitem__(self, which: Which) -> Checkpoint:
         """Opens what load() would, to read single tensors: run[3]["model/0.weight"]."""
         if isinstance(which, Save):
@@ -227,20 +240,25 @@ class Archive:
 
         With `existing` it starts with those that are there already. It ends when none has come for
         `timeout` seconds. A save that was rotated out meanwhile still comes, and still loads.
+        A URL is asked once a second.
         """
         return self._follow(self._saves(folder, c.FOLLOW | existing * c.ALL_SAVES), timeout)
 
     def _follow(self, saves: Handle, timeout: float | None) -> Iterator[Save]:
+        pause = URL_POLL_SECONDS if any(map(is_url, self.paths)) else POLL_SECONDS
+        patience = math.inf if timeout is None else timeout
         with closing(saves):
-            since = time.monotonic()
-            while self._ready():
+            polled, end = -math.inf, time.monotonic() + patience
+            while self._ready(refresh=False):
                 if save := next_save(saves):
                     yield save
-                    since = time.monotonic()
-                elif timeout is not None and time.monotonic() - since >= timeout:
+                    end = time.monotonic() + patience
+                elif polled >= end:
                     return
                 else:
-                    time.sleep(POLL_SECONDS)
+                    time.sleep(max(min(polled + pause, end) - time.monotonic(), 0))
+                    polled = time.monotonic()
+                    self._ready()
 
     # Files
 
@@ -304,6 +322,7 @@ class Archive:
         arguments = encode_all(sources), len(sources), encode(to)
         self._copy(handle, update * c.UPDATE, lib.epochfs_import, *arguments)
 
+    @one_refresh()
     def get(self, path: AnyPath, dest: AnyPath = ".", *, opened: bool = False) -> None:
         """Copies a file or folder out to `dest`, or into it, as `epochfs get --files` does.
 
@@ -346,6 +365,7 @@ class Archive:
             fields = it.mode, it.node, 0, it.links, it.uid, it.gid, it.size
             return os.stat_result((*fields, *(each[0] for each in times.values())), exact | seconds)
 
+    @one_refresh()
     def exists(self, path: AnyPath) -> bool:
         """Whether there is such a path. Damage is raised, and not taken for a missing file."""
         self._ready()  # Nor is the failure of a save in the background.
@@ -365,11 +385,13 @@ class Archive:
         handle = self._ready(writing=True)
         handle.call(lib.epochfs_make_folders, encode(path), PERMISSIONS, about=path)
 
+    @one_refresh()
     def rename(self, path: AnyPath, to: AnyPath) -> None:
         """As os.replace()."""
         with self._entry(path) as old, self._entry(to) as new:
             self._ready(writing=True).call(lib.epochfs_rename, *old, *new, 0, about=path)
 
+    @one_refresh()
     def rmdir(self, path: AnyPath) -> None:
         """Removes an empty folder."""
         with self._entry(path) as entry:

@@ -21,12 +21,15 @@ from ctypes import (
 from pathlib import Path
 from typing import Any
 
+from ._urls import redact
+
 PATH_MAX = 4096
 DELTA_AUTO = c_uint(-1).value
 LATEST = -1
 UPDATE, FILES_ONLY = 1, 2
 ALL_SAVES, CHECK_TENSORS, FOLLOW = 1, 2, 8
 RECURSIVE = 1
+REPLACE = 1
 AS_SAVED, AS_ELEMENTS, AS_PT, AS_NPY = range(4)
 
 
@@ -64,6 +67,12 @@ class CopyOptions(Structure):
         ("progress", Progress),
         ("problem context", c_void_p),
         ("reserved", c_uint64 * 8),
+    )
+
+
+class Synced(Structure):
+    _fields_ = _fields(
+        ("copied commit", c_uint64), ("replaced", c_bool), ("reserved", c_uint64 * 5)
     )
 
 
@@ -120,6 +129,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "open_merged": (c_int, _AT, c_size_t, _AT, _AT),
     "close": (c_int, _AT),
     "sync": (c_int, _AT),
+    "sync_copy": (c_int, _TEXT, _TEXT, _AT, c_uint, _AT),
     "refresh": (c_int, _AT),
     "resolve": (c_int, _AT, _TEXT, c_bool, _AT),
     "forget": (None, _AT, _NODE, c_uint64),
@@ -165,14 +175,14 @@ def check(result: int | None, about: AnyPath | None = None) -> int:
     """Raises the OSError that a negative result stands for, with the library's message."""
     if result and result < 0:
         message = lib.epochfs_error().decode(errors="backslashreplace")
-        raise OSError(-result, message, None if about is None else os.fspath(about))
+        raise OSError(-result, message, None if about is None else redact(os.fsdecode(about)))
     return result or 0
 
 
 def encode(name: AnyPath) -> bytes:
     encoded = os.fsencode(name)
     if b"\0" in encoded:  # The library would see only what comes before it.
-        raise ValueError(f"embedded null byte in {name!r}")
+        raise ValueError(f"embedded null byte in {redact(os.fsdecode(name))!r}")
     return encoded
 
 

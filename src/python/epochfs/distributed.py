@@ -5,6 +5,8 @@
 
 An archive has one writer, so each rank has its own in the folder: run/rank0.epochs and so on. A
 reader merges them all, and any number of ranks can load.
+
+The folder may be a URL. That cannot be listed, so the file .ranks in rank0.epochs has their number.
 """
 
 from __future__ import annotations
@@ -15,7 +17,8 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import IO, Any
 
@@ -26,15 +29,71 @@ from torch.distributed.checkpoint.filesystem import FileSystemBase
 from ._archive import Archive
 from ._borrow import borrow_writer
 from ._library import AnyPath
+from ._refresh import mark_fresh, one_refresh
+from ._urls import is_url, join, locate, redact
 
 __all__ = ["ArchiveReader", "ArchiveWriter", "archives"]
+
+RANKS = ".ranks"
+PROBES_AT_ONCE = 8
+
+
+def _archive_of(folder: str, rank: int) -> str:
+    return join(folder, f"rank{rank}.epochs")
+
+
+def _is_there(url: str) -> bool:
+    with suppress(FileNotFoundError), Archive(url):
+        return True
+    return False
+
+
+def _recorded_ranks(first: Archive) -> int:
+    with suppress(FileNotFoundError), first.open(RANKS) as file:
+        return int(file.read())
+    return 0
+
+
+def _count_ranks(folder: str, known: int) -> int:
+    """For archives that were copied from a disk, where nothing records their number."""
+    while _is_there(_archive_of(folder, known)):
+        known += 1
+    return known
+
+
+@one_refresh()
+def _candidates(folder: str) -> list[str]:
+    """At a URL, they include ranks of the job that took no part in any save."""
+    if not is_url(folder):
+        return archives(folder)
+    try:
+        first = Archive(_archive_of(folder, 0))
+    except FileNotFoundError:
+        return []
+    with first:
+        count = _recorded_ranks(first) or _count_ranks(folder, 1)
+    return [_archive_of(folder, rank) for rank in range(count)]
 
 
 def archives(folder: AnyPath) -> list[str]:
     """The archives of all ranks that ever saved to `folder`, for epochfs.open() to merge."""
+    if is_url(url := os.fspath(folder)):
+        urls = _candidates(url)
+        with ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
+            return [each for each, found in zip(urls, pool.map(_is_there, urls)) if found]
     names = os.listdir(folder) if os.path.exists(folder) else []
     chosen = (name for name in sorted(names) if re.fullmatch(r"rank\d+\.epochs", name))
     return [os.path.join(folder, name) for name in chosen]
+
+
+def _merge(folder: str, options: dict[str, Any]) -> Archive:
+    if paths := _candidates(folder):
+        with suppress(FileNotFoundError):
+            return Archive(paths, **options)
+        paths = archives(folder)
+    if not paths:
+        raise FileNotFoundError(errno.ENOENT, "no rank has saved here", redact(folder))
+    return Archive(paths, **options)
 
 
 def _markers(archive: Archive, folder: str) -> list[str]:
@@ -86,6 +145,8 @@ class ArchiveWriter(FileSystemWriter):
     The save counts once the shards of all ranks are synced. A name that has a complete save is
     refused. With `overwrite` that stops counting first, so a kill then leaves neither save: give
     each a name of its own. The other options are those of epochfs.open().
+
+    In a bucket, the first save takes the rank's archive over, which then stays open.
     """
 
     def __init__(
@@ -98,10 +159,27 @@ class ArchiveWriter(FileSystemWriter):
         **options: Any,
     ) -> None:
         super().__init__(name, sync_files=False, thread_count=thread_count, overwrite=overwrite)
-        rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
-        self.archive_path = os.path.join(os.path.abspath(folder), f"rank{rank}.epochs")
-        self.fs = _Files(partial(borrow_writer, self.archive_path, options))
+        in_job = torch.distributed.is_initialized()
+        self._job_rank = torch.distributed.get_rank() if in_job else 0
+        self._job_size = torch.distributed.get_world_size() if in_job else 1
+        self._folder = locate(folder)
+        self.archive_path = _archive_of(self._folder, self._job_rank)
+        self.fs = _Files(partial(borrow_writer, self.archive_path, options, sync=False))
         self.path = self.fs.init_path(name)
+
+    def _record_ranks(self, archive: Archive, known: int) -> None:
+        if not is_url(self._folder) or self._job_rank:
+            return
+        recorded = _recorded_ranks(archive)
+        if recorded < known:
+            count = known if recorded else _count_ranks(self._folder, known)
+            with archive.open(RANKS, "w") as file:
+                file.write(f"{count}\n")
+
+    def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
+        if is_url(self._folder) and self._job_rank and self.use_collectives:
+            raise ValueError("readers of a URL start from rank 0, so that must coordinate the save")
+        return super().prepare_global_plan(plans)
 
     def prepare_local_plan(self, plan: Any) -> Any:
         # No rank writes before all are through here. An old .metadata would vouch for a mixture.
@@ -112,6 +190,7 @@ class ArchiveWriter(FileSystemWriter):
                     raise FileExistsError(errno.EEXIST, message, self.path)
                 archive.remove(marker)
                 archive.sync()
+            self._record_ranks(archive, 1)  # The others may have stored nothing yet.
             return super().prepare_local_plan(plan)
 
     def write_data(self, plan: Any, planner: Any) -> Any:
@@ -122,6 +201,7 @@ class ArchiveWriter(FileSystemWriter):
 
     def finish(self, metadata: Any, results: Any) -> None:
         with self.fs.archive() as archive:
+            self._record_ranks(archive, self._job_size)
             super().finish(metadata, results)
             archive.sync()
 
@@ -133,10 +213,9 @@ class ArchiveReader(FileSystemReader):
     The options are those of epochfs.open().
     """
 
+    @one_refresh()
     def __init__(self, folder: AnyPath, name: AnyPath | int | None = None, **options: Any) -> None:
-        if not (paths := archives(folder)):
-            raise FileNotFoundError(errno.ENOENT, "no rank has saved here", os.fspath(folder))
-        archive = Archive(paths, **options)
+        archive = _merge(locate(folder), options)
         path = archive.find(name) if name is None or isinstance(name, int) else os.fspath(name)
         super().__init__(path)
         self._archive = archive
@@ -150,16 +229,20 @@ class ArchiveReader(FileSystemReader):
         if not self._markers:
             raise FileNotFoundError(errno.ENOENT, "no complete save is there", path)
 
+    @one_refresh()
     def _stat_markers(self) -> dict[str, int]:
         paths = _markers(self._archive, self.path)
         return {path: self._archive.stat(path).st_mtime_ns for path in paths}
 
+    @one_refresh()
     def read_metadata(self, *arguments: Any, **options: Any) -> Any:
         self._markers = self._stat_markers()
         return super().read_metadata(*arguments, **options)
 
     def read_data(self, plan: Any, planner: Any) -> Any:
-        done = super().read_data(plan, planner)
+        with one_refresh():
+            mark_fresh(self._archive._session)  # It goes on from the metadata that was read.
+            done = super().read_data(plan, planner)
         if self._stat_markers() != self._markers:
             raise OSError(
                 errno.ESTALE, "the save was replaced while it was being loaded", self.path

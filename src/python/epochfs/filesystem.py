@@ -2,6 +2,9 @@
 
 The path leads to the archive and goes on inside it. The archive is the first part that is a file,
 or for one that is still to be made, the first whose name ends in ".epochs".
+
+An archive at a URL is named as in epochfs://s3://bucket/run.epochs/ckpt. Without the protocol that
+is /s3:/bucket/run.epochs/ckpt, which the functions of os.path leave as it is.
 """
 
 from __future__ import annotations
@@ -11,10 +14,12 @@ import errno
 import inspect
 import io
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from itertools import accumulate
 from typing import Any
 
@@ -27,10 +32,20 @@ from fsspec.spec import has_magic
 from ._archive import Archive, writers
 from ._borrow import borrow_writer, linger
 from ._files import TextWriter, Whole, parse_mode
+from ._library import lib
+from ._refresh import one_refresh
 from ._session import parse_options
+from ._urls import is_url, locate
 
 # What callers give to any filesystem.
 GENERAL_OPTIONS = {"auto_mkdir", "use_listings_cache", "listings_expiry_time", "max_paths"}
+
+SCHEME = re.compile(r"/*(s3|https?):/+")
+# In a path that starts with a scheme: up to the first name, after the host's, that ends in .epochs.
+REMOTE_ARCHIVE = re.compile(r"/\w+:/[^/]+/(?:[^/]*/)*?[^/]+\.epochs(?=/|$)")
+
+# The archive that an outer call will sync when it has written all its files.
+_batch: ContextVar[str | None] = ContextVar("batch", default=None)
 
 
 def _block_has_failed() -> bool:
@@ -123,6 +138,9 @@ class EpochFileSystem(AbstractFileSystem):
 
     An archive is open for writing only while something is being written to it, and for a minute
     after an append. If the process has it open with epochfs.open(path, "a"), that is used instead.
+
+    One in a bucket is taken over at the first write, and stays open. The options `auth`, as in
+    "user:password", and `query` are added to an https:// or http:// URL.
     """
 
     protocol = "epochfs"
@@ -131,6 +149,7 @@ class EpochFileSystem(AbstractFileSystem):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._options = {name: options[name] for name in options.keys() - GENERAL_OPTIONS}
+        self._auth, self._query = self._options.pop("auth", ""), self._options.pop("query", "")
         parse_options({**self._options, "pattern": None, "source": None})
         self._last_read: Archive | None = None
 
@@ -138,11 +157,35 @@ class EpochFileSystem(AbstractFileSystem):
     def _strip_protocol(cls, path: Any) -> Any:
         if isinstance(path, list):
             return [cls._strip_protocol(each) for each in path]
-        return make_path_posix(super()._strip_protocol(path)).rstrip("/") or "/"
+        path = super()._strip_protocol(path)
+        if not (scheme := SCHEME.match(path)):
+            return make_path_posix(path).rstrip("/") or "/"
+        rest = path[scheme.end() :]
+        whole = f"/{scheme[1]}:/{rest}"
+        location = found[0] if (found := REMOTE_ARCHIVE.match(whole)) else whole
+        # Clients print paths, and join names to their ends.
+        if scheme[1].startswith("http") and ("?" in location or "@" in rest.split("/")[0]):
+            raise ValueError(
+                "give a URL's password and query as the storage options auth and query"
+            )
+        return whole
+
+    def _split_url(self, whole: str) -> tuple[str, str]:
+        scheme, _, rest = whole[1:].partition(":/")
+        if not (found := REMOTE_ARCHIVE.match(whole)):
+            message = "no part of this URL names an archive by ending in .epochs"
+            raise FileNotFoundError(errno.ENOENT, message, whole)
+        place, inner = rest[: found.end() - len(f"/{scheme}:/")], whole[found.end() + 1 :]
+        if scheme != "s3":
+            place = f"{self._auth}@{place}" if self._auth else place
+            place = f"{place}?{self._query}" if self._query else place
+        return f"{scheme}://{place}", inner
 
     def _split(self, path: Any) -> tuple[str, str]:
         """The archive's path, and the rest."""
         whole = self._strip_protocol(path)
+        if SCHEME.match(whole):
+            return self._split_url(whole)
         for start in accumulate(whole.split("/"), lambda above, name: f"{above}/{name}"):
             is_new = start.endswith(".epochs") and not os.path.exists(start)
             if os.path.isfile(start) or (is_new and not start.endswith("/.epochs")):
@@ -153,24 +196,35 @@ class EpochFileSystem(AbstractFileSystem):
     def _reader(self, path: Any) -> tuple[Archive, str]:
         location, inner = self._split(path)
         archive = self._last_read
-        if not os.path.exists(location):
+        if not is_url(location) and not os.path.exists(location):
             raise FileNotFoundError(errno.ENOENT, "there is no such archive", location)
-        if (writer := writers.get(os.path.realpath(location))) and writer.writable:
+        if (writer := writers.get(locate(location))) and writer.writable:
             writer._session.finish()
-        if archive is None or archive.paths != [os.path.realpath(location)]:
+            if is_url(location) and location == _batch.get():
+                return writer, inner
+            if is_url(location):  # A reader sees only what is in the bucket.
+                with suppress(OSError, ValueError):  # The writer's own calls tell of it.
+                    writer._session.handle.call(lib.epochfs_sync)
+        if archive is None or archive.paths != [locate(location)]:
             archive = self._last_read = Archive(location, **self._options)
         return archive, inner
 
+    def invalidate_cache(self, path: Any = None) -> None:
+        """Drops the archive that was last read, which at a URL is being polled."""
+        self._last_read = None
+        super().invalidate_cache(path)
+
     @contextmanager
-    def _writer(self, path: Any) -> Iterator[tuple[Archive, str]]:
+    def _writer(self, path: Any, sync: bool = True) -> Iterator[tuple[Archive, str]]:
         location, inner = self._split(path)
-        with borrow_writer(location, self._options) as archive:
+        with borrow_writer(location, self._options, sync and location != _batch.get()) as archive:
             yield archive, inner
 
     @contextmanager
     def _changer(self, path: Any) -> Iterator[tuple[Archive, str]]:
-        """The same for something that must be there, so that no archive is made in vain."""
-        self._reader(path)
+        """The same for something that must be there, so that none is made or taken over in vain."""
+        archive, inner = self._reader(path)
+        archive.stat(inner, follow_symlinks=False)
         with self._writer(path) as opened:
             yield opened
 
@@ -187,6 +241,7 @@ class EpochFileSystem(AbstractFileSystem):
             "created": status.st_ctime,
         }
 
+    @one_refresh()
     def info(self, path: Any, **_: Any) -> dict[str, Any]:
         archive, inner = self._reader(path)
         return self._describe(self._strip_protocol(path), archive.stat(inner))
@@ -198,6 +253,7 @@ class EpochFileSystem(AbstractFileSystem):
         except (FileNotFoundError, NotADirectoryError):
             return False
 
+    @one_refresh()
     def ls(self, path: Any, detail: bool = True, **_: Any) -> list[Any]:
         top = self.info(path)
         if top["type"] != "directory":
@@ -209,6 +265,14 @@ class EpochFileSystem(AbstractFileSystem):
                 status = _stat_entry(archive, f"{inner}/{name}")
                 entries.append(self._describe(f"{top['name']}/{name}", status))
         return entries if detail else [entry["name"] for entry in entries]
+
+    # These walk, or ask several things about one file.
+    cat = one_refresh()(AbstractFileSystem.cat)
+    du = one_refresh()(AbstractFileSystem.du)
+    find = one_refresh()(AbstractFileSystem.find)
+    get = one_refresh()(AbstractFileSystem.get)
+    get_file = one_refresh()(AbstractFileSystem.get_file)
+    glob = one_refresh()(AbstractFileSystem.glob)
 
     def modified(self, path: Any) -> datetime.datetime:
         return datetime.datetime.fromtimestamp(self.info(path)["mtime"], datetime.timezone.utc)
@@ -235,18 +299,20 @@ class EpochFileSystem(AbstractFileSystem):
             file = _Compressed(file, compr[method](file, mode=mode[0]))
         return file if "b" in mode else TextWriter(file, **text)
 
+    @one_refresh()
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **_: Any) -> Any:
         if not parse_mode(mode):
             archive, inner = self._reader(path)
             return archive.open(inner, mode)
         with ExitStack() as loan:
-            archive, inner = loan.enter_context(self._writer(path))
+            archive, inner = loan.enter_context(self._writer(path, sync="a" not in mode))
             if "a" in mode:  # A logger opens its file for each line.
                 linger(archive)
             return _Upload(path, archive.open(inner, mode), loan.pop_all(), autocommit)
 
     # Writing
 
+    @one_refresh()
     def makedirs(self, path: Any, exist_ok: bool = False) -> None:
         if not self.exists(path):
             with self._writer(path) as (archive, inner):
@@ -254,6 +320,7 @@ class EpochFileSystem(AbstractFileSystem):
         elif not exist_ok or not self.isdir(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
 
+    @one_refresh()
     def mkdir(self, path: Any, create_parents: bool = True, **_: Any) -> None:
         if not create_parents and self._split(path)[1]:
             self.info(self._parent(path))
@@ -267,20 +334,23 @@ class EpochFileSystem(AbstractFileSystem):
         with self._changer(path) as (archive, inner):
             archive.remove(inner)
 
+    @one_refresh()
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
         if maxdepth is not None:
             raise ValueError("a folder is removed whole, so there is no maxdepth")
         for pattern in path if isinstance(path, list) else [path]:
             is_pattern = has_magic(str(pattern)) and not self.exists(pattern)
-            with self._changer(pattern) as (archive, _):
-                # In reverse, a file goes before its folder.
-                for each in reversed(self.expand_path(pattern)) if is_pattern else [pattern]:
+            # In reverse, a file goes before its folder.
+            matches = self.expand_path(pattern)[::-1] if is_pattern else [pattern]
+            with self._changer(matches[0]) as (archive, _):
+                for each in matches:
                     archive.remove(self._split(each)[1], recursive=recursive)
 
     def _inode(self, path: Any) -> tuple[list[str], int]:
         archive, inner = self._reader(path)
         return archive.paths, archive.stat(inner).st_ino
 
+    @one_refresh()
     def cp_file(self, path1: Any, path2: Any, **_: Any) -> None:
         if self.isdir(path1):
             self.makedirs(path2, exist_ok=True)
@@ -296,6 +366,7 @@ class EpochFileSystem(AbstractFileSystem):
         within = self._split(path1)[0] == self._split(path2)[0]
         return within and self.exists(path1) and not self.isdir(path2)
 
+    @one_refresh()
     def mv(self, path1: Any, path2: Any, *arguments: Any, **options: Any) -> None:
         if not self._is_rename(path1, path2):
             super().mv(path1, path2, *arguments, **options)
@@ -319,4 +390,5 @@ class EpochFileSystem(AbstractFileSystem):
         with ExitStack() as loans:
             for target in targets[:1] if isinstance(targets, list) else [targets]:
                 loans.enter_context(self._writer(target))
+                loans.callback(_batch.reset, _batch.set(self._split(target)[0]))
             yield
