@@ -39,6 +39,7 @@ have_package() {
     e2fsprogs) have chattr ;;
     qemu-user) have qemu-aarch64 ;;
     zlib1g-dev) pkg-config --exists zlib 2>/dev/null ;;
+    libcurl4-openssl-dev) pkg-config --exists libcurl 2>/dev/null ;;
     lib*-dev)
         local module=${1%-dev}
         pkg-config --exists "$module" 2>/dev/null || pkg-config --exists "${module#lib}" 2>/dev/null

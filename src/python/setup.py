@@ -1,6 +1,6 @@
 """Builds the library and the program with the project's own configure, and packs them.
 
-EPOCHFS_CONFIGURE holds more arguments for that, such as --disable-fuse.
+EPOCHFS_CONFIGURE holds more arguments for that, such as --disable-fuse or --without-curl.
 """
 
 import os
@@ -35,13 +35,15 @@ LIBRARIES = {
     "libdeflate": "libdeflate-dev",
     "libisal": "libisal-dev",
     "jansson": "libjansson-dev",
+    "libcurl": "libcurl4-openssl-dev",
 }
+NOT_NEEDED_WITH = {"fuse3": "--disable-fuse", "libcurl": "--without-curl"}
 
 
 def require_packages() -> None:
     missing = [package for program, package in PROGRAMS.items() if not shutil.which(program)]
     for module, package in LIBRARIES.items():
-        if module == "fuse3" and "--disable-fuse" in CONFIGURE:
+        if NOT_NEEDED_WITH.get(module) in CONFIGURE:
             continue
         if "pkg-config" in missing or subprocess.call(["pkg-config", "--exists", module]):
             missing.append(package)
@@ -50,7 +52,8 @@ def require_packages() -> None:
             "epochfs cannot be built without these, as Debian and Ubuntu name them:\n\n"
             f"    apt-get install {' '.join(missing)}\n\n"
             "A wheel needs none of them. With EPOCHFS_CONFIGURE=--disable-fuse, libfuse3-dev is "
-            "not needed, and all but mounting works."
+            "not needed, and all but mounting works. With --without-curl there, the same goes for "
+            "libcurl4-openssl-dev and URLs."
         )
 
 
