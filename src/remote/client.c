@@ -58,6 +58,10 @@ static int s3_locate(struct client *client, const char *place)
     snprintf(name, sizeof name, "%.*s", (int)(key - place), place);
     if (!text_is_word(name) || !*key++ || !*key || text_ends_with(key, "/"))
         return fail(-EINVAL, "name a bucket and an object in it, as in s3://bucket/run.epochs");
+    /* libcurl would resolve them, and its newer versions sign nothing if told not to. */
+    if (strstr(place, "/./") || strstr(place, "/../") || text_ends_with(place, "/.") ||
+        text_ends_with(place, "/.."))
+        return fail(-EINVAL, "a key cannot have . or .. as a part; name the object without them");
     if (*endpoint && !text_starts_with(endpoint, "http://") &&
         !text_starts_with(endpoint, "https://"))
         return fail(-EINVAL, "AWS_ENDPOINT_URL must start with https:// or http://");

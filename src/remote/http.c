@@ -259,7 +259,6 @@ static void transfer_prepare(CURL *handle, struct transfer *transfer)
     curl.easy_setopt(handle, CURLOPT_USERAGENT, "epochfs/" PACKAGE_VERSION);
     curl.easy_setopt(handle, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl.easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
-    curl.easy_setopt(handle, CURLOPT_PATH_AS_IS, (long)!request->follows);
     curl.easy_setopt(handle, CURLOPT_FOLLOWLOCATION, (long)request->follows);
     curl.easy_setopt(handle, CURLOPT_MAXREDIRS, (long)REDIRECTS_MAX);
 #pragma GCC diagnostic push
