@@ -115,6 +115,8 @@ def test_urls_and_paths_merge(url, tmp_path):
         assert caught.value.errno == errno.EROFS
     with pytest.raises(FileNotFoundError):
         epochfs.open(f"{url}.missing")
+    with pytest.raises(OSError, match="as a part"):
+        epochfs.open(url.replace("run.epochs", "a/../run.epochs"))
     with pytest.raises(ValueError, match="not gs://"):
         epochfs.open("gs://bucket/run.epochs")
 
