@@ -7,7 +7,9 @@
 #include <curl/curl.h>
 #include <dlfcn.h>
 
+#ifndef LIBCURL /* The wheel has its own, under another name. */
 #define LIBCURL "libcurl.so.4"
+#endif
 
 enum { SIGNS_FROM = 0x075700, CONNECT_SECONDS = 10, REDIRECTS_MAX = 8, BUFFER_SIZE = 256 << 10 };
 
@@ -257,7 +259,6 @@ static void transfer_prepare(CURL *handle, struct transfer *transfer)
     curl.easy_setopt(handle, CURLOPT_USERAGENT, "epochfs/" PACKAGE_VERSION);
     curl.easy_setopt(handle, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl.easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
-    curl.easy_setopt(handle, CURLOPT_PATH_AS_IS, (long)!request->follows);
     curl.easy_setopt(handle, CURLOPT_FOLLOWLOCATION, (long)request->follows);
     curl.easy_setopt(handle, CURLOPT_MAXREDIRS, (long)REDIRECTS_MAX);
 #pragma GCC diagnostic push
