@@ -296,7 +296,8 @@ int client_run(struct client *client, struct client_request request, struct http
         if (error != -EAGAIN || request.once)
             return error;
         int64_t waited = clock_ns(CLOCK_MONOTONIC) - (int64_t)min_u64(start, since);
-        if (waited >= client->patience)
+        /* One stall may outlast the patience, and is no sign yet that the store is away. */
+        if (waited >= client->patience && (pause > PAUSE_FIRST || !client->patience))
             return fail(-ETIMEDOUT, "%s, for %" PRId64 " s now", error_text(),
                         waited / NANOSECONDS);
         back_off(client, (int64_t)min_u64(pause, PAUSE_FIRST + client->patience / 4));

@@ -35,7 +35,7 @@ static bool try_failed(struct remote_file *file, int error)
     pthread_cond_broadcast(&file->changed);
     if (error >= 0 || is_over(writer))
         return false;
-    if (!writer->warned) {
+    if (!writer->warned && error != -ECANCELED) {
         struct warner warner = file->warner;
         writer->warned = true;
         pthread_mutex_unlock(&file->lock);

@@ -88,13 +88,19 @@ int spool_save_state(struct spool *spool)
     return file_write(spool, spool->state_file, cursor_over(&spool->state, sizeof spool->state));
 }
 
-int spool_save_head(const struct spool *spool, struct cursor bytes)
+/* A kill or a power loss leaves the old bytes or the new. */
+static int file_replace(const struct spool *spool, const char *name, struct cursor bytes)
 {
-    int error = file_store(spool, "head.new", O_TRUNC | O_DSYNC, bytes);
+    int error = file_store(spool, "new", O_TRUNC | O_DSYNC, bytes);
 
-    if (!error && renameat(spool->folder, "head.new", spool->folder, "head"))
+    if (!error && renameat(spool->folder, "new", spool->folder, name))
         return spool_failed(spool);
     return error;
+}
+
+int spool_save_head(const struct spool *spool, struct cursor bytes)
+{
+    return file_replace(spool, "head", bytes);
 }
 
 static int head_load(const struct spool *spool, struct head *head)
@@ -281,7 +287,7 @@ int spool_resume(struct spool *spool, const struct head *head, const char *url)
 {
     char name[NAME_SIZE];
 
-    int error = file_store(spool, "url", O_TRUNC, cursor_over(url, strlen(url)));
+    int error = file_replace(spool, "url", cursor_over(url, strlen(url)));
     if (!error && head->tail < head->size)
         error = tail_restore(spool, head);
     if (error || (error = segments_find(spool, head)) || (error = strays_remove(spool, false)))

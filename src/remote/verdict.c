@@ -26,28 +26,31 @@ static const struct known_code {
      -EAGAIN, false, "the upload did not arrive"},
 };
 
-/* Copies what follows an XML tag, if that is one plain word. */
-static void element_take(const char *text, const char *tag, char word[HTTP_WORD_MAX])
+/* Copies what follows an XML tag, if that is one plain word and no secret of the request. */
+static void element_take(const struct http_request *request, const char *text, const char *tag,
+                         char word[HTTP_WORD_MAX])
 {
+    const struct aws_credentials *keys = request->credentials;
     const char *start = strstr(text, tag);
 
     start = start ? start + strlen(tag) : "";
     snprintf(word, HTTP_WORD_MAX, "%.*s", (int)strcspn(start, "<"), start);
-    if (!text_is_word(word))
+    if (!text_is_word(word) ||
+        (keys && (strcmp(keys->secret, word) == 0 || text_starts_with(keys->token, word))))
         word[0] = '\0';
 }
 
-static int region_check(const struct client *client, const struct http_response *response,
-                        const char *code)
+static int region_check(const struct client *client, const struct http_request *request,
+                        const struct http_response *response, const char *code)
 {
     char region[HTTP_WORD_MAX];
 
     if (!client->is_s3 || (response->status / 100 != 3 && !strstr(code, "Region") &&
                            strcmp(code, "AuthorizationHeaderMalformed") != 0))
         return 0;
-    element_take(response->complaint, "<Region>", region);
+    element_take(request, response->complaint, "<Region>", region);
     if (!*region || strcmp(region, client->profile.region) == 0)
-        element_take(response->region, "", region);
+        element_take(request, response->region, "", region);
     if (*region && strcmp(region, client->profile.region) != 0)
         return fail(-EREMOTE, "the bucket is in the region %s, not %s; set AWS_REGION=%s", region,
                     client->profile.region, region);
@@ -81,7 +84,7 @@ int response_judge(const struct client *client, const struct http_request *reque
     if (status / 100 == 2 || status == HTTP_NOT_MODIFIED || status == HTTP_CONDITION_FAILED ||
         status == HTTP_NO_SUCH_RANGE)
         return 0;
-    element_take(response->complaint, "<Code>", code);
+    element_take(request, response->complaint, "<Code>", code);
     snprintf(spaced, sizeof spaced, " %s ", code);
     for (const struct known_code *known = known_codes;
          client->is_s3 && known < known_codes + COUNT_OF(known_codes); known++) {
@@ -92,9 +95,13 @@ int response_judge(const struct client *client, const struct http_request *reque
     *renew = status == 401 || status == 403;
     if (*renew)
         return access_refused(client, request, status);
+    /* A store always gives a code. A gateway whose store is down may answer 404 without one. */
+    if (status == 404 && client->is_s3 && !*code)
+        return fail(-EAGAIN, "the server answers HTTP 404 as no S3 store does; check "
+                             "AWS_ENDPOINT_URL");
     if (status == 404 || status == 410)
         return fail(-ENOENT, "there is no such object; check the URL");
-    int error = region_check(client, response, code);
+    int error = region_check(client, request, response, code);
     if (error)
         return error;
     bool passing = status == 408 || status == 429 || (status >= 500 && status != 501);
