@@ -144,7 +144,7 @@ int header_load(struct log *log)
     struct disk_header first, copy;
 
     int error = log_read_bytes(log, start, min_u64(log->size, sizeof start), 0);
-    if (error && !log->options.salvage)
+    if (error && !(log->options.salvage && is_lost(error)))
         return error;
     if (log->size < sizeof start)
         return header_complete(log, start, log->options.mode == IO_CREATE);

@@ -58,7 +58,7 @@ static int record_choose(struct tree *tree, struct save_file *file)
 
     file->whole = count && !error;
     file->record = file->whole ? count - 1 : SAVE_WHOLE_FILE;
-    return error == -ENOMEM ? error : 0;
+    return error == -EDAMAGED || error == -ESTALE || error == -ENOENT ? 0 : error;
 }
 
 /* Whether bytes that are no checkpoint are less than the format of some other program. */
