@@ -91,7 +91,7 @@ static int page_take(struct segment_list *list, const char *text, char after[SEG
     int error = 0;
 
     for (const char *end = text; !error && (end = strstr(end + 1, "</Key>"));) {
-        if (end - text <= (ptrdiff_t)length || end[-length - 1] != '/' ||
+        if (end - text <= (ptrdiff_t)length || *(end - length - 1) != '/' ||
             !segment_parse_name(end - length, &segment))
             continue;
         segment_name(segment, after);
