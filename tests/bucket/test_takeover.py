@@ -155,12 +155,17 @@ def test_tidying_is_killed(machine, store, bucket, proxy, before, command):
 # ---- What the spool keeps ----
 
 
+def kill_in_outage(mount):
+    mount.kill()
+    assert all("out of reach" in line for line in mount.take_log().splitlines())
+
+
 def strand(writer, proxy, files):
     """Closes saves while the store is away, and kills the daemon."""
     with writer.mount() as mount, hooked(proxy, refuse_all):
         for name, data in files.items():
             save(mount.path / name, data)
-        mount.kill()
+        kill_in_outage(mount)
 
 
 def test_a_daemon_is_killed_again_while_it_sends_the_spool(machine, proxy):
@@ -214,7 +219,7 @@ def test_a_power_loss_tears_the_spool(machine, proxy, tear):
         with hooked(proxy, refuse_all):
             for name in rest:
                 save(mount.path / name, SAVES[name])
-            mount.kill()
+            kill_in_outage(mount)
     assert len(writer.spooled()) > 1
     TEARS[tear](writer.spooled())
 
@@ -234,15 +239,18 @@ def test_a_save_larger_than_the_spool_is_under_way(machine, proxy, closed, heir)
         save(mount.path / "first.pt", FIRST["first.pt"], sync=True)
         descriptor = os.open(mount.path / "large.pt", os.O_WRONLY | os.O_CREAT)
         assert os.write(descriptor, large[:-MIB]) == len(large) - MIB
-        wait_until(lambda: int(writer.spooled()[0].name, 16) > 20 * MIB, "the spool to drain")
+        wait_until(
+            lambda: all(int(file.name, 16) > 20 * MIB for file in writer.spooled()),
+            "the spool to drain",
+        )
         with hooked(proxy, refuse_all):
             if closed:
                 os.write(descriptor, large[-MIB:])
-            else:
-                mount.kill()
-            with suppress(*[] if closed else [OSError]):
                 os.close(descriptor)
-            mount.kill()
+            kill_in_outage(mount)
+        if not closed:
+            with suppress(OSError):
+                os.close(descriptor)
 
     machine(heir, direct=heir == "b").write(NEXT)
     found = reader.read()
