@@ -189,14 +189,19 @@ static int sync_try(struct audit_request *request, struct epochfs_synced *result
     return failure_raise(&failure);
 }
 
+static bool is_outdated(int error)
+{
+    return error == -ESTALE || error == -EREPLACED;
+}
+
 int audit_sync(struct audit_request *request, struct epochfs_synced *result)
 {
     int error = -ESTALE;
 
     /* A prune or a compact of the source starts it over. */
-    for (int tries = 0; error == -ESTALE && tries < TRIES_MAX; tries++)
+    for (int tries = 0; is_outdated(error) && tries < TRIES_MAX; tries++)
         error = sync_try(request, result);
-    if (error == -ESTALE)
+    if (is_outdated(error))
         return fail(error, "%s, %d times in a row; sync again, or let it keep more history",
                     error_text(), TRIES_MAX);
     return error;

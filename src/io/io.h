@@ -25,6 +25,9 @@ enum { IO_ALIAS_MAX = 48 };
 /* Starts the object that stands for an archive in a bucket. */
 #define IO_HEAD_MAGIC "\211epochhd"
 
+/* Another archive has taken the place of the one that is being read, whose bytes are gone. */
+#define EREPLACED EREMCHG
+
 static inline bool io_is_full(int error)
 {
     return error == -ENOSPC || error == -EDQUOT || error == -EFBIG;

@@ -235,7 +235,7 @@ static int record_mend(struct log *log, uint64_t offset, struct buffer *scratch,
         result = record_parse(log, scratch->data, offset, record)
                      ? read_mended(log, offset, record->end - offset, scratch)
                      : -EDAMAGED;
-    if (result == -ENOMEM)
+    if (result < 0 && !is_lost(result))
         return result;
     if (result < 0 || payload_check(log, scratch->data, record, payload))
         return failure_raise(&failure);

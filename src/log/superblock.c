@@ -124,9 +124,10 @@ static int salt_recover(struct log *log, uint64_t from)
 
     for (uint64_t at = from; at < log->size; at += sizeof block) {
         size_t size = min_u64(sizeof block, log->size - at);
-        if (log_read_bytes(log, block, size, at))
-            continue;
-        for (size_t i = 0; i + 4 <= size; i += RECORD_ALIGN) {
+        int error = log_read_bytes(log, block, size, at);
+        if (error && !is_lost(error))
+            return error;
+        for (size_t i = 0; !error && i + 4 <= size; i += RECORD_ALIGN) {
             uint64_t next, again;
             if (load_le32(block + i) == RECORD_MAGIC && salt_at(log, at + i, &log->salt, &next) &&
                 salt_at(log, next, &again, &next) && again == log->salt) {

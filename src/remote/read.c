@@ -69,7 +69,7 @@ static int changed_under_reader(struct remote_file *file)
     pthread_mutex_lock(&file->lock);
     file->replaced = true;
     pthread_mutex_unlock(&file->lock);
-    return fail(-ESTALE, "it was replaced while it was being read; open it again");
+    return fail(-EREPLACED, "it was replaced while it was being read; open it again");
 }
 
 /* Where in its object a fetch starts, and how much it asks for. */

@@ -146,7 +146,11 @@ static int strays_sweep(struct remote_file *file)
     struct segment_list listed = {.file = file};
 
     int error = segments_list(&listed);
-    if (!error && !(error = publisher_await(file, true))) {
+    if (error == -EACCES) { /* All else can be freed without a listing. */
+        warner_say(&file->warner, "segments that a killed writer left in %s stay: %s",
+                   file->client.name, error_text());
+        error = 0;
+    } else if (!error && !(error = publisher_await(file, true))) {
         pthread_mutex_lock(&file->lock);
         error = strays_retire(&file->head, &listed);
         pthread_mutex_unlock(&file->lock);

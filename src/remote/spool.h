@@ -19,6 +19,7 @@ struct spool_state {
     uint64_t writers[2];
     uint64_t offered; /* The end of the last commit. */
     uint64_t urgent;  /* That of the last one that was more than a seal. */
+    uint64_t late;    /* An earlier writer that died taking over, and whose head may yet arrive. */
 };
 
 struct spooled_segment {

@@ -79,7 +79,8 @@ static int spool_match(struct remote_file *file, bool *continues)
     uint64_t writer = file->head.writer;
     char folder[PATH_MAX];
 
-    *continues = writer && (writer == spool->state.writers[0] || writer == spool->state.writers[1]);
+    *continues = writer && (writer == spool->state.writers[0] ||
+                            writer == spool->state.writers[1] || writer == spool->state.late);
     if (*continues)
         return 0;
     int error =
@@ -93,6 +94,7 @@ static int head_claim(struct remote_file *file, bool continues)
     struct spool *spool = &file->spool;
     struct head *head = &file->head;
 
+    spool->state.late = continues ? spool->state.writers[1] : 0;
     spool->state.writers[0] = continues ? head->writer : 0;
     int error = head_clip(head, max_u64(head->size, spool->state.offered),
                           continues ? file->settings.grace : UNSENT_GRACE);

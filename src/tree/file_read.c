@@ -118,7 +118,7 @@ ssize_t file_lend(struct file *file, void *data, size_t size, uint64_t offset, u
     struct reading reading = {data, offset, offset + min_u64(size, FILE_SIZE_MAX), horizon, loan};
     ssize_t count = read_once(file, &reading);
     /* To a reader that is behind, what was just pruned looks like damage. */
-    if ((count == -EDAMAGED || count == -ESTALE) && file->tree->follows) {
+    if ((count == -EDAMAGED || count == -ESTALE || count == -EREPLACED) && file->tree->follows) {
         if (loan)
             loan_return(loan);
         archives_follow(file->tree, true);

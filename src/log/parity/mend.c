@@ -22,7 +22,8 @@ struct mending {
     uint8_t *data;
     struct byte_range wanted;
     struct buffer record, shard;
-    int result, earlier; /* The latter is that of the groups before this one. */
+    int result, earlier;   /* The latter is that of the groups before this one. */
+    struct failure outage; /* A read failed, and not for lost bytes. */
 };
 
 void columns_clear(struct parity *parity)
@@ -47,7 +48,12 @@ static bool shard_read(struct mending *mending, uint64_t number)
     for (uint64_t at = start, size; at < end; at += size) {
         struct byte_range place = group_locate(group, at);
         size = min_u64(place.end - place.start, end - at);
-        if (log_read_bytes(mending->log, mending->shard.data + (at - start), size, place.start))
+        int error = mending->outage.code
+                        ? mending->outage.code
+                        : log_read_bytes(mending->log, mending->shard.data + (at - start), size,
+                                         place.start);
+        failure_keep(&mending->outage, is_lost(error) ? 0 : error);
+        if (error)
             return false;
     }
     return true;
@@ -177,6 +183,7 @@ static int column_rebuild(struct mending *mending, size_t index, struct column *
     int error = column_add_up(mending, index, column, parts)
                     ? column_solve(mending, index, column, parts, parts + count, parts + 2 * count)
                     : -EDAMAGED;
+    error = mending->outage.code ? mending->outage.code : error;
     if (error) {
         free(bytes);
         column->failed_at = error == -EDAMAGED ? clock_ns(CLOCK_MONOTONIC) : 0;
@@ -356,7 +363,7 @@ int parity_mend(struct log *log, uint8_t *data, size_t size, uint64_t offset)
     pthread_mutex_unlock(&log->parity.lock);
     buffer_free(&mending.record);
     buffer_free(&mending.shard);
-    return error ? error : mending.result;
+    return mending.outage.code ? failure_raise(&mending.outage) : error ? error : mending.result;
 }
 
 int parity_note_mended(struct log *log, uint64_t start, uint64_t end)
