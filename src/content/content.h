@@ -140,6 +140,8 @@ struct byte_source content_source(struct content *content);
 /* Starts on the chunks of a range, and returns the offset up to which it has: the end of an extent,
  * or less than `to` if the store's budget is spent. */
 uint64_t content_prefetch(struct content *content, uint64_t from, uint64_t to, struct prefetch how);
+/* As store_will_read(), for the chunks of a range. */
+void content_will_read(struct content *content, uint64_t from, uint64_t to);
 
 /* ---- manifest.c ---- */
 

@@ -68,6 +68,20 @@ struct byte_source content_source(struct content *content)
     return (struct byte_source){content->size, read_exactly, content, NULL};
 }
 
+void content_will_read(struct content *content, uint64_t from, uint64_t to)
+{
+    struct ranges records = {0};
+
+    pthread_mutex_lock(&content->lock);
+    for (size_t at = content_find(content, from);
+         at < content->count && content->extents[at].offset < to; at++)
+        if (content->extents[at].chunk->state == CHUNK_STORED)
+            chunk_add_records(content->extents[at].chunk, &records); /* Reads fetch the rest. */
+    pthread_mutex_unlock(&content->lock);
+    store_will_read(content->store, &records);
+    ranges_free(&records);
+}
+
 uint64_t content_prefetch(struct content *content, uint64_t from, uint64_t to, struct prefetch how)
 {
     struct chunk *chunks[CHUNK_BATCH];

@@ -1,7 +1,6 @@
 #include "content/read_ahead.h"
 
 enum {
-    RUN_MIN = 256 << 10,  /* The kernel's own readahead for one small read is no run. */
     SKIP_MAX = 128 << 10, /* Loaders pass over small things. */
     OVERTAKEN_MAX = 3,    /* The kernel sends this many requests beside each one, in any order. */
     SERVED_MAX = 1 << 14, /* Ranges. With more, the reader is forgotten and watched anew. */
@@ -152,6 +151,8 @@ void read_ahead_note(struct read_ahead *ahead, struct content *content, struct b
         if (run->fetched >= claimed)
             run->fetched = unserved_fetch(ahead, content, run->fetched, to, how);
     }
+    if (log_is_remote(store_log(content->store)))
+        remote_ahead_note(ahead, content, range, asked, horizon);
     how.decode = true;
     if (ahead->takes_tensors && range.end == asked)
         unserved_fetch(ahead, content, asked, min_u64(asked + ahead->lead, run->fetched), how);

@@ -7,7 +7,10 @@
 
 #include "content/content.h"
 
-enum { RUNS = 4 };
+enum {
+    RUNS = 4,
+    RUN_MIN = 256 << 10, /* The kernel's own readahead for one small read is no run. */
+};
 
 struct read_ahead {
     uint64_t window; /* The furthest to go ahead. */
@@ -25,8 +28,11 @@ struct read_ahead {
         uint64_t start, at; /* `at` is where it should go on. */
         uint64_t length;    /* What was read of that. */
         uint64_t fetched;
-        uint64_t expected; /* Its likely length. Past that, it has to earn its lead anew. */
-    } runs[RUNS];          /* The latest first. */
+        uint64_t requested;       /* From a remote store, to the disk. */
+        uint64_t expected;        /* Its likely length. Past that, it has to earn its lead anew. */
+    } runs[RUNS];                 /* The latest first. */
+    struct sequential_read sweep; /* Its `at` is UINT64_MAX once the reader has done otherwise. */
+    size_t touched;               /* The runs in that. */
 };
 
 void read_ahead_init(struct read_ahead *ahead, uint64_t window, uint64_t lead);
@@ -36,3 +42,7 @@ void read_ahead_free(struct read_ahead *ahead);
  * `horizon` will be wanted. */
 void read_ahead_note(struct read_ahead *ahead, struct content *content, struct byte_range range,
                      uint64_t asked, uint64_t horizon);
+/* remote_ahead.c: the part of that for a remote store, with the lock, once the read is in its run.
+ */
+void remote_ahead_note(struct read_ahead *ahead, struct content *content, struct byte_range range,
+                       uint64_t asked, uint64_t horizon);

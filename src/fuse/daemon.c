@@ -147,11 +147,12 @@ static void session_unmount(struct adapter *adapter)
     mountinfo_note_remove(&adapter->mount);
 }
 
-#define READAHEAD (4 * MIB)
+enum { READAHEAD = 4 << 20, REMOTE_READAHEAD = 256 << 10 };
 
 /* The kernel reads ahead 128 KiB, and only root can raise that. A mapped load first touches the
- * start of each tensor, which then reads all of a small one and not a part of its chunks. */
-static void raise_readahead(const char *folder)
+ * start of each tensor, which then reads all of a small one and not a part of its chunks. From a
+ * remote store, it would fetch several tensors for one. */
+static void raise_readahead(const char *folder, const char *archive)
 {
     struct mount_entry mount;
     char path[96];
@@ -161,7 +162,7 @@ static void raise_readahead(const char *folder)
     snprintf(path, sizeof path, "/sys/class/bdi/%s/read_ahead_kb", mount.device);
     int fd = open(path, O_WRONLY | O_CLOEXEC);
     if (fd >= 0) {
-        dprintf(fd, "%zu\n", READAHEAD / KIB);
+        dprintf(fd, "%zu\n", (path_is_url(archive) ? REMOTE_READAHEAD : READAHEAD) / KIB);
         close(fd);
     }
 }
@@ -230,7 +231,7 @@ static int serve_mounted(struct adapter *adapter, int signals, bool *was_ready)
     if (!error) {
         overwrite_probe(adapter);
         mount_announce(adapter);
-        raise_readahead(config->folder);
+        raise_readahead(config->folder, config->archives[0]);
         if (config->ready)
             config->ready(config->context);
         *was_ready = true;

@@ -116,6 +116,8 @@ struct io_remote {
     uint64_t (*whole)(void *file);
     /* The bytes that it takes there. */
     uint64_t (*stored)(void *file);
+    /* How much may be asked for ahead of a reader, and still be there when it comes. */
+    uint64_t (*lead)(void *file);
     /* A number that changes when another file takes its name. */
     uint64_t (*identity)(void *file);
     /* From now on, reads use no copy that was made before. */

@@ -9,6 +9,11 @@ bool log_is_remote(const struct log *log)
     return log->io->remote;
 }
 
+uint64_t log_remote_lead(const struct log *log)
+{
+    return log->io->remote ? log->io->remote->lead(log->file) : 0;
+}
+
 void opening_note(struct log *log, enum record_type type, uint64_t start)
 {
     struct ranges *ranges = type == RECORD_FREED ? &log->opening.freed : &log->opening.commits;

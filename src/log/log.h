@@ -81,6 +81,7 @@ int log_read_bytes(struct log *log, void *data, size_t size, uint64_t offset);
 /* Reads and checks the record at `offset`, and points `payload` into `scratch`, where RECORD_SLACK
  * more bytes may be read. `guess` is the payload's likely size, which saves a second read. */
 #define RECORD_SLACK ((size_t)256)
+#define MANIFEST_USUAL (64 * KIB)
 #define GUESS_SMALL ((size_t)480) /* With the header, one sector. */
 int log_read_at(struct log *log, uint64_t offset, size_t guess, struct buffer *scratch,
                 struct record *record, struct cursor *payload);
@@ -226,6 +227,8 @@ int64_t log_unsynced_for(struct log *log);
 /* ---- Logs at URLs. For others, these do the plain thing ---- */
 
 bool log_is_remote(const struct log *log);
+/* How far ahead of a reader log_will_read() pays; 0 for a file. */
+uint64_t log_remote_lead(const struct log *log);
 /* Waits until the store has every commit so far. log_sync() only makes them durable here. */
 int log_deliver(struct log *log);
 /* Lets log_find_head() see what is new. Without `now`, the store is asked at its own pace. */

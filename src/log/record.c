@@ -351,6 +351,8 @@ int log_read_blob(struct log *log, struct ref ref, enum record_type type, struct
     uint64_t from = FIRST_RECORD_AT;
 
     out->size = 0;
+    if (type == RECORD_MANIFEST && log->io->remote) /* Its length would take a round trip. */
+        log_will_read(log, ref.offset, MANIFEST_USUAL);
     int error = log_read(log, ref, type, GUESS_SMALL, &last, &in);
     if (!error && used)
         error = ranges_add(used, ref.offset, ref.offset + record_length(in.left));

@@ -3,7 +3,9 @@
 #include "remote/private.h"
 
 enum {
-    HINT_STEP = 2 << 20, /* Reading ahead takes this much with each request. */
+    HINT_MAX = 8 << 20, /* For one request. Each costs a store as much as a further MiB or two. */
+    STREAM_STEP = 2 << 20,
+    WAKE_EVERY = 16, /* Blocks. */
     HINTS_MAX = 1 << 16,
     STREAM_AHEAD = 16 << 20,
 };
@@ -25,6 +27,7 @@ struct block_fetch {
     struct object_range range;
     uint8_t *out;
     size_t first, end;
+    size_t arrived;      /* lock: the blocks before it are in the cache. */
     size_t next, filled; /* The block that is arriving, and how much of it has. */
     uint8_t block[CACHE_BLOCK];
 };
@@ -114,6 +117,12 @@ static int fetch_take(void *context, const struct http_response *response, const
         cached_write(fetch->cached, fetch->next++, whole, length);
         fetch->filled = 0;
     }
+    if (fetch->next >= fetch->arrived + WAKE_EVERY) {
+        pthread_mutex_lock(&fetch->file->lock);
+        fetch->arrived = fetch->next;
+        pthread_cond_broadcast(&fetch->file->changed);
+        pthread_mutex_unlock(&fetch->file->lock);
+    }
     return error;
 }
 
@@ -144,14 +153,14 @@ static bool is_on_its_way(struct remote_file *file, uint64_t key, size_t block)
 {
     for (struct list *link = file->fetches.next; link != &file->fetches; link = link->next) {
         const struct block_fetch *fetch = CONTAINER_OF(link, struct block_fetch, link);
-        if (fetch->cached->key == key && block >= fetch->first && block < fetch->end)
+        if (fetch->cached->key == key && block >= fetch->arrived && block < fetch->end)
             return true;
     }
     return false;
 }
 
 /* Fetches a block that the cache lacks, with those after it that no one has or is fetching. If
- * another thread has that in hand, it only waits. Returns the block to go on with. */
+ * another thread has that in hand, it returns at once. Gives the block to go on with. */
 static ssize_t blocks_fetch(struct block_fetch *fetch, size_t block, bool is_bad)
 {
     struct remote_file *file = fetch->file;
@@ -159,12 +168,10 @@ static ssize_t blocks_fetch(struct block_fetch *fetch, size_t block, bool is_bad
     uint64_t key = fetch->cached->key;
 
     pthread_mutex_lock(&file->lock);
-    while (fetch->out && is_on_its_way(file, key, block))
-        pthread_cond_wait(&file->changed, &file->lock);
     while (end <= last && !is_on_its_way(file, key, end) &&
            ((end == block && is_bad) || !cached_has(fetch->cached, end)))
         end++;
-    fetch->first = fetch->next = block;
+    fetch->first = fetch->next = fetch->arrived = block;
     fetch->end = end;
     if (end > block)
         list_append(&file->fetches, &fetch->link);
@@ -177,6 +184,16 @@ static ssize_t blocks_fetch(struct block_fetch *fetch, size_t block, bool is_bad
     pthread_cond_broadcast(&file->changed);
     pthread_mutex_unlock(&file->lock);
     return error ? error : (ssize_t)end;
+}
+
+static void block_await(const struct block_fetch *fetch, size_t block)
+{
+    struct remote_file *file = fetch->file;
+
+    pthread_mutex_lock(&file->lock);
+    while (is_on_its_way(file, fetch->cached->key, block))
+        pthread_cond_wait(&file->changed, &file->lock);
+    pthread_mutex_unlock(&file->lock);
 }
 
 static bool block_read(struct block_fetch *fetch, size_t block)
@@ -193,24 +210,37 @@ static bool block_read(struct block_fetch *fetch, size_t block)
     return true;
 }
 
-/* With a NULL `out`, it only fills the cache. */
+/* Gets a block that was in the cache or on its way. */
+static ssize_t block_collect(struct block_fetch *fetch, size_t block)
+{
+    ssize_t next = (ssize_t)block;
+
+    while (next == (ssize_t)block) {
+        block_await(fetch, block);
+        next = block_read(fetch, block) ? next + 1 : blocks_fetch(fetch, block, true);
+    }
+    return next;
+}
+
+/* With a NULL `out`, it only fills the cache. It asks for all that is missing before it waits for
+ * others, as neighbouring reads share a block and would otherwise go one after the other. */
 static int object_read(struct remote_file *file, struct object_range range, uint8_t *out)
 {
     struct cached_object cached = segment_open(file, range.segment);
+    ssize_t first = (ssize_t)(range.at / CACHE_BLOCK), block = first;
+    ssize_t end = (ssize_t)((range.at + range.size - 1) / CACHE_BLOCK + 1);
+    bool fetched[CACHE_OBJECT_MAX / CACHE_BLOCK] = {0};
     struct block_fetch fetch;
-    ssize_t block = (ssize_t)(range.at / CACHE_BLOCK), tried = -1;
 
     fetch.file = file, fetch.cached = &cached, fetch.range = range, fetch.out = out;
-    while (block >= 0 && (uint64_t)block * CACHE_BLOCK < range.at + range.size &&
-           (out || cached.fd >= 0)) {
-        if (out ? block_read(&fetch, block) : block == tried || cached_has(&cached, block)) {
-            block++;
-            continue;
-        }
-        bool is_bad = block == tried; /* The cache has it, and yet it does not read. */
-        tried = block;
-        block = blocks_fetch(&fetch, block, is_bad);
+    while (block >= 0 && block < end && (out || cached.fd >= 0)) {
+        ssize_t next = cached_has(&cached, block) ? block : blocks_fetch(&fetch, block, false);
+        for (ssize_t done = block; done < next; done++)
+            fetched[done] = true;
+        block = next == block ? block + 1 : next;
     }
+    for (block = block < 0 ? block : first; out && block >= 0 && block < end;)
+        block = fetched[block] ? block + 1 : block_collect(&fetch, block);
     cached_close(&cached);
     return block < 0 ? (int)block : 0;
 }
@@ -261,6 +291,91 @@ static const struct spooled_segment *spooled_find(const struct remote_file *file
     return NULL;
 }
 
+/* ---- Reading ahead, into the cache ---- */
+
+struct read_hint {
+    struct job job;
+    struct remote_file *file;
+    struct object_range range;
+};
+
+static void hint_run(struct job *job)
+{
+    struct read_hint *hint = CONTAINER_OF(job, struct read_hint, job);
+    struct remote_file *file = hint->file;
+
+    object_read(file, hint->range, NULL);
+    free(hint);
+    pthread_mutex_lock(&file->lock);
+    file->hints--;
+    pthread_mutex_unlock(&file->lock);
+}
+
+/* With the lock. */
+static void hints_submit(struct remote_file *file, struct byte_range range)
+{
+    range.end = range.start + size_inside(file, range.start, range.end - range.start);
+    for (uint64_t at = range.start; at < range.end && file->hints < HINTS_MAX;) {
+        const struct spooled_segment *spooled = spooled_find(file, at);
+        struct object_range found = object_locate(file, at, min_u64(range.end - at, HINT_MAX));
+        struct read_hint *hint = found.segment.size && !spooled ? malloc(sizeof *hint) : NULL;
+        at = spooled ? spooled_end(spooled) : at + found.size;
+        if (!hint)
+            continue;
+        *hint = (struct read_hint){.job.run = hint_run, .file = file, .range = found};
+        file->hints++;
+        pool_submit(file->pool, &hint->job);
+    }
+}
+
+static bool is_cached(struct remote_file *file, uint64_t offset)
+{
+    struct object_range range = object_locate(file, offset, 1);
+
+    if (!range.segment.size || spooled_find(file, offset))
+        return true;
+    struct cached_object cached = segment_open(file, range.segment);
+    bool has = cached_has(&cached, range.at / CACHE_BLOCK);
+    cached_close(&cached);
+    return has;
+}
+
+/* With the lock. A round trip calls for a far longer lead than a disk does, but only a stream that
+ * was not in the cache to begin with gets one. */
+static void stream_advance(struct remote_file *file, uint64_t offset)
+{
+    struct byte_range *stream = file->streams;
+
+    while (stream < file->streams + STREAMS && (offset < stream->start || offset >= stream->end))
+        stream++;
+    if (stream == file->streams + STREAMS) {
+        if (is_cached(file, offset))
+            return;
+        stream = &file->streams[file->stream_count++ % STREAMS];
+        *stream = (struct byte_range){offset, offset};
+    }
+    uint64_t lead = min_u64(offset - stream->start + STREAM_STEP, STREAM_AHEAD);
+    if (stream->end < offset + lead) {
+        hints_submit(file, (struct byte_range){stream->end, offset + lead + STREAM_STEP});
+        stream->end = offset + lead + STREAM_STEP;
+    }
+}
+
+void remote_advise(void *context, enum io_advice advice, uint64_t offset, uint64_t size)
+{
+    struct remote_file *file = context;
+
+    pthread_mutex_lock(&file->lock);
+    size = size_inside(file, offset, size);
+    if (size && advice == IO_WILL_STREAM)
+        stream_advance(file, offset);
+    else
+        hints_submit(file, (struct byte_range){offset, offset + size});
+    pthread_mutex_unlock(&file->lock);
+}
+
+/* ---- Reading ---- */
+
 /* With the lock. */
 static size_t packs_read(const struct remote_file *file, void *data, size_t size, uint64_t offset)
 {
@@ -303,6 +418,8 @@ static ssize_t read_once(struct remote_file *file, void *data, size_t size, uint
     struct object_range range = {0};
     if (size && !count)
         range = object_locate(file, offset, size);
+    if (range.size && size - range.size >= CACHE_BLOCK) /* The rest is asked for meanwhile. */
+        hints_submit(file, (struct byte_range){offset + range.size, offset + size});
     bool is_missing = range.segment.id && segment_equal(range.segment, file->missing);
     pthread_mutex_unlock(&file->lock);
     *missing = range.segment;
@@ -349,87 +466,4 @@ int remote_read_all(struct remote_file *file, uint8_t *data, struct byte_range r
         at += (uint64_t)count;
     }
     return 0;
-}
-
-/* ---- Reading ahead, into the cache ---- */
-
-struct read_hint {
-    struct job job;
-    struct remote_file *file;
-    struct object_range range;
-};
-
-static void hint_run(struct job *job)
-{
-    struct read_hint *hint = CONTAINER_OF(job, struct read_hint, job);
-    struct remote_file *file = hint->file;
-
-    object_read(file, hint->range, NULL);
-    free(hint);
-    pthread_mutex_lock(&file->lock);
-    file->hints--;
-    pthread_mutex_unlock(&file->lock);
-}
-
-/* With the lock. */
-static void hints_submit(struct remote_file *file, struct byte_range range)
-{
-    range.end = range.start + size_inside(file, range.start, range.end - range.start);
-    for (uint64_t at = range.start; at < range.end && file->hints < HINTS_MAX;) {
-        const struct spooled_segment *spooled = spooled_find(file, at);
-        struct object_range found = object_locate(file, at, min_u64(range.end - at, HINT_STEP));
-        struct read_hint *hint = found.segment.size && !spooled ? malloc(sizeof *hint) : NULL;
-        at = spooled ? spooled_end(spooled) : at + found.size;
-        if (!hint)
-            continue;
-        *hint = (struct read_hint){.job.run = hint_run, .file = file, .range = found};
-        file->hints++;
-        pool_submit(file->pool, &hint->job);
-    }
-}
-
-static bool is_cached(struct remote_file *file, uint64_t offset)
-{
-    struct object_range range = object_locate(file, offset, 1);
-
-    if (!range.segment.size || spooled_find(file, offset))
-        return true;
-    struct cached_object cached = segment_open(file, range.segment);
-    bool has = cached_has(&cached, range.at / CACHE_BLOCK);
-    cached_close(&cached);
-    return has;
-}
-
-/* With the lock. A round trip calls for a far longer lead than a disk does, but only a stream that
- * was not in the cache to begin with gets one. */
-static void stream_advance(struct remote_file *file, uint64_t offset)
-{
-    struct byte_range *stream = file->streams;
-
-    while (stream < file->streams + STREAMS && (offset < stream->start || offset >= stream->end))
-        stream++;
-    if (stream == file->streams + STREAMS) {
-        if (is_cached(file, offset))
-            return;
-        stream = &file->streams[file->stream_count++ % STREAMS];
-        *stream = (struct byte_range){offset, offset};
-    }
-    uint64_t lead = min_u64(offset - stream->start + HINT_STEP, STREAM_AHEAD);
-    if (stream->end < offset + lead) {
-        hints_submit(file, (struct byte_range){stream->end, offset + lead + HINT_STEP});
-        stream->end = offset + lead + HINT_STEP;
-    }
-}
-
-void remote_advise(void *context, enum io_advice advice, uint64_t offset, uint64_t size)
-{
-    struct remote_file *file = context;
-
-    pthread_mutex_lock(&file->lock);
-    size = size_inside(file, offset, size);
-    if (size && advice == IO_WILL_STREAM)
-        stream_advance(file, offset);
-    else
-        hints_submit(file, (struct byte_range){offset, offset + size});
-    pthread_mutex_unlock(&file->lock);
 }

@@ -7,7 +7,7 @@
 #define FIRST_PATIENCE (15 * NANOSECONDS)
 #define LAST_PATIENCE (5 * NANOSECONDS) /* For tidying up. */
 
-enum { HINT_THREADS = 16 };
+enum { HINT_THREADS = 16, LEAD_MAX = 256 << 20 };
 
 static void patience_limit(struct remote_file *file, int64_t most)
 {
@@ -194,6 +194,13 @@ static uint64_t remote_identity(void *context)
     return identity;
 }
 
+static uint64_t remote_lead(void *context)
+{
+    const struct remote_file *file = context;
+
+    return file->cache.folder < 0 ? 0 : min_u64(file->cache.limit / 4, LEAD_MAX);
+}
+
 static bool remote_replaced(void *context)
 {
     struct remote_file *file = context;
@@ -238,6 +245,7 @@ static const struct io_remote remote_table = {
     .refresh = remote_refresh,
     .whole = remote_whole,
     .stored = remote_stored,
+    .lead = remote_lead,
     .identity = remote_identity,
     .distrust = remote_distrust,
     .lock_path = remote_lock_path,

@@ -218,3 +218,26 @@ void fetch_release(struct fetch *fetch)
     while (fetch->started)
         read_unref(fetch->records[--fetch->started].read);
 }
+
+int chunk_add_records(const struct chunk *chunk, struct ranges *records)
+{
+    struct fetch fetch;
+    int error = 0;
+
+    fetch_init(&fetch, chunk, NULL);
+    for (size_t i = 0; i < fetch.known && !error; i++)
+        error =
+            ranges_add(records, fetch.records[i].place.offset, place_end(fetch.records[i].place));
+    return error;
+}
+
+void store_will_read(struct store *store, struct ranges *records)
+{
+    ranges_sort(records);
+    for (size_t i = 0; i < records->count;) {
+        struct byte_range range = records->items[i++];
+        while (i < records->count && records->items[i].start - range.end <= REMOTE_GAP_MAX)
+            range.end = records->items[i++].end;
+        log_will_read(store->log, range.start, range.end - range.start);
+    }
+}

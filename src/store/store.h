@@ -158,6 +158,10 @@ bool store_outsizes_cache(const struct store *store, uint64_t size);
  * it also goes on with those that were only to be read. */
 size_t chunks_prefetch(struct store *store, struct chunk *const *chunks, size_t count,
                        struct prefetch how);
+/* Adds the records of a stored chunk and of its bases, as far as they are known. */
+int chunk_add_records(const struct chunk *chunk, struct ranges *records);
+/* Has a remote store send those to this machine's disk, in few requests. It takes no memory. */
+void store_will_read(struct store *store, struct ranges *records);
 /* Drops what was prefetched for a reader that has gone. */
 void store_cancel_prefetch(struct store *store, const void *reader);
 

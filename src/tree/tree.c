@@ -82,7 +82,7 @@ static int root_commit(struct tree *tree)
 }
 
 /* Reading ahead grows with the workers: enough to keep them all busy, and the disk as well. A
- * remote store needs a round trip's worth in flight. */
+ * remote store takes more readers, as each waits longer. */
 static int workers_start(struct tree *tree, const char *const *archives)
 {
     enum {
@@ -91,7 +91,6 @@ static int workers_start(struct tree *tree, const char *const *archives)
         WINDOW_PER_THREAD = 2 << 20,
         WINDOW_MAX = 128 << 20,
         REMOTE_READERS = 32,
-        REMOTE_WINDOW = 32 << 20,
     };
     bool remote = false;
 
@@ -102,7 +101,6 @@ static int workers_start(struct tree *tree, const char *const *archives)
         return error;
     unsigned threads = pool_threads(tree->pool);
     tree->window = min_u64(WINDOW_MIN + (uint64_t)threads * WINDOW_PER_THREAD, WINDOW_MAX);
-    tree->window = max_u64(tree->window, remote ? REMOTE_WINDOW : 0);
     block_pool_init(&tree->blocks, 2 * tree->window);
     return pool_new(remote ? REMOTE_READERS : READERS_MIN + threads, &tree->readers);
 }
@@ -191,7 +189,7 @@ static int manifest_hint(void *log, const struct state *state, const struct vers
 {
     (void)version;
     if (state->manifest.offset)
-        log_will_read(log, state->manifest.offset, 32 * KIB);
+        log_will_read(log, state->manifest.offset, MANIFEST_USUAL);
     return 0;
 }
 

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch as torch_files
+import torch
+from safetensors import safe_open
 
 from commands import assert_one_message
 from damage import BARE, noise, safetensors
@@ -284,6 +287,35 @@ def test_a_machine_that_resumes_fetches_one_save_and_adds_a_delta(host, writer, 
     assert uploaded(requests) < size // 8
     same = writer.cat(url, "step6.safetensors") == last
     assert same
+
+
+def test_a_load_takes_large_ranges_and_one_tensor_little_more_than_itself(
+    store, writer, proxy, url, tmp_path
+):
+    torch.manual_seed(0)
+    state = {f"layer{n:02}": torch.randn(MIB // 2 + 64) for n in range(40)}
+    writer.add(url, "a.safetensors", data := torch_files.save(state), *BARE)
+
+    def fetched(read):
+        with Host(store, tmp_path / read.__name__, proxy.endpoint).mount(url, "ro") as mount:
+            assert read(mount.path / "a.safetensors")
+        return proxy.take()
+
+    def copied(path):
+        return path.read_bytes() == data
+
+    def mapped(path):
+        return all(torch.equal(it, state[name]) for name, it in torch_files.load_file(path).items())
+
+    def one(path):
+        with safe_open(path, "pt") as file:
+            return torch.equal(file.get_tensor("layer20"), state["layer20"])
+
+    for read in copied, mapped:
+        requests = fetched(read)
+        assert downloaded(requests) < len(data)
+        assert downloaded(each for each in requests if each.downloaded > 3 * MIB) > len(data) // 3
+    assert downloaded(fetched(one)) < 12 * MIB
 
 
 @pytest.mark.parametrize("fate", ["kept", "flipped", "cut", "swapped", "deleted", "unwritable"])
