@@ -17,7 +17,7 @@ from commands import assert_one_message
 from damage import BARE, noise, safetensors
 from harness import epochfs, wait_until
 from places import Host, downloaded, methods, uploaded
-from proxy import FileServer, Proxy
+from proxy import FileServer, Proxy, ProxyProcess
 from space import MIB, training
 
 FILES = {name: noise(name, size) for name, size in [("a", MIB), ("b", 8 * MIB), ("c", MIB)]}
@@ -290,16 +290,18 @@ def test_a_machine_that_resumes_fetches_one_save_and_adds_a_delta(host, writer, 
 
 
 def test_a_load_takes_large_ranges_and_one_tensor_little_more_than_itself(
-    store, writer, proxy, url, tmp_path
+    store, writer, url, tmp_path
 ):
     torch.manual_seed(0)
     state = {f"layer{n:02}": torch.randn(MIB // 2 + 64) for n in range(40)}
     writer.add(url, "a.safetensors", data := torch_files.save(state), *BARE)
 
     def fetched(read):
-        with Host(store, tmp_path / read.__name__, proxy.endpoint).mount(url, "ro") as mount:
-            assert read(mount.path / "a.safetensors")
-        return proxy.take()
+        # A page fault may hold the GIL, which a proxy in this process would need.
+        with ProxyProcess(store.endpoint) as proxy:
+            with Host(store, tmp_path / read.__name__, proxy.endpoint).mount(url, "ro") as mount:
+                assert read(mount.path / "a.safetensors")
+            return proxy.take()
 
     def copied(path):
         return path.read_bytes() == data
