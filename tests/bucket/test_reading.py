@@ -116,8 +116,8 @@ def test_a_file_that_changes_under_a_reader_is_never_taken_for_damaged(
     changed = []
 
     def hook(request):
-        first = int(request.headers["range"].removeprefix("bytes=").partition("-")[0])
-        if 2 * MIB < first < 8 * MIB and not changed:
+        first, last = map(int, request.headers["range"].removeprefix("bytes=").split("-"))
+        if first <= 4 * MIB <= last and not changed:
             changed.append(os.utime(archive, (1, 1)))
 
     with FileServer(tmp_path) as server, Proxy(server.endpoint, hook=hook) as front:
