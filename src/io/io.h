@@ -125,7 +125,8 @@ struct io_remote {
     const char *(*lock_path)(void *file);
     /* Fails once another writer has taken over. */
     int (*check)(void *file);
-    /* Waits until the spool has room for `size` more bytes. */
+    /* Waits until the spool has room for `size` more bytes. With 0 it never waits, and fails only
+     * where waiting would not help. */
     int (*await_room)(void *file, uint64_t size);
     /* Lets the store have the file at its present size. An open then reads `opening`, which is
      * sorted. */

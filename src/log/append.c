@@ -264,10 +264,10 @@ bool log_wants_index(struct log *log, bool closing)
 int log_commit_index(struct log *log, struct buffer *index)
 {
     struct buffer writers = {0};
-    size_t size = index->size;
+    size_t size = index->size, claim = log->io->remote ? 0 : size; /* The tree is locked. */
 
     int error = log_writers(log, &writers);
-    bool claimed = !error && !(error = log_claim(log, size));
+    bool claimed = !error && !(error = log_claim(log, claim));
     struct commit commit = {.writers = cursor_over(writers.data, writers.size)};
     /* One hold of the lock, so that no feature is committed between the index and its commit. */
     pthread_mutex_lock(&log->lock);
@@ -284,7 +284,7 @@ int log_commit_index(struct log *log, struct buffer *index)
     log->replay_cost = 0;
     pthread_mutex_unlock(&log->lock);
     if (claimed)
-        log_unclaim(log, size);
+        log_unclaim(log, claim);
     buffer_free(&writers);
     return error;
 }

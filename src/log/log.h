@@ -199,7 +199,8 @@ void log_stop(struct log *log);
 void log_demote(struct log *log);
 
 /* Reserves disk space for `size` more bytes until they are unclaimed, and a spare beyond that.
- * Appends made without a claim, such as those that free space, use the spare. */
+ * Appends made without a claim, such as those that free space, use the spare. A full spool
+ * makes it wait, unless `size` is 0; so no other size may be claimed with the tree's lock. */
 int log_claim(struct log *log, uint64_t size);
 void log_unclaim(struct log *log, uint64_t size);
 

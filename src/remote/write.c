@@ -157,7 +157,8 @@ int remote_await_room(void *context, uint64_t size)
     int result;
 
     pthread_mutex_lock(&file->lock);
-    while (!(result = failure_raise(&file->writer.stopped)) && !(result = room_check(file, size))) {
+    while (!(result = failure_raise(&file->writer.stopped)) && !(result = room_check(file, size)) &&
+           size) {
         const struct spooled_segment *filling = spool_filling(&file->spool);
         if (filling && filling->segment.size == file->spool.used)
             segment_cut(file);

@@ -178,6 +178,28 @@ def test_a_full_spool_makes_a_writer_wait(machine, proxy):
     assert not differing(machine("reader", direct=True).read(), {"large.pt": large})
 
 
+def test_a_full_spool_holds_up_nothing_but_data(machine, proxy):
+    def other_work(folder):
+        (folder / "logs").mkdir()
+        (folder / "first.pt").chmod(0o600)
+        for number in range(1500):  # Enough for an index.
+            (folder / "logs" / f"{number:0200}").symlink_to("first.pt")
+        assert (folder / "large.pt").stat().st_size
+        return (folder / "first.pt").read_bytes()
+
+    writer = machine("a", EPOCHFS_SPOOL_SIZE="32M")
+    with writer.mount() as mount, ThreadPoolExecutor() as pool:
+        save(mount.path / "first.pt", SMALL["first.pt"], sync=True)
+        with hooked(proxy, refuse_all):
+            saving = pool.submit(save, mount.path / "large.pt", state(0, 56 * MIB))
+            wait_until(lambda: spool_size(writer) >= 32 * MIB, "the spool to fill")
+            assert pool.submit(other_work, mount.path).result(PATIENCE) == SMALL["first.pt"]
+            assert not saving.done()
+        saving.result(PATIENCE)
+        mount.stop()
+        assert not re.sub(r".*(out of|within) reach.*\n", "", mount.take_log())
+
+
 def test_a_spool_that_stays_full_fails_clearly(machine, proxy):
     writer = machine("a", EPOCHFS_SPOOL_SIZE="32M", EPOCHFS_PATIENCE="1s")
     with writer.mount() as mount:
