@@ -152,7 +152,6 @@ int client_start(struct client *client, const char *url, int64_t patience)
 
     pthread_mutex_init(&client->lock, NULL);
     pthread_mutex_init(&client->credentials_lock, NULL);
-    pthread_mutex_init(&client->http.lock, NULL);
     if (strlen(url) >= sizeof client->name)
         return fail_plain(-ENAMETOOLONG);
     snprintf(client->name, sizeof client->name, "%s", url);

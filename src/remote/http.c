@@ -12,6 +12,7 @@
 #endif
 
 enum { SIGNS_FROM = 0x075700, CONNECT_SECONDS = 10, REDIRECTS_MAX = 8, BUFFER_SIZE = 256 << 10 };
+enum { IDLE_MAX = 64 };
 
 /* clang-format off */
 #define CURL_FUNCTIONS(each) \
@@ -28,6 +29,50 @@ static struct {
     struct failure failure;
 } curl;
 
+/* Handles with their connections, which threads take in turn. Each holds three descriptors or so,
+ * and a mount may merge many URLs, so all archives share them. */
+static struct {
+    pthread_mutex_t lock; /* Guards the rest. */
+    CURL *handles[IDLE_MAX];
+    size_t count, users;
+} idle = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void idle_lock(void)
+{
+    pthread_mutex_lock(&idle.lock);
+}
+
+static void idle_unlock(void)
+{
+    pthread_mutex_unlock(&idle.lock);
+}
+
+/* A child must neither use its parent's connections nor shut them down. */
+static void idle_forget(void)
+{
+    idle.count = 0;
+    idle_unlock();
+}
+
+static CURL *handle_take(void)
+{
+    idle_lock();
+    CURL *handle = idle.count ? idle.handles[--idle.count] : curl.easy_init();
+    idle_unlock();
+    return handle;
+}
+
+static void handle_give(CURL *handle)
+{
+    idle_lock();
+    bool kept = idle.count < IDLE_MAX;
+    if (kept)
+        idle.handles[idle.count++] = handle;
+    idle_unlock();
+    if (!kept)
+        curl.easy_cleanup(handle);
+}
+
 static void libcurl_load(void)
 {
     void *library = dlopen(LIBCURL, RTLD_NOW);
@@ -40,6 +85,8 @@ static void libcurl_load(void)
     CURL_FUNCTIONS(CURL_FIND)
     if (curl.global_init(CURL_GLOBAL_DEFAULT))
         failure_keep(&curl.failure, fail(-ELIBBAD, "libcurl does not start"));
+    else if (pthread_atfork(idle_lock, idle_unlock, idle_forget))
+        failure_keep(&curl.failure, fail_memory());
 }
 
 /* A libcurl that came in a wheel does not know where this system keeps them. */
@@ -70,14 +117,20 @@ int http_start(struct http *http, bool signs)
                     version->version);
     if (!http->certificates)
         http->certificates = system_certificates();
+    http->started = true;
+    idle_lock();
+    idle.users++;
+    idle_unlock();
     return 0;
 }
 
 void http_end(struct http *http)
 {
-    while (http->count)
-        curl.easy_cleanup(http->idle[--http->count]);
-    free(http->idle);
+    idle_lock();
+    idle.users -= http->started;
+    while (!idle.users && idle.count)
+        curl.easy_cleanup(idle.handles[--idle.count]);
+    idle_unlock();
 }
 
 void http_escape(struct buffer *url, const char *text, bool keep_slashes)
@@ -341,15 +394,10 @@ int http_perform(struct http *http, const struct http_request *request,
     *response = (struct http_response){0};
     if (http->stopping)
         return transfer_failed(CURLE_ABORTED_BY_CALLBACK, "");
-    pthread_mutex_lock(&http->lock);
-    CURL *handle = http->count ? http->idle[--http->count] : curl.easy_init();
-    pthread_mutex_unlock(&http->lock);
+    CURL *handle = handle_take();
     if (!handle)
         return fail_memory();
     int error = transfer_run(handle, &transfer);
-    pthread_mutex_lock(&http->lock);
-    if (ARRAY_APPEND(http->idle, http->count, http->capacity, handle))
-        curl.easy_cleanup(handle);
-    pthread_mutex_unlock(&http->lock);
+    handle_give(handle);
     return error;
 }

@@ -7,15 +7,12 @@
 
 enum { ETAG_MAX = 160, HTTP_WORD_MAX = 80 };
 
-/* Connections, which threads take in turn. */
+/* What the requests for one archive have in common. */
 struct http {
     const char *certificates; /* A file, or NULL for libcurl's own. */
     long stall_seconds;       /* A transfer ends if nothing moves for this long. */
     atomic_bool stopping;     /* Ends all transfers. */
-
-    pthread_mutex_t lock;
-    void **idle; /* lock */
-    size_t count, capacity;
+    bool started;
 };
 
 struct http_response {

@@ -250,6 +250,16 @@ def sparse_training(size):
         weights[rng.integers(weights.size, size=weights.size // 100)] += np.float32(1e-3)
 
 
+def test_merged_urls_share_their_connections(host, writer, url):
+    names = [f"rank{rank}" for rank in range(16)]
+    for name in names:
+        writer.add(url + name, name, name.encode())
+    with host.mount([url + name for name in names], "ro") as mount:
+        assert all((mount.path / name).read_text() == name for name in names)
+        descriptors = Path(f"/proc/{mount.pid}/fd").iterdir()
+        assert sum(descriptor.is_socket() for descriptor in descriptors) < len(names)
+
+
 def test_a_follower_fetches_little_more_than_each_delta(host, writer, proxy, url):
     saves, size = sparse_training(8 * MIB), 8 * MIB
     with writer.mount(url) as writing, ExitStack() as stack:
