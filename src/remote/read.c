@@ -314,7 +314,8 @@ static ssize_t read_once(struct remote_file *file, void *data, size_t size, uint
     return error ? error : (ssize_t)range.size;
 }
 
-/* A prune may have moved the bytes, and deleted their segment, since the head was fetched. */
+/* A prune may have moved the bytes, and deleted their segment, since the head was fetched. S3 then
+ * refuses a reader that may not list the bucket, as it does most who come by HTTP. */
 ssize_t remote_read(void *context, void *data, size_t size, uint64_t offset)
 {
     struct remote_file *file = context;
@@ -322,7 +323,8 @@ ssize_t remote_read(void *context, void *data, size_t size, uint64_t offset)
     char name[SEGMENT_NAME_SIZE];
     ssize_t count;
 
-    while ((count = read_once(file, data, size, offset, &missing)) == -ENOENT &&
+    while (((count = read_once(file, data, size, offset, &missing)) == -ENOENT ||
+            (count == -EACCES && !file->is_plain)) &&
            !segment_equal(missing, before)) {
         before = missing;
         int error = remote_refresh(file, true);

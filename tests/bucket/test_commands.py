@@ -358,6 +358,32 @@ def test_a_follower_in_the_middle_of_a_file_reads_on(host, other, proxy, store, 
         assert "damage" not in mount.take_log()
 
 
+def test_a_reader_that_may_not_list_reads_on_after_a_prune(host, other, proxy, store, bucket, url):
+    def as_s3_does(request):
+        if ".segments/" in request.path:
+            request.hold()
+            if request.path.removeprefix(f"/{bucket}/") not in segments(store, bucket):
+                request.answer(403, "AccessDenied")
+
+    kept = noise("kept", 3 * MIB)
+    with host.mount(f"{url}0", "parity=0") as mount:
+        (mount.path / "dead").write_bytes(noise("dead", 4 * MIB))
+        (mount.path / "kept").write_bytes(kept)
+        (mount.path / "dead").unlink()
+    host("sync", f"{url}0", url)
+    proxy.hook = as_s3_does
+    with ThreadPoolExecutor(1) as pool:
+        read = pool.submit(other.cat, url, "kept")
+        try:
+            wait_until(proxy.held, "the read")
+            host("prune", "--keep", 0, url)
+        finally:
+            wait_until(lambda: proxy.release() or read.done(), "the read to end")
+        same = read.result() == kept
+    assert same
+    assert 403 in {request.status for request in proxy.take()}
+
+
 def spoil_segment(store, bucket, name, how):
     data = bytearray(store.get(bucket, name))
     data[len(data) // 2] ^= 1
