@@ -91,7 +91,8 @@ static char *url_for(const struct client *client, const struct client_request *r
     } else if (request->segment) {
         buffer_printf(&url, "%.*s" SEGMENTS "%s%s", stem_size(client, client->object),
                       client->object, request->segment, client->query);
-    } else if (request->http.size && client->redirected) {
+    } else if (request->http.size && client->redirected && !request->is_retry) {
+        /* A retry asks afresh: that server may be down, or the URL good for one range only. */
         buffer_printf(&url, "%s", client->redirected);
     } else {
         buffer_printf(&url, "%s%s", client->object, client->query);
@@ -304,6 +305,7 @@ int client_run(struct client *client, struct client_request request, struct http
             return fail(-ETIMEDOUT, "%s, for %" PRId64 " s now", error_text(),
                         waited / NANOSECONDS);
         back_off(client, (int64_t)min_u64(pause, PAUSE_FIRST + client->patience / 4));
+        request.is_retry = true;
     }
 }
 

@@ -42,6 +42,7 @@ struct client_request {
     const char *segment; /* A name among the segments, or NULL for the archive's own object. */
     const char *after;   /* If not NULL, this lists the segments whose names come after it. */
     bool once;           /* Do not try again; a passing failure gives -EAGAIN. */
+    bool is_retry;       /* The client sets this. */
 };
 
 enum { HTTP_NOT_MODIFIED = 304, HTTP_CONDITION_FAILED = 412, HTTP_NO_SUCH_RANGE = 416 };

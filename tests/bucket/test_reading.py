@@ -163,6 +163,17 @@ def test_a_redirect_is_kept_until_it_lapses(host, server, tmp_path):
         assert_one_message(host("ls", f"{hub.endpoint}/run", status=1), "refuses access")
 
 
+def test_a_redirect_to_a_server_that_fails_is_asked_for_again(host, server, tmp_path):
+    host.env["EPOCHFS_PATIENCE"] = "5s"
+    with FileServer(tmp_path) as hub, Proxy(server.endpoint) as first:
+        hub.redirect = first.endpoint
+        with host.mount(f"{hub.endpoint}/run", "ro") as mount:
+            hub.redirect = server.endpoint
+            first.hook = lambda request: request.answer(503)
+            same = (mount.path / "b").read_bytes() == FILES["b"]
+            assert same
+
+
 def test_a_hub_alone_gets_the_token_and_its_revision_is_pinned(host, server, plain, tmp_path):
     revision, token = "0123456789abcdef" * 2, "hf_madeup"
 
