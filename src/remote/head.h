@@ -44,7 +44,7 @@ struct head {
     size_t retired_count, retired_capacity;
     struct segment packs[PACKS_MAX];
     size_t pack_count;
-    struct pack pack;
+    struct range_pack pack;
 };
 
 static inline bool segment_equal(struct segment a, struct segment b)

@@ -4,7 +4,7 @@
 
 #include <zstd.h>
 
-uint8_t *pack_extend(struct pack *pack, struct byte_range range)
+uint8_t *pack_extend(struct range_pack *pack, struct byte_range range)
 {
     struct ranges *ranges = &pack->ranges;
 
@@ -16,7 +16,7 @@ uint8_t *pack_extend(struct pack *pack, struct byte_range range)
                                                                                         : NULL;
 }
 
-size_t pack_read(const struct pack *pack, void *data, size_t size, uint64_t offset)
+size_t pack_read(const struct range_pack *pack, void *data, size_t size, uint64_t offset)
 {
     const struct byte_range *range = ranges_find(&pack->ranges, offset);
 
@@ -29,7 +29,7 @@ size_t pack_read(const struct pack *pack, void *data, size_t size, uint64_t offs
     return size;
 }
 
-void pack_put(struct buffer *out, const struct pack *pack)
+void pack_put(struct buffer *out, const struct range_pack *pack)
 {
     uint64_t at = 0;
 
@@ -43,7 +43,7 @@ void pack_put(struct buffer *out, const struct pack *pack)
     }
 }
 
-int pack_take(struct cursor *in, struct pack *pack)
+int pack_take(struct cursor *in, struct range_pack *pack)
 {
     uint64_t at = 0;
 
@@ -62,12 +62,12 @@ int pack_take(struct cursor *in, struct pack *pack)
     return in->failed ? fail(-EDAMAGED, "it is malformed") : 0;
 }
 
-void pack_free(struct pack *pack)
+void pack_free(struct range_pack *pack)
 {
     ranges_free(&pack->ranges);
     free(pack->positions);
     buffer_free(&pack->bytes);
-    *pack = (struct pack){0};
+    *pack = (struct range_pack){0};
 }
 
 int frame_put(struct buffer *out, const struct buffer *plain)

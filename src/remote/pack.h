@@ -8,7 +8,7 @@
 #define PACKED_MAX (256 * MIB)
 
 /* A zeroed one is empty. */
-struct pack {
+struct range_pack {
     struct ranges ranges;
     uint64_t *positions; /* Of each range, in `bytes`. */
     size_t capacity;
@@ -16,12 +16,12 @@ struct pack {
 };
 
 /* Adds a range after the last, and returns the room for its bytes, or NULL for lack of memory. */
-uint8_t *pack_extend(struct pack *pack, struct byte_range range);
+uint8_t *pack_extend(struct range_pack *pack, struct byte_range range);
 /* Copies as much as it has at `offset`, and returns how much that is. */
-size_t pack_read(const struct pack *pack, void *data, size_t size, uint64_t offset);
-void pack_put(struct buffer *out, const struct pack *pack);
-int pack_take(struct cursor *in, struct pack *pack);
-void pack_free(struct pack *pack);
+size_t pack_read(const struct range_pack *pack, void *data, size_t size, uint64_t offset);
+void pack_put(struct buffer *out, const struct range_pack *pack);
+int pack_take(struct cursor *in, struct range_pack *pack);
+void pack_free(struct range_pack *pack);
 
 /* Adds `plain` to `out` as a zstd frame with a checksum, and the reverse. */
 int frame_put(struct buffer *out, const struct buffer *plain);

@@ -18,7 +18,7 @@ int opening_keep(struct remote_file *file)
 
 /* Copies ranges of the log. One that cannot be read fails it only if it ends after `needed`. */
 static int pack_fill(struct remote_file *file, const struct ranges *ranges, uint64_t needed,
-                     struct pack *pack)
+                     struct range_pack *pack)
 {
     for (size_t i = 0; i < ranges->count; i++) {
         struct byte_range range = ranges->items[i];
@@ -36,7 +36,7 @@ static int pack_fill(struct remote_file *file, const struct ranges *ranges, uint
 static int packs_choose(struct remote_file *file, struct ranges *wanted, size_t *kept)
 {
     for (*kept = 0; *kept < file->head.pack_count; ++*kept) {
-        const struct pack *pack = &file->packs[*kept];
+        const struct range_pack *pack = &file->packs[*kept];
         struct ranges rest = {0};
         int error = ranges_add_all(&rest, wanted);
         if (!error)
@@ -54,7 +54,7 @@ static int packs_choose(struct remote_file *file, struct ranges *wanted, size_t 
 /* Stores `wanted` as a pack, joined with the last kept ones that are not much larger, so that few
  * are needed and each byte is sent only a few times. */
 static int pack_store(struct remote_file *file, struct ranges *wanted, size_t *kept,
-                      struct pack *pack, struct segment *segment)
+                      struct range_pack *pack, struct segment *segment)
 {
     struct buffer plain = {0}, frame = {0};
     int error = 0;
@@ -78,7 +78,7 @@ static int pack_store(struct remote_file *file, struct ranges *wanted, size_t *k
 }
 
 /* With the lock: retires all packs but the first `kept`, and adds `pack` if it was stored. */
-static int packs_replace(struct remote_file *file, size_t kept, struct pack *pack,
+static int packs_replace(struct remote_file *file, size_t kept, struct range_pack *pack,
                          struct segment segment)
 {
     struct head *head = &file->head;
@@ -92,7 +92,7 @@ static int packs_replace(struct remote_file *file, size_t kept, struct pack *pac
     if (segment.id) {
         file->packs[head->pack_count] = *pack;
         head->packs[head->pack_count++] = segment;
-        *pack = (struct pack){0};
+        *pack = (struct range_pack){0};
     }
     return 0;
 }
@@ -100,7 +100,7 @@ static int packs_replace(struct remote_file *file, size_t kept, struct pack *pac
 int head_resize(struct remote_file *file, uint64_t size, struct ranges *wanted)
 {
     struct byte_range tail = {min_u64(file->head.tail, size), size}, rest = {tail.start, INT64_MAX};
-    struct pack stored = {0}, own = {0};
+    struct range_pack stored = {0}, own = {0};
     struct segment segment = {0};
     size_t kept = 0;
 
@@ -119,7 +119,7 @@ int head_resize(struct remote_file *file, uint64_t size, struct ranges *wanted)
         pack_free(&file->head.pack);
         file->head.pack = own;
         file->head.size = size;
-        own = (struct pack){0};
+        own = (struct range_pack){0};
     }
     pack_free(&stored);
     pack_free(&own);

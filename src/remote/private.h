@@ -70,7 +70,7 @@ struct remote_file {
     pthread_cond_t changed;
     struct head head; /* For a writer, the next one. */
     char etag[ETAG_MAX];
-    struct pack packs[PACKS_MAX]; /* Those of the first head, or for a writer of `head`. */
+    struct range_pack packs[PACKS_MAX]; /* Those of the first head, or for a writer of `head`. */
     bool replaced;
     bool distrusts;                     /* It reads the segments, and no copies. */
     struct segment missing;             /* The last one that the store did not have. */

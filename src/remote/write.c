@@ -226,12 +226,12 @@ static int head_take_over(struct remote_file *file, struct remote_file *built)
     for (size_t i = 0; i < PACKS_MAX; i++) {
         pack_free(&file->packs[i]);
         file->packs[i] = built->packs[i];
-        built->packs[i] = (struct pack){0};
+        built->packs[i] = (struct range_pack){0};
         head->packs[i] = new->packs[i];
     }
     pack_free(&head->pack);
     head->pack = new->pack;
-    new->pack = (struct pack){0};
+    new->pack = (struct range_pack){0};
     head->pack_count = new->pack_count;
     head->log = new->log;
     head->tail = new->tail;

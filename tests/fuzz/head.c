@@ -11,7 +11,7 @@ static void require(bool condition)
         abort();
 }
 
-static void pack_check(const struct pack *pack)
+static void pack_check(const struct range_pack *pack)
 {
     uint8_t bytes[64];
 
@@ -50,7 +50,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct buffer body = {0}, framed = {0};
     struct cursor in = cursor_over(data, size);
-    struct pack pack = {0};
+    struct range_pack pack = {0};
 
     head_try(in);
     if (!pack_take(&in, &pack))
