@@ -85,9 +85,11 @@ static char *url_for(const struct client *client, const struct client_request *r
     if (request->after) { /* libcurl 7.88 signs a query as it stands, so it must be in order. */
         buffer_printf(&url, "%s/?delimiter=%%2F&list-type=2&prefix=", client->bucket);
         http_escape(&url, client->segments, false);
-        buffer_printf(&url, "&start-after=");
-        http_escape(&url, client->segments, false);
-        http_escape(&url, request->after, false);
+        if (*request->after) { /* After the prefix itself, SeaweedFS lists nothing. */
+            buffer_printf(&url, "&start-after=");
+            http_escape(&url, client->segments, false);
+            http_escape(&url, request->after, false);
+        }
     } else if (request->segment) {
         buffer_printf(&url, "%.*s" SEGMENTS "%s%s", stem_size(client, client->object),
                       client->object, request->segment, client->query);
