@@ -93,7 +93,8 @@ int loop_stop(struct request_loop *loop)
     while (poll(&(struct pollfd){.fd = loop->ended, .events = POLLIN}, 1, 1) < 1);
     pthread_join(loop->thread, NULL);
     close(loop->ended);
-    return loop->result ? fail(-EIO, "cannot take requests from /dev/fuse: %s",
-                               error_name(abs(loop->result)))
-                        : 0;
+    /* An unmount gives this, and not ENODEV, to a read that had just taken a request. */
+    if (!loop->result || abs(loop->result) == ECONNABORTED)
+        return 0;
+    return fail(-EIO, "cannot take requests from /dev/fuse: %s", error_name(abs(loop->result)));
 }

@@ -71,7 +71,7 @@ def train_until_killed(writer, proxy, killer, plan=PLAN):
             # Unmounting also succeeds on what a daemon that was already dead has left.
             if not writer.run("unmount", mount.path, status=None).returncode and not killer.fired:
                 synced = closed
-            assert mount.process.wait(PATIENCE) == 0
+            assert mount.process.wait(PATIENCE) == 0, mount.take_log()
         except (OSError, AssertionError):
             if not killer.fired:
                 raise

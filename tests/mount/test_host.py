@@ -1,6 +1,6 @@
 """A mount among the tools of its host: signals, chattr, rsync, setuid files and devices.
 
-EPOCHFS_ROUNDS sets how often the first three are tried.
+EPOCHFS_ROUNDS sets how often SIGTERM, chattr and rsync are tried.
 """
 
 import contextlib
@@ -38,6 +38,17 @@ def test_sigterm_commits_open_files_and_unmounts(mount):
         for saver in savers:
             saver.check()
     print(f"{ROUNDS} times SIGTERM, each with the open file kept")
+
+
+@pytest.mark.parametrize(("error", "status"), [("ECONNABORTED", 0), ("EIO", 1)])
+def test_an_unmount_that_overtakes_a_request_is_no_failure(mount, error, status):
+    """The kernel then fails a read of the device with ECONNABORTED. Here strace does."""
+    (mount.path / "kept").write_bytes(b"weights")
+    as_root("strace", "-f", "-p", mount.pid, "-P", "/dev/fuse", "-e", f"inject=read:error={error}")
+    assert mount.process.wait(PATIENCE) == status
+    assert ("cannot take requests" in mount.take_log()) == bool(status)
+    mount.kill()
+    assert (mount.start().path / "kept").read_bytes() == b"weights"
 
 
 def save_and_restart(mount, savers, killed):

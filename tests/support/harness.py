@@ -19,6 +19,9 @@ PATIENCE = 120
 # It does that when its time runs out, or when the test process dies and so closes the pipe.
 WATCHDOG = 'read -r -t "$1" || { kill -KILL "$2"; fusermount3 -uzq "$3"; }'
 
+# libfuse prints this by itself when an unmount overtakes a request, as any unmount may.
+OVERTAKEN = b"fuse: reading device: Software caused connection abort\n"
+
 
 def epochfs(*args, status=0, input=None, **kw):
     """Runs the program and asserts its exit status, unless that is None. Output is bytes."""
@@ -165,4 +168,4 @@ class Mount:
         size = os.fstat(self._log.fileno()).st_size
         text = os.pread(self._log.fileno(), size - self._taken, self._taken)
         self._taken += len(text)
-        return text.decode(errors="backslashreplace")
+        return text.replace(OVERTAKEN, b"").decode(errors="backslashreplace")
