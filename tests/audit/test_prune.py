@@ -75,6 +75,7 @@ def test_prune_keeps_the_newest_of_each_series(bare_mount, mounted):
     assert mount.archive.read_bytes() == before
 
     used = disk_use(mount.archive)
+    # Unmounted, prune would add parity of its own, which takes up the whole margin below.
     done = prune(mount, "--keep", "2", "-o", "parity=0")
     assert "Forgot 4 old versions and freed 4.0 MiB; 4 stay" in done
     assert used - disk_use(mount.archive) > 3.9 * MIB

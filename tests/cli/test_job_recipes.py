@@ -95,6 +95,9 @@ def test_sync_keeps_a_copy_current_through_a_prune_and_a_compaction():
         epochfs(*words, "run.epochs")
         assert_copied(2)
         epochfs("verify", "backup/run.epochs")
-    assert Path("backup/run.epochs").read_bytes() == Path("run.epochs").read_bytes()
+        # At the edges of its holes, a prune leaves freed bytes. The copy has zeros for those.
+        copy, source = Path("backup/run.epochs").read_bytes(), Path("run.epochs").read_bytes()
+        assert all(ours in (theirs, 0) for ours, theirs in zip(copy, source, strict=True))
+    assert copy == source
     put("run.epochs", "last.pt", weights(3, 1 << 20))
     assert_copied(3)

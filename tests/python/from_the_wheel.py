@@ -60,15 +60,19 @@ def test_a_job_is_killed_and_resumes_with_no_fuse(tmp_path):
 
 
 def test_it_brings_all_its_libraries_but_those_of_glibc(tmp_path):
-    with Machine(tmp_path, "none") as machine:
+    def needs(files):
         listing = machine.run(
-            f"cd {PREFIX}/lib/python3.10/site-packages/epochfs; test -e py.typed\n"
-            "ldd libepochfs.so bin/epochfs ../epochfs.libs/libcurl-*",
+            f"cd {PREFIX}/lib/python3.10/site-packages/epochfs; test -e py.typed\nldd {files}",
             NOBODY,
         ).stdout.decode()
-    found = [line.split()[::2][:2] for line in listing.splitlines() if "=>" in line]
-    outside = {name.split(".")[0] for name, path in found if "/epochfs.libs/" not in path}
-    assert outside <= {"libc", "libm", "libpthread", "libdl", "librt", "libresolv"}
+        found = [line.split()[::2][:2] for line in listing.splitlines() if "=>" in line]
+        return found, {name.split(".")[0] for name, path in found if "/epochfs.libs/" not in path}
+
+    with Machine(tmp_path, "none") as machine:
+        found, outside = needs("libepochfs.so bin/epochfs")
+        _, outside_curl = needs("../epochfs.libs/libcurl-*")
+    assert outside <= {"libc", "libm", "libpthread", "libdl", "librt"}
+    assert outside_curl <= {"libc", "libm", "libpthread", "libdl", "librt", "libresolv"}
     assert len(found) > 12
     assert not [name for name, _ in found if "curl" in name]  # It is loaded on demand.
 
