@@ -65,18 +65,17 @@ int epochfs_compact(const char *path, const char *new_path, const struct epochfs
 int epochfs_sync_copy(const char *from, const char *to, const struct epochfs_options *options,
                       unsigned flags, struct epochfs_synced *synced)
 {
-    struct epochfs_options defaults;
     struct epochfs_synced result = {0};
-    struct audit_request request = {from, to, .options = options ? options : &defaults,
+    struct audit_request request = {from,
+                                    to,
+                                    .options = options,
                                     .setup = &(struct tree_setup){0},
-                                    .replaces = flags & EPOCHFS_REPLACE};
+                                    .replaces = flags & EPOCHFS_REPLACE,
+                                    .synced = &result};
 
-    options_default(&defaults);
     int error = flags & ~(unsigned)EPOCHFS_REPLACE
                     ? fail(-EINVAL, "these flags need a newer libepochfs")
-                    : handle_check_options(request.options, 1);
-    if (!error)
-        error = audit_sync(&request, &result);
+                    : handle_audit(request, audit_sync, NULL, NULL, NULL);
     if (synced)
         *synced = result;
     return error;

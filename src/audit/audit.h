@@ -24,6 +24,7 @@ struct audit_request {
     bool replaces;    /* For sync: whole, whatever the copy holds. */
 
     struct epochfs_verdict verdict; /* Result. */
+    struct epochfs_synced *synced;  /* That of sync, which starts zeroed. */
 };
 
 /* These four open the archive themselves. */
@@ -31,8 +32,7 @@ int audit_verify(struct audit_request *request);
 int audit_repair(struct audit_request *request);
 /* It salvages if the set-up says so. */
 int audit_compact(struct audit_request *request);
-/* It adds to a zeroed `result`. */
-int audit_sync(struct audit_request *request, struct epochfs_synced *result);
+int audit_sync(struct audit_request *request);
 
 /* These two work on an open tree, and call back with no lock held. */
 int audit_usage(struct tree *tree, struct epochfs_usage *usage, epochfs_save_fn *each,

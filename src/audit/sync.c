@@ -11,7 +11,6 @@ enum { TRIES_MAX = 8, COPY_MISSING = COPY_APART + 1 };
 
 struct syncing {
     struct audit_request *request;
-    struct epochfs_synced *result;
     struct log *from, *to; /* `to` is NULL if it is missing, or cannot be read. */
     int state;             /* An enum copy_state, or COPY_MISSING. */
     struct ranges live;    /* What `from` has not freed. */
@@ -146,7 +145,7 @@ static int copy_build(struct syncing *syncing, struct replacement *replacement)
     if (!error && !(error = log_copy(syncing->from, &syncing->live, copy)))
         error = log_copy_finish(syncing->from, copy);
     copy->done -= reused;
-    syncing->result->replaced = syncing->state == COPY_IS_OLDER;
+    syncing->request->synced->replaced = syncing->state == COPY_IS_OLDER;
     return error ? error : replacement_install(replacement);
 }
 
@@ -170,20 +169,19 @@ static int copy_update(struct syncing *syncing)
     return error;
 }
 
-static int sync_try(struct audit_request *request, struct epochfs_synced *result)
+static int sync_try(struct audit_request *request)
 {
-    struct syncing syncing = {request, result,
-                              .copy = {.io = io_for(request->new_path, request->setup->io),
-                                       .path = request->new_path,
-                                       .progress = request->options->progress,
-                                       .context = request->options->context}};
+    struct syncing syncing = {request, .copy = {.io = io_for(request->new_path, request->setup->io),
+                                                .path = request->new_path,
+                                                .progress = request->options->progress,
+                                                .context = request->options->context}};
     struct failure failure = {0};
 
     int error = state_find(&syncing);
     if (!error && syncing.state != COPY_HAS_ALL)
         error = copy_update(&syncing);
-    result->copied += syncing.copy.done;
-    result->commit = syncing.from ? log_head(syncing.from).sequence : 0;
+    request->synced->copied += syncing.copy.done;
+    request->synced->commit = syncing.from ? log_head(syncing.from).sequence : 0;
     failure_keep(&failure, error);
     logs_close(&syncing);
     return failure_raise(&failure);
@@ -194,13 +192,13 @@ static bool is_outdated(int error)
     return error == -ESTALE || error == -EREPLACED;
 }
 
-int audit_sync(struct audit_request *request, struct epochfs_synced *result)
+int audit_sync(struct audit_request *request)
 {
     int error = -ESTALE;
 
     /* A prune or a compact of the source starts it over. */
     for (int tries = 0; is_outdated(error) && tries < TRIES_MAX; tries++)
-        error = sync_try(request, result);
+        error = sync_try(request);
     if (is_outdated(error))
         return fail(error, "%s, %d times in a row; sync again, or let it keep more history",
                     error_text(), TRIES_MAX);

@@ -58,7 +58,7 @@ int parse_age(const char *text, int64_t *seconds)
     const char *unit = take_decimal(text, &number);
 
     for (size_t i = 0; unit && *unit && i < COUNT_OF(units); i++) {
-        if (strncmp(units[i].name, unit, strlen(unit)) == 0 && number * units[i].seconds <= most) {
+        if (text_starts_with(units[i].name, unit) && number * units[i].seconds <= most) {
             *seconds = (int64_t)(number * units[i].seconds);
             return 0;
         }

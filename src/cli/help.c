@@ -1,4 +1,5 @@
 /* Help and shell completion, both made from the table of commands. */
+#include "base/text.h"
 #include "cli/cli.h"
 
 void help_overview(FILE *to)
@@ -44,7 +45,7 @@ static void offer(const char *typed, const char *prefix, const char *name)
     char word[64];
 
     snprintf(word, sizeof word, "%s%s", prefix, name);
-    if (strncmp(word, typed, strlen(typed)) == 0)
+    if (text_starts_with(word, typed))
         puts(word);
 }
 

@@ -1,4 +1,5 @@
 /* What -o takes: the library's options, and those that only the command line has. */
+#include "base/text.h"
 #include "cli/cli.h"
 #include "saves/fields.h"
 
@@ -140,6 +141,6 @@ void settings_complete(unsigned groups, const char *typed)
     const struct option_spec *spec;
 
     for (size_t i = 0; (spec = spec_at(i)); i++)
-        if (spec->help && spec->group & groups && strncmp(spec->name, last, strlen(last)) == 0)
+        if (spec->help && spec->group & groups && text_starts_with(spec->name, last))
             printf("%.*s%s%s\n", (int)(last - typed), typed, spec->name, spec->value ? "=" : "");
 }

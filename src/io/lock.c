@@ -1,6 +1,7 @@
 /* The writer's lock, and the mounts on which it reaches no other machine. */
 #include "base/mountinfo.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "io/private.h"
 
 #include <glob.h>
@@ -93,7 +94,7 @@ static const char *lock_option(const char *type, const char *options)
     if (!strcmp(type, "beegfs") && !beegfs_locks_are_global(options))
         return "tuneUseGlobalFileLocks=false";
     for (size_t i = 0; i < COUNT_OF(known); i++)
-        if (!strncmp(type, known[i][0], strlen(known[i][0])) && hasmntopt(&mount, known[i][1]))
+        if (text_starts_with(type, known[i][0]) && hasmntopt(&mount, known[i][1]))
             return known[i][1];
     return NULL;
 }

@@ -1,5 +1,6 @@
 /* An open file that has lost its last name: noticing that, and copying what it holds. */
 #include "base/path.h"
+#include "base/text.h"
 #include "io/private.h"
 
 #include <ctype.h>
@@ -14,7 +15,7 @@ static bool is_silly_renamed(const char *alias)
     char path[PATH_MAX] = "";
 
     const char *name = readlink(alias, path, sizeof path - 1) > 0 ? strrchr(path, '/') : NULL;
-    if (!name || strncmp(name, "/.nfs", strlen("/.nfs")) != 0)
+    if (!name || !text_starts_with(name, "/.nfs"))
         return false;
     for (name += strlen("/.nfs"); isalnum((unsigned char)*name);)
         name++;

@@ -322,16 +322,12 @@ static int holes_punch(struct log *log, const struct log_copy *copy)
 int log_copy_finish(struct log *log, struct log_copy *copy)
 {
     const struct io *io = copy->io;
-    struct ranges opening = {0};
 
     int error = io->remote ? opening_load(log) : 0;
     if (error)
         return error;
-    if (io->remote) {
-        opening_list(log, &opening);
-        io->remote->offer(copy->file, &opening, IO_OFFER_COPY);
-        ranges_free(&opening);
-    }
+    if (io->remote)
+        opening_offer(log, io, copy->file, IO_OFFER_COPY);
     error = io->remote ? io->remote->deliver(copy->file) : io->writer->sync(copy->file);
     if (!error)
         error = holes_punch(log, copy);

@@ -44,29 +44,27 @@ int opening_load(struct log *log)
     return error == -EDAMAGED || error == -ESTALE ? 0 : error; /* Replaying will tell. */
 }
 
-void opening_list(const struct log *log, struct ranges *opening)
+void opening_offer(const struct log *log, const struct io *io, void *file, enum io_offer offer)
 {
     uint64_t scanned = SCAN_BLOCK + 2 * sizeof(struct disk_record), area = log->parity.newest;
+    struct ranges opening = {0};
 
-    ranges_add(opening, 0, FIRST_RECORD_AT);
-    ranges_add_all(opening, &log->opening.commits);
-    ranges_add_all(opening, &log->opening.freed);
-    ranges_add(opening, log->end - min_u64(scanned, log->end), log->end);
+    ranges_add(&opening, 0, FIRST_RECORD_AT);
+    ranges_add_all(&opening, &log->opening.commits);
+    ranges_add_all(&opening, &log->opening.freed);
+    ranges_add(&opening, log->end - min_u64(scanned, log->end), log->end);
     if (area) /* One that ends the log is found by a scan from the commit before it. */
-        ranges_add(opening, area,
+        ranges_add(&opening, area,
                    min_u64(log->end, area + (area >= log->head_end ? scanned : DESCRIPTOR_USUAL)));
-    ranges_sort(opening);
+    ranges_sort(&opening);
+    io->remote->offer(file, &opening, offer);
+    ranges_free(&opening);
 }
 
 void delivery_offer(struct log *log, enum io_offer offer)
 {
-    struct ranges opening = {0};
-
-    if (!log->io->remote)
-        return;
-    opening_list(log, &opening);
-    log->io->remote->offer(log->file, &opening, offer);
-    ranges_free(&opening);
+    if (log->io->remote)
+        opening_offer(log, log->io, log->file, offer);
 }
 
 int delivery_start(struct log *log)

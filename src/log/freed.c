@@ -171,6 +171,12 @@ int range_punch(const struct io *io, void *file, struct byte_range range)
     return start < end ? io->writer->punch(file, start, end - start) : 0;
 }
 
+static int punch_failed(const struct log *log, int error)
+{
+    return fail(error, "cannot free space in %s: %s; run `epochfs prune` again", log->path,
+                io_reason(log->io, error));
+}
+
 static int freed_punch(struct log *log)
 {
     int error = append_sync(log, log_end(log));
@@ -181,8 +187,7 @@ static int freed_punch(struct log *log)
         if (!done || done->end < range.end)
             error = range_punch(log->io, log->file, range);
         if (error)
-            error_set("cannot free space in %s: %s; run `epochfs prune` again", log->path,
-                      error_name(-error));
+            punch_failed(log, error);
     }
     log->punched.count = 0;
     return error ? error : log_freed(log, &log->punched);
@@ -204,7 +209,6 @@ int log_punch(struct log *log)
     pthread_mutex_unlock(&log->parity.writing);
     space_trim(log);
     if (!error && log->io->remote && (error = log->io->remote->reclaim(log->file)))
-        error_set("cannot free space in %s: %s; run `epochfs prune` again", log->path,
-                  error_text());
+        return punch_failed(log, error);
     return error;
 }

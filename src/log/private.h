@@ -129,9 +129,11 @@ void write_back_start(struct log *log);
  * end. Both do nothing for a local file. */
 void opening_note(struct log *log, enum record_type type, uint64_t start);
 void delivery_offer(struct log *log, enum io_offer offer);
-/* Fills in log->opening from the head, and lists all that an open reads. */
+/* Fills in log->opening from the head. */
 int opening_load(struct log *log);
-void opening_list(const struct log *log, struct ranges *opening);
+/* Offers a remote file with the log's bytes, its own or a copy, along with all that an open reads.
+ */
+void opening_offer(const struct log *log, const struct io *io, void *file, enum io_offer offer);
 /* The rest is only for a remote store. This offers what the last writer left in the spool. */
 int delivery_start(struct log *log);
 /* Fails, and stops the log, once another writer has taken over. */

@@ -203,6 +203,14 @@ uint64_t client_identity(struct client *client, bool segments)
     return identity;
 }
 
+struct warner client_warner(struct client *client)
+{
+    pthread_mutex_lock(&client->lock);
+    struct warner warner = client->warner;
+    pthread_mutex_unlock(&client->lock);
+    return warner;
+}
+
 /* ---- Trying again ---- */
 
 /* Updates `credentials`, after looking for new ones if the store has `refused` these or they are

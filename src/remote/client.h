@@ -36,6 +36,8 @@ void client_stop(struct client *client);
 /* The same for all URLs that name this archive, and for no other. With `segments`, it is also the
  * same for an archive that is being built to take its place. */
 uint64_t client_identity(struct client *client, bool segments);
+/* Whoever listens to this archive's warnings by now. */
+struct warner client_warner(struct client *client);
 
 struct client_request {
     struct http_request http;

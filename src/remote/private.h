@@ -58,7 +58,6 @@ struct remote_file {
     struct object_cache cache;
     uint64_t cache_seed;
     struct pool *pool; /* Reads ahead, and deletes. */
-    struct warner warner;
     bool writes, is_unsent;
     bool is_plain; /* The object is an archive, of `head.size` bytes, with the version `etag`. */
 

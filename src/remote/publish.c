@@ -36,9 +36,9 @@ static bool try_failed(struct remote_file *file, int error)
     if (error >= 0 || is_over(writer))
         return false;
     if (!writer->warned && error != -ECANCELED) {
-        struct warner warner = file->warner;
         writer->warned = true;
         pthread_mutex_unlock(&file->lock);
+        struct warner warner = client_warner(&file->client);
         warner_say(&warner, "new saves wait in %s, since %s cannot be written: %s",
                    file->spool.home, file->client.name, error_text());
         pthread_mutex_lock(&file->lock);

@@ -74,9 +74,7 @@ void janitor_tick(void *context)
     if (!error)
         return;
     file->writer.delete_after = clock_ns(CLOCK_MONOTONIC) + DELETE_AGAIN_AFTER;
-    pthread_mutex_lock(&file->lock);
-    struct warner warner = file->warner;
-    pthread_mutex_unlock(&file->lock);
+    struct warner warner = client_warner(&file->client);
     if (error != -ETIMEDOUT && error != -ECANCELED)
         warner_say(&warner, "old segments of %s stay: %s", file->client.name, error_text());
 }
@@ -147,8 +145,9 @@ static int strays_sweep(struct remote_file *file)
 
     int error = segments_list(&listed);
     if (error == -EACCES) { /* All else can be freed without a listing. */
-        warner_say(&file->warner, "segments that a killed writer left in %s stay: %s",
-                   file->client.name, error_text());
+        struct warner warner = client_warner(&file->client);
+        warner_say(&warner, "segments that a killed writer left in %s stay: %s", file->client.name,
+                   error_text());
         error = 0;
     } else if (!error && !(error = publisher_await(file, true))) {
         pthread_mutex_lock(&file->lock);

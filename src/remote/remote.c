@@ -92,6 +92,7 @@ static int reader_start(struct remote_file *file)
         object_adopt(file, &found);
         file->next_poll = clock_ns(CLOCK_MONOTONIC) + NANOSECONDS;
     }
+    /* That request may have pinned a revision, which changes the URL. */
     file->cache_seed = client_identity(&file->client, true);
     if (!error && file->is_plain) {
         /* Without a version, nothing says that it is still what was cached. */
@@ -215,9 +216,6 @@ static void remote_listen(void *context, struct warner warner)
 {
     struct remote_file *file = context;
 
-    pthread_mutex_lock(&file->lock);
-    file->warner = warner;
-    pthread_mutex_unlock(&file->lock);
     pthread_mutex_lock(&file->client.lock);
     file->client.warner = warner;
     pthread_mutex_unlock(&file->client.lock);

@@ -62,7 +62,7 @@ static void json_mend(const char *text, struct buffer *mended)
 
     while (*text) {
         size_t size = 1, word = 0;
-        while (word < COUNT_OF(words) && strncmp(text, words[word][0], strlen(words[word][0])))
+        while (word < COUNT_OF(words) && !text_starts_with(text, words[word][0]))
             word++;
         if (word < COUNT_OF(words)) {
             text_put(mended, words[word][1]);

@@ -115,7 +115,7 @@ static bool awaits_last_file(const struct save_exam *exam, const struct save_fil
 {
     const char *name = file_base_name(file), *folder = file->entry->name;
     uint64_t step;
-    bool transformers = !strncmp(folder, "checkpoint-", strlen("checkpoint-")) &&
+    bool transformers = text_starts_with(folder, "checkpoint-") &&
                         name_bare(folder + strlen("checkpoint-"), &step) &&
                         name == file->name + strlen(folder) + 1 &&
                         name_among(name, strlen(name),

@@ -104,9 +104,10 @@ static void salvage_finds_no_loss_where_verify_finds_none(void **state)
 static int copy_sync(const char *copy)
 {
     struct audit_request request = {TRIAL_PATH, copy, .options = &trial.options,
-                                    .setup = &(struct tree_setup){.io = &trial.disk.io}};
+                                    .setup = &(struct tree_setup){.io = &trial.disk.io},
+                                    .synced = &(struct epochfs_synced){0}};
 
-    return audit_sync(&request, &(struct epochfs_synced){0});
+    return audit_sync(&request);
 }
 
 /* Returns the copy's last commit. */

@@ -18,6 +18,12 @@ from ._library import DELTA_AUTO, Options, check, encode, encode_all, lib
 logger = logging.getLogger("epochfs")
 
 
+def log_warning(text: bytes) -> None:
+    """One of the library's, which may quote a name with control characters."""
+    message = os.fsdecode(text)
+    logger.warning("%s", message if message.isprintable() else repr(message))
+
+
 class Job:
     """Work for another thread. If Ctrl-C keeps that from starting, whoever waits does the work."""
 
@@ -101,8 +107,7 @@ class Session:
             while not self._warnings.inherited and self._warnings.call(
                 lib.epochfs_warnings_take, text, len(text)
             ):
-                message = os.fsdecode(text.value)
-                logger.warning("%s", message if message.isprintable() else repr(message))
+                log_warning(text.value)
 
     def start(self, work: Callable[[], None]) -> None:
         self._pending.append(job := Job(work))

@@ -6,7 +6,6 @@ process of its own, which Ctrl-C ends.
 
 import ctypes
 import errno
-import os
 import pickle
 import signal
 import subprocess
@@ -17,7 +16,7 @@ from typing import NamedTuple
 from . import _library as c
 from ._archive import idle_loans, writers
 from ._library import AnyPath, check, encode, lib
-from ._session import logger, parse_options
+from ._session import log_warning, parse_options
 from ._urls import locate, redact
 
 _CHILD = "import sys; sys.path.insert(0, sys.argv[1]); import epochfs._sync as it; it.serve()"
@@ -60,7 +59,7 @@ def sync(source: AnyPath, target: AnyPath, *, replace: bool = False) -> Synced:
         raise OSError(errno.ECANCELED, message, redact(target))
     outcome, warnings = pickle.loads(answer)
     for message in warnings:
-        logger.warning("%s", message if message.isprintable() else repr(message))
+        log_warning(message)
     if isinstance(outcome, OSError):
         raise outcome
     return Synced(*outcome)
@@ -82,5 +81,5 @@ def serve() -> None:
         outcome = error
     warnings, text = [], ctypes.create_string_buffer(2048)
     while lib.epochfs_warnings_take(queue, text, len(text)):
-        warnings.append(os.fsdecode(text.value))
+        warnings.append(text.value)
     pickle.dump((outcome, warnings), sys.stdout.buffer)

@@ -79,7 +79,8 @@ static int place_build(struct views *views, const void *input, void *entry)
 
 bool name_is_link(const char *name)
 {
-    return !strcmp(name, LATEST) || !strncmp(name, "min-", 4) || !strncmp(name, "max-", 4);
+    return !strcmp(name, LATEST) || text_starts_with(name, "min-") ||
+           text_starts_with(name, "max-");
 }
 
 int run_link_lookup(struct views *views, const struct view_node *folder, const char *wanted,
