@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 
+from machines import KEY, Machine
 from proxy import Proxy
 from stores import minio, seaweedfs
 
@@ -34,3 +35,14 @@ def proxy(store):
     """A proxy in front of the store. A machine uses it with store.env(home, proxy.endpoint)."""
     with Proxy(store.endpoint) as started:
         yield started
+
+
+@pytest.fixture
+def machine(store, bucket, proxy, tmp_path):
+    """Makes a machine. Unless it is `direct`, its requests go through the proxy."""
+
+    def make(name, folder="run", direct=False, **variables):
+        url, endpoint = f"s3://{bucket}/{folder}/{KEY}", None if direct else proxy.endpoint
+        return Machine(store, tmp_path / folder / name, url, endpoint, **variables)
+
+    return make

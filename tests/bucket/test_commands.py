@@ -16,6 +16,7 @@ from commands import assert_one_message, weights
 from damage import BARE, noise
 from harness import EPOCHFS, PATIENCE, ROOT, epochfs, is_mounted, wait_until
 from listings import read_mounted
+from machines import save
 from places import Host, methods, segments
 from proxy import FileServer
 from space import MIB, training
@@ -38,13 +39,6 @@ def other(store, proxy, tmp_path):
 @pytest.fixture
 def url(bucket):
     return f"s3://{bucket}/run"
-
-
-def write_synced(path, data):
-    with path.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def overwritten(host, url, *options):
@@ -128,15 +122,15 @@ def test_a_mount_point_stands_for_its_url(host, url):
     with host.mount(url) as mount:
         for name in mount.path, url:
             for seed in range(2):
-                write_synced(mount.path / "a", noise(seed, SIZE))
-            write_synced(mount.path / "b", b"b")
+                save(mount.path / "a", noise(seed, SIZE), sync=True)
+            save(mount.path / "b", b"b", sync=True)
             host("rm", name, "b")
             assert not (mount.path / "b").exists()
             assert host.json("prune", "--keep", 0, name)["freed"] >= SIZE
             host.assert_holds(name, {"a": noise(1, SIZE)})
             for command in "compact", "repair":
                 assert_one_message(host(command, name, status=1), mount.path)
-        write_synced(mount.path / "c", b"c")
+        save(mount.path / "c", b"c", sync=True)
     host.assert_holds(url, {"a": noise(1, SIZE), "c": b"c"})
 
 
@@ -266,7 +260,7 @@ def test_prune_rewrites_segments_that_are_mostly_dead(host, other, store, bucket
         for number in range(4):
             files |= {"a": noise(number, SIZE), f"log{number}": noise(-number - 1, 5000)}
             (mount.path / "a").write_bytes(files["a"])
-            write_synced(mount.path / f"log{number}", files[f"log{number}"])
+            save(mount.path / f"log{number}", files[f"log{number}"], sync=True)
     host("prune", "--keep", 0, *BARE, url)
     assert untouched.keys() < segments(store, bucket).keys()
     assert sum(store.list(bucket).values()) < 3 * SIZE + 100_000
@@ -322,7 +316,7 @@ def test_prune_lists_more_than_one_page(host, other, store, proxy, bucket, url):
 def test_history_keeps_a_bucket_bounded(host, other, store, bucket, url):
     with host.mount(url, "history=1") as mount:
         for seed in range(16):
-            write_synced(mount.path / "a", noise(seed, SIZE))
+            save(mount.path / "a", noise(seed, SIZE), sync=True)
             if seed % 8 == 7:
                 wait_until(lambda: sum(store.list(bucket).values()) < 5 * SIZE, "a prune")
     other.assert_holds(url, {"a": noise(15, SIZE)})
@@ -412,7 +406,7 @@ def test_repair_mends_a_segment(host, other, store, bucket, url, how, number, tm
     files = {name: noise(name, size) for name, size in zip("abc", [70_000, 70_000, 4 * MIB])}
     with host.mount(url, "parity=25") as mount:
         for name, data in files.items():
-            write_synced(mount.path / name, data)
+            save(mount.path / name, data, sync=True)
     host("sync", url, tmp_path / "before")
     spoil_segment(store, bucket, list(segments(store, bucket))[number], how)
     assert all(each["repairable"] for each in host.json("verify", url, status=1)["damage"])

@@ -37,17 +37,6 @@ SMALL = {"first.pt": state(100, 200 * KIB)}
 NO_KEYS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
 
 
-@pytest.fixture
-def machine(store, bucket, proxy, tmp_path):
-    """Makes a machine. Unless it is `direct`, its requests go through the proxy."""
-
-    def make(name, direct=False, **variables):
-        endpoint = None if direct else proxy.endpoint
-        return Machine(store, tmp_path / name, f"s3://{bucket}/{KEY}", endpoint, **variables)
-
-    return make
-
-
 def assert_stored(machine, files):
     reader = machine("checker", direct=True)
     assert not differing(reader.read(), files)
@@ -363,7 +352,7 @@ def test_tidying_drops_nothing_that_it_could_not_read(machine, store, bucket, pr
         for step in 1, 2:
             shutil.rmtree(mount.path / f"checkpoint-{step}")
         save(mount.path / "train.log", random.Random(0).randbytes(3 * BLOCK))
-    head = store.get(bucket, KEY)
+    head = store.get(bucket, f"run/{KEY}")
     user, checker = machine("user", EPOCHFS_PATIENCE="0s"), machine("checker", direct=True)
     result = user.url if command == "prune" else user.home / "new.epochs"
     words = ["prune", "--keep", "0"] if command == "prune" else ["compact", "--salvage", user.url]
@@ -371,7 +360,7 @@ def test_tidying_drops_nothing_that_it_could_not_read(machine, store, bucket, pr
     def attempt(hook):
         user.wipe()
         (user.home / "new.epochs").unlink(missing_ok=True)
-        store.put(bucket, KEY, head)  # The grace period keeps its segments.
+        store.put(bucket, f"run/{KEY}", head)  # The grace period keeps its segments.
         with hooked(proxy, hook):
             done = user.run(*words, result, status=None)
             return done, proxy.take()

@@ -21,7 +21,7 @@ from epochfs._archive import idle_loans
 from epochfs.distributed import ArchiveReader, ArchiveWriter, archives
 from harness import wait_until
 from proxy import FileServer
-from states import assert_same, finish, manual_examples, start, state_at
+from states import Biases, assert_same, finish, manual_examples, start, state_at
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -185,17 +185,6 @@ def test_follow_asks_once_a_second(url, refreshes):
         fill(url, [3])
         assert next(saves).number == 3
         assert 1 <= refreshes(lambda: list(saves)) <= 3
-
-
-class Biases(torch.utils.data.Dataset):
-    def __init__(self, run):
-        self.run, self.first = run, run[0]
-
-    def __len__(self):
-        return len(self.run.saves())
-
-    def __getitem__(self, epoch):
-        return self.run[epoch]["model/0.bias"][0] + self.first["model/0.bias"][0]
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])

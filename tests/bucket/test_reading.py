@@ -16,6 +16,7 @@ from safetensors import safe_open
 from commands import assert_one_message
 from damage import BARE, noise, safetensors
 from harness import epochfs, wait_until
+from machines import sync
 from places import Host, downloaded, methods, uploaded
 from proxy import FileServer, Proxy, ProxyProcess
 from space import MIB, training
@@ -56,12 +57,6 @@ def server(plain):
 def assert_reads(host, archive, name):
     same = host.cat(archive, name) == FILES[name]
     assert same
-
-
-def flush(folder):
-    descriptor = os.open(folder, os.O_RDONLY)
-    os.fsync(descriptor)
-    os.close(descriptor)
 
 
 @pytest.mark.parametrize("scheme", ["s3", "http", "https"])
@@ -248,7 +243,7 @@ def test_a_mount_of_many_saves_takes_few_requests(host, writer, proxy, url):
         for step, data in zip(range(400), training(0, 16_000)):
             (mount.path / f"step{step}.safetensors").write_bytes(data)
             if step % 50 == 49:
-                flush(mount.path)
+                sync(mount.path)
         mount.kill()
         assert_mounts_quickly(400)
         (mount.start().path / "step400").write_bytes(b"more")
@@ -280,7 +275,7 @@ def test_a_follower_fetches_little_more_than_each_delta(host, writer, proxy, url
         for step in range(4):
             name, data = f"step{step}.safetensors", next(saves)
             (writing.path / name).write_bytes(data)
-            flush(writing.path)
+            sync(writing.path)
             if not step:
                 mount = stack.enter_context(host.mount(url, "ro"))
             wait_until((mount.path / name).exists, "the follower")

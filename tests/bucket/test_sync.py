@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import machines
 from commands import assert_one_message, fingerprint
 from damage import BARE, CHUNK, COMMIT, FIRST_RECORD_AT, FREED, flip, noise, records, spoil
 from harness import EPOCHFS, PATIENCE, ROOT, wait_until
@@ -106,10 +107,7 @@ def test_nothing_to_do_disturbs_no_writer(host, store, proxy, source, copy, tmp_
             assert host.json("sync", copy, copy)["copied"] == 0
             assert methods(proxy.take()) <= {"GET"}
             files[name] = name.encode()
-            with (mount.path / name).open("wb") as file:
-                file.write(files[name])
-                file.flush()
-                os.fsync(file.fileno())
+            machines.save(mount.path / name, files[name], sync=True)
     host.assert_holds(copy, files)
 
 

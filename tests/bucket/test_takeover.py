@@ -45,17 +45,6 @@ NEXT = {"next.pt": state(101, KIB)}
 both_moments = pytest.mark.parametrize("before", [True, False], ids=["before", "after"])
 
 
-@pytest.fixture
-def machine(store, bucket, proxy, tmp_path):
-    """Makes a machine. Unless it is `direct`, its requests go through the proxy."""
-
-    def make(name, folder="run", direct=False, **variables):
-        url, endpoint = f"s3://{bucket}/{folder}/{KEY}", None if direct else proxy.endpoint
-        return Machine(store, tmp_path / folder / name, url, endpoint, **variables)
-
-    return make
-
-
 def train_until_killed(writer, proxy, killer, plan=PLAN):
     """Returns the saves that were closed, and those that the bucket was said to have."""
     closed, synced = {}, {}

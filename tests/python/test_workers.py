@@ -1,6 +1,5 @@
 """One archive among threads, forked and spawned processes."""
 
-import errno
 import os
 import signal
 import threading
@@ -12,23 +11,9 @@ import torch
 
 import epochfs
 from harness import wait_until
-from states import assert_same, finish, start, state_at
+from states import Biases, assert_same, finish, start, state_at
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-class Biases(torch.utils.data.Dataset):
-    def __init__(self, run):
-        self.run, self.first = run, run[0]
-
-    def __len__(self):
-        return len(self.run.saves())
-
-    def __getitem__(self, epoch):
-        with pytest.raises(OSError) as caught:
-            self.run.save({}, "child.pt")
-        assert caught.value.errno == errno.EROFS
-        return self.run[epoch]["model/0.bias"][0] + self.first["model/0.bias"][0]
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])

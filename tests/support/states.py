@@ -1,9 +1,11 @@
 """Training states for the tests of the Python package, and forked processes to run code in."""
 
+import errno
 import multiprocessing
 import re
 
 import numpy as np
+import pytest
 import torch
 
 from harness import PATIENCE, ROOT
@@ -14,6 +16,22 @@ def state_at(epoch, width=64):
     start, drift = torch.randn(2, width, width, generator=torch.Generator().manual_seed(0))
     model = {"0.weight": start + 1e-3 * epoch * drift, "0.bias": torch.full([3], float(epoch))}
     return {"model": model, "epoch": epoch, "loss": 1 / (1 + epoch)}
+
+
+class Biases(torch.utils.data.Dataset):
+    """For DataLoader workers, which read each save of state_at() and may write none."""
+
+    def __init__(self, run):
+        self.run, self.first = run, run[0]
+
+    def __len__(self):
+        return len(self.run.saves())
+
+    def __getitem__(self, epoch):
+        with pytest.raises(OSError) as caught:
+            self.run.save({}, "child.pt")
+        assert caught.value.errno == errno.EROFS
+        return self.run[epoch]["model/0.bias"][0] + self.first["model/0.bias"][0]
 
 
 def assert_same(got, wanted):
