@@ -39,6 +39,7 @@ include src/tree/local.am
 include src/saves/local.am
 include src/prune/local.am
 include src/audit/local.am
+include src/thin/local.am
 include src/source/local.am
 include src/views/local.am
 include src/diff/local.am

@@ -114,7 +114,8 @@ int epochfs_open_merged(const char *const *paths, size_t count,
                         const struct epochfs_options *options, struct epochfs **fs);
 
 /* Commits and closes the files still open, adds parity, syncs, unlocks and frees, also when it
- * fails. It abandons those from epochfs_open_path(). Close checkpoints and lists of saves first. */
+ * fails. It abandons those from epochfs_open_path(). Close checkpoints, lists of saves
+ * and thinnings first. */
 int epochfs_close(struct epochfs *fs);
 
 /* Makes everything committed so far survive power loss, and in a bucket the loss of this machine.
@@ -142,6 +143,7 @@ enum {
     EPOCHFS_STABLE_NODE = 2, /* The same for the node's attributes and a file's content. */
     EPOCHFS_INCOMPLETE = 4,  /* The file holds a checkpoint that is cut short or malformed. */
     EPOCHFS_CHECKPOINT = 8,  /* The file was stored with a checkpoint in it, whole or not. */
+    EPOCHFS_THINNED = 16,    /* Thinning has rounded or left out some of its tensors. */
 };
 
 struct epochfs_stat {
@@ -383,7 +385,7 @@ struct epochfs_save_info {
     const struct epochfs_metric *metrics;
     size_t metric_count;
     bool complete, retired;
-    bool thinned;      /* Its numbers were rounded or left out on request. No call does that yet. */
+    bool thinned;      /* Its numbers were rounded or left out on request. */
     const char *label; /* What to call it: its file, its folder, or its first file and "+N". */
     /* A path for epochfs_checkpoint_open() that outlasts deletion and later saves; NULL if it has
      * several checkpoints that no index joins. After a rename it may lead to another save, whose
@@ -654,6 +656,7 @@ struct epochfs_save {
     uint64_t stored;      /* From epochfs_usage(): its data, less what earlier saves have too. */
     uint64_t checkpoints; /* How many it holds. */
     bool retired, incomplete;
+    bool thinned; /* From epochfs_usage(). */
 };
 
 typedef int epochfs_save_fn(void *context, const struct epochfs_save *save);
@@ -692,6 +695,53 @@ enum {
 int epochfs_remove(struct epochfs *fs, const char *const *paths, size_t count, unsigned flags,
                    struct epochfs_pruned *pruned);
 
+/* ---- Thinning: the only thing that ever alters the numbers in a file ---- */
+
+/* Which saves of each series stay exact, as epochfs-thinning(7) says. The last one always does. */
+struct epochfs_thin_rules {
+    const char *rest;   /* "drop", "weights", "round-optimizer", "round-all" or "exact". */
+    const char *folder; /* The saves in and below a written folder, or with NULL all. */
+    uint64_t last;      /* So many of the last complete ones. */
+    uint64_t every;     /* Unless 0, the first save at or after each multiple of this number. */
+    const char *best;   /* A list such as "min-val_loss:3,max-accuracy", or NULL. */
+    uint32_t flags;     /* EPOCHFS_DRY_RUN */
+    uint64_t reserved[6];
+};
+
+struct epochfs_thinned_save {
+    const char *label; /* As in epochfs_save_info, and so is `number`. */
+    uint64_t number;
+    const char *becomes;    /* What it is afterwards, in the words of `rest`. */
+    const char *note;       /* What stays as it is against the rules, and why; or NULL. */
+    uint64_t before, after; /* Its stored size. In a dry run, the second is an estimate. */
+    bool changed, retired;
+    uint64_t reserved[4];
+};
+
+struct epochfs_thinned {
+    uint64_t saves, changed;
+    uint64_t before,
+        after;          /* The archive's stored size. In a dry run, the second is an estimate. */
+    bool needs_compact; /* Holes cannot be punched, so only epochfs_compact() frees the space. */
+    uint64_t reserved[4];
+};
+
+/* A thinning in progress, for one thread at a time. Writers may go on meanwhile. */
+struct epochfs_thinning;
+
+/* Chooses the saves, and changes nothing. A second thinning of one archive gives -EBUSY. */
+int epochfs_thin_open(struct epochfs *fs, const struct epochfs_thin_rules *rules,
+                      struct epochfs_thinning **thinning);
+/* Works until the next save is done, and gives 1 and that save, which lasts until the next call.
+ * After the last, it frees the space, fills in `totals` and gives 0. Each save changes in one
+ * commit, so it is safe to stop at any point, and the same rules then do the rest. A thinned file
+ * is a new node; files that are open keep the old bytes. */
+int epochfs_thin_next(struct epochfs_thinning *thinning, const struct epochfs_thinned_save **save,
+                      struct epochfs_thinned *totals);
+void epochfs_thin_close(struct epochfs_thinning *thinning);
+
+/* ---- The log ---- */
+
 enum epochfs_action {
     EPOCHFS_LOG_ADDED,
     EPOCHFS_LOG_REPLACED, /* By a new version. */
@@ -701,6 +751,7 @@ enum epochfs_action {
     EPOCHFS_LOG_TOUCHED, /* Its mode, owner or time changed. */
     EPOCHFS_LOG_PARKED,  /* An unfinished save went straight to history. */
     EPOCHFS_LOG_PRUNED,
+    EPOCHFS_LOG_THINNED,
 };
 
 struct epochfs_event {

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from . import bucket, codec, joined, package, parity, saves, scale, sizes, speed, views
+from . import bucket, codec, joined, package, parity, saves, scale, sizes, speed, thinning, views
 from .report import Report, Row
 from .system import Bench, BenchError, run, say
 
@@ -41,6 +41,8 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "dense": sizes.dense,
     "finetune": sizes.fine_tune,
     "patterns": sizes.patterns,
+    "thin": thinning.sizes,
+    "rounding": thinning.resumed_losses,
     "growth": scale.growth,
     "saves": saves.long_runs,
     "huge": scale.huge_checkpoint,

@@ -188,13 +188,18 @@ def pretrained(bench: Bench, name: str, dtype: str) -> Path:
     return cached(bench, name, make) / f"{dtype}.pt"
 
 
-def fine_tune(folder: Path, name: str, full_checkpoints: int) -> None:
+def model_and_text(name: str) -> tuple[Any, torch.Tensor]:
+    """A pretrained language model, and the tokens to fine-tune it on."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).train()
     sources = sorted(Path(sysconfig.get_path("stdlib")).glob("email/*.py"))
     text = "".join(source.read_text(encoding="utf-8") for source in sources)
-    tokens = torch.tensor(AutoTokenizer.from_pretrained(name)(text, verbose=False).input_ids)
+    return model, torch.tensor(AutoTokenizer.from_pretrained(name)(text, verbose=False).input_ids)
+
+
+def fine_tune(folder: Path, name: str, full_checkpoints: int) -> None:
+    model, tokens = model_and_text(name)
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5, fused=True)
     (folder / "adamw-fp32").mkdir()
     (folder / "bf16").mkdir()

@@ -73,6 +73,9 @@ int handle_resolve(struct epochfs *fs, const char *path, bool follow, struct epo
 /* As epochfs_resolve(), but for a written path it gives the same in .tensors, which is committed
  * and parsed. */
 int handle_resolve_parsed(struct epochfs *fs, const char *path, struct epochfs_stat *stat);
+/* Finds the path id of a written folder, which may have been deleted, and its path with no needless
+ * slashes. */
+int handle_find_folder(struct epochfs *fs, const char *given, uint64_t *id, struct buffer *text);
 /* Makes the folders in the first `size` bytes of `path`, and holds the last. */
 int handle_make_folders(struct epochfs *fs, const char *path, size_t size, uint32_t mode,
                         epochfs_node *folder);

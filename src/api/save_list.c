@@ -127,8 +127,7 @@ static int series_take(void *context, const struct series_saves *series)
     return 0;
 }
 
-/* Finds a written folder, which may have been deleted, and its path with no needless slashes. */
-static int folder_find(struct tree *tree, const char *given, uint64_t *id, struct buffer *text)
+int handle_find_folder(struct epochfs *fs, const char *given, uint64_t *id, struct buffer *text)
 {
     struct path_info path;
     char name[NAME_SIZE];
@@ -140,7 +139,7 @@ static int folder_find(struct tree *tree, const char *given, uint64_t *id, struc
         if (size == 1 && *given == '.')
             continue;
         snprintf(name, sizeof name, "%.*s", (int)size, given);
-        if (size >= sizeof name || path_lookup(tree, *id, name, &path))
+        if (size >= sizeof name || path_lookup(fs->tree, *id, name, &path))
             return fail_plain(-ENOENT);
         if (!path_holds_files(&path))
             return fail_plain(-ENOTDIR);
@@ -172,7 +171,7 @@ static int saves_fill(struct epochfs_save_list *list, unsigned flags)
     uint64_t id;
 
     saves_clear(list);
-    int error = folder_find(list->fs->tree, list->folder, &id, &path);
+    int error = handle_find_folder(list->fs, list->folder, &id, &path);
     if (!error)
         error = saves_list(views_saves(list->fs->views), id, (char *)path.data, wanted, series_take,
                            list);
@@ -258,6 +257,7 @@ static int files_describe(struct epochfs_save_list *list, const struct listed_sa
         const uint64_t *stored =
             map_get(&list->stored, hash_text((char *)path.data, file->version.number));
         info->size += file->size;
+        info->thinned |= file->version.thinned != 0;
         if (file->version.checkpoints) {
             int64_t time = time_ns(file->version.mtime);
             info->oldest = !info->oldest || time < info->oldest ? time : info->oldest;
@@ -326,22 +326,6 @@ static int lasting_describe(struct epochfs_save_list *list, const struct listed_
     return buffer_status(&list->lasting);
 }
 
-/* The one file, the one folder that holds all, or else the first file and how many more. */
-static int label_describe(const struct name_list *paths, const char *folder, struct buffer *label)
-{
-    const char *first = paths->count ? paths->names[0] : folder;
-    size_t above = paths->count ? strlen(folder) + (*folder != '\0') : 0;
-    size_t size = above + strcspn(first + above, "/"), others = 0;
-
-    for (size_t i = 1; i < paths->count; i++)
-        others += strncmp(paths->names[i], paths->names[i - 1],
-                          above + strcspn(paths->names[i] + above, "/") + 1) != 0;
-    buffer_printf(label, "%.*s", (int)(size + (first[size] == '/')), first);
-    if (others)
-        buffer_printf(label, " +%zu", others);
-    return buffer_status(label);
-}
-
 static void info_clear(struct epochfs_save_list *list)
 {
     name_list_free(&list->paths);
@@ -376,7 +360,7 @@ static int save_describe(struct epochfs_save_list *list, const struct listed_sav
     if (!error)
         error = lasting_describe(list, listed);
     if (!error)
-        error = label_describe(&list->paths, listed->folder_path, &list->label);
+        error = save_label(save, listed->folder_path, &list->label);
     info->paths = (const char *const *)list->paths.names;
     info->path_count = list->paths.count;
     info->view = (const char *)list->view.data;

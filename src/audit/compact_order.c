@@ -158,8 +158,7 @@ static void strands_assign(const struct copy_plan *plan, const struct series_sav
             if (!placed || file->kind < KIND_DATA ||
                 (series->count == 1 && file->kind != KIND_CHECKPOINT))
                 continue;
-            /* Names within a save's folder may repeat its number, but their order stays. */
-            placed->step.strand = HASH_OF(identity, strchr(file->name, '/') ? i : file->strand);
+            placed->step.strand = HASH_OF(identity, save_file_strand(save, file));
         }
     }
 }

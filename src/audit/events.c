@@ -6,7 +6,7 @@
 struct path_before {
     uint64_t id;
     char *path; /* NULL if it is yet to be made. */
-    uint64_t ino, number, stamp, size;
+    uint64_t ino, number, stamp, lineage, size;
     struct attrs attrs;
     bool moves;    /* With all below it. */
     bool reported; /* As the old place of something renamed. */
@@ -60,6 +60,7 @@ static int before_add(struct event_walk *walk, uint64_t id, bool moves)
         before.ino = inode->ino;
         before.number = path->number;
         before.stamp = inode->state.stamp;
+        before.lineage = inode->lineage;
         before.size = inode->state.size;
         before.attrs = inode->attrs;
     }
@@ -85,6 +86,12 @@ static int change_note(struct event_walk *walk, unsigned type, const struct fiel
     case CHANGE_VERSION:
         event.action = EPOCHFS_LOG_PARKED;
         event.size = field_number(fields, FIELD_SIZE);
+        if (field_number(fields, FIELD_CONTINUES))
+            return 0;
+        if (version && field_number(fields, FIELD_THINNED)) {
+            event.action = EPOCHFS_LOG_THINNED;
+            return report(walk, path, event);
+        }
         return path && event.number != path->number ? report(walk, path, event) : 0;
     case CHANGE_FORGET:
         event.action = EPOCHFS_LOG_PRUNED;
@@ -147,6 +154,7 @@ static int arrival_report(struct event_walk *walk, const struct path_before *bef
     struct epochfs_event event = {
         .type = inode->attrs.mode & S_IFMT, .number = path->number, .size = inode->state.size};
     bool arrived = before->moves || inode->ino != before->ino;
+    bool recoded = inode->lineage == before->lineage && inode->state.size == before->size;
 
     for (size_t i = 0; arrived && !event.from && i < walk->before_count; i++) {
         struct path_before *old = &walk->befores[i];
@@ -159,9 +167,11 @@ static int arrival_report(struct event_walk *walk, const struct path_before *bef
         event.action = EPOCHFS_LOG_RENAMED;
     else if (!before->ino)
         event.action = EPOCHFS_LOG_ADDED;
+    else if (arrived && path->number == before->number && inode->state.thinned)
+        event.action = EPOCHFS_LOG_THINNED;
     else if (arrived || path->number != before->number)
         event.action = EPOCHFS_LOG_REPLACED;
-    else if (inode->state.stamp != before->stamp)
+    else if (inode->state.stamp != before->stamp && !recoded)
         event.action = EPOCHFS_LOG_WRITTEN;
     else if (attrs_differ(&inode->attrs, &before->attrs))
         event.action = EPOCHFS_LOG_TOUCHED;

@@ -29,6 +29,11 @@ int checkpoint_new(struct graph *graph, const char *format, struct checkpoint **
     return 0;
 }
 
+void checkpoint_mark_thinned(struct checkpoint *checkpoint)
+{
+    checkpoint->thinned = true;
+}
+
 const struct graph *checkpoint_graph(const struct checkpoint *checkpoint)
 {
     return &checkpoint->graph;

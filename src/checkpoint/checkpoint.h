@@ -45,6 +45,8 @@ struct item {
  * limit gives an empty checkpoint with a flaw. `format` is a string constant. */
 int checkpoint_new(struct graph *graph, const char *format, struct checkpoint **checkpoint);
 void checkpoint_free(struct checkpoint *checkpoint);
+/* For meta.json, before the checkpoint is shared. Its bytes cannot tell. */
+void checkpoint_mark_thinned(struct checkpoint *checkpoint);
 
 const struct graph *checkpoint_graph(const struct checkpoint *checkpoint);
 const struct item *checkpoint_root(const struct checkpoint *checkpoint);

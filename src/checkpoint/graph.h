@@ -65,7 +65,8 @@ struct value {
     };
     /* See measure.h. */
     uint32_t order, tensors, text_size;
-    bool loops, abridged;
+    bool loops : 1, abridged : 1;
+    bool omitted : 1; /* A conversion leaves out the entries of dicts that have this value. */
     uint8_t height;
     bool rounded; /* It is a subclass that wraps tensors, and a cast gives it their new type. */
 };

@@ -335,6 +335,7 @@ int checkpoint_describe(const struct checkpoint *checkpoint, item_name_fn *name,
 
     buffer_printf(json, "{\n  \"format\": \"%s\",\n  \"complete\": %s,\n", checkpoint->format,
                   flaw ? "false" : "true");
+    text_put(json, checkpoint->thinned ? "  \"thinned\": true,\n" : "");
     if (flaw) {
         text_put(json, "  \"reason\": ");
         put_string(json, flaw);

@@ -8,6 +8,7 @@ struct checkpoint {
     struct graph graph; /* It owns the items too. */
     struct item root;
     const char *format;
+    bool thinned;
 };
 
 /* Makes the tree of a measured graph. Beyond a limit it leaves the root empty and notes a flaw. */

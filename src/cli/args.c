@@ -39,6 +39,8 @@ static int flag_take(struct call *call, const struct flag *flag, const char *att
             return fail(-EINVAL, "--%s needs a value, %s", flag->name, flag->value);
         value = *(*words)++;
     }
+    if (flag->value && flag->letter != 'o' && call->values[flag - call->command->flags])
+        call->repeated = flag;
     call->values[flag - call->command->flags] = value;
     return flag->letter == 'o' ? options_split(value, settings_take, call) : 0;
 }

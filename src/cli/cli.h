@@ -6,7 +6,7 @@
 #include "cli/output.h"
 
 enum { STATUS_OK, STATUS_FAILED, STATUS_USAGE };
-enum { FLAGS_MAX = 6, OPERANDS_ANY = INT_MAX };
+enum { FLAGS_MAX = 7, OPERANDS_ANY = INT_MAX };
 
 struct flag {
     char letter; /* Or 0. */
@@ -59,6 +59,7 @@ struct call {
     int count;
     int before_dashes; /* How many operands came before "--"; -1 without one. */
     const char *values[FLAGS_MAX];
+    const struct flag *repeated; /* One with a value that was given twice. The last counts. */
     struct settings settings;
     /* What the operand ARCHIVE stands for; operands[0] is the first. Empty if the command mounts.
      */
@@ -69,7 +70,7 @@ struct call {
 extern const struct command *const commands[];
 extern const struct command command_mount, command_unmount, command_run, command_ls, command_cat,
     command_add, command_get, command_rm, command_saves, command_info, command_log, command_diff,
-    command_verify, command_repair, command_prune, command_compact, command_sync;
+    command_verify, command_repair, command_prune, command_thin, command_compact, command_sync;
 
 /* ---- args.c ---- */
 
@@ -123,6 +124,8 @@ int damage_print(void *progress, const struct epochfs_damage *damage);
 json_t *pruned_json(const struct epochfs_pruned *pruned);
 /* Says if forgotten bytes stay in the archive's file, or would. */
 void remnants_print(const struct epochfs_pruned *pruned, bool dry_run);
+/* Names the remedy if bases hold much of an archive. */
+void bases_print(const struct epochfs_usage *usage);
 /* Says when a bucket gets its space back, if the archive is in one. */
 void grace_print(const char *archive);
 

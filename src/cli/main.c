@@ -4,11 +4,10 @@
 #include <signal.h>
 
 const struct command *const commands[] = {
-    &command_mount,   &command_unmount, &command_run,
-    &command_ls,      &command_cat,     &command_add,
-    &command_get,     &command_rm,      &command_saves,
-    &command_info,    &command_log,     &command_diff,
-    &command_verify,  &command_repair,  &command_prune,
+    &command_mount,   &command_unmount, &command_run,   &command_ls,
+    &command_cat,     &command_add,     &command_get,   &command_rm,
+    &command_saves,   &command_info,    &command_log,   &command_diff,
+    &command_verify,  &command_repair,  &command_prune, &command_thin,
     &command_compact, &command_sync,    NULL,
 };
 

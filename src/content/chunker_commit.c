@@ -121,7 +121,7 @@ int chunker_commit(struct chunker *chunker, uint64_t same, bool may_inline, stru
 {
     struct content *content = chunker->content;
 
-    *state = (struct state){.size = content->size};
+    *state = (struct state){0};
     same = min_u64(same, content->size);
     int error = spans_update(chunker, same);
     if (error)
@@ -137,16 +137,9 @@ int chunker_commit(struct chunker *chunker, uint64_t same, bool may_inline, stru
         if (!error)
             error = manifest_save(content);
     }
-    if (error) {
+    if (error)
         state_free(state);
-        return error;
-    }
-    if (content->depth)
-        state->manifest = content->levels[content->depth - 1].ref;
-    state->holes = content->size - content->filled;
-    state->checkpoints = content->span_count;
-    for (size_t i = 0; i < content->span_count; i++)
-        state->incomplete |= !content->spans[i].complete;
-    state_stamp(state);
-    return 0;
+    else
+        state_describe(state, content);
+    return error;
 }

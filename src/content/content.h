@@ -16,6 +16,8 @@ enum {
     LEVELS_MAX = 16, /* The longest chain of manifests. */
 };
 
+struct content;
+
 /* What the tree records of a version: enough to load its content. */
 struct state {
     uint64_t size, holes;
@@ -27,7 +29,8 @@ struct state {
     uint16_t tail_size;
     uint16_t origin; /* Which of the merged archives holds it. */
     bool incomplete;
-    bool outgrown; /* In the past: `manifest` is a later one, of which only the front counts. */
+    uint8_t thinned; /* The marks of all its spans. */
+    bool outgrown;   /* In the past: `manifest` is a later one, of which only the front counts. */
     uint8_t unreadable; /* 0, or the errno value that opening it gives. */
 };
 
@@ -37,6 +40,8 @@ struct state {
 void state_stamp(struct state *state);
 /* The state of all that a manifest covers, such as recorded source. Its size is SIZE_UNKNOWN. */
 struct state state_from_manifest(struct ref manifest, uint16_t origin);
+/* Sets all that follows from a content that has been saved: all but the tail and the source. */
+void state_describe(struct state *state, const struct content *content);
 int state_copy(struct state *to, const struct state *from);
 void state_free(struct state *state);
 

@@ -5,7 +5,7 @@
  */
 #include "content/content.h"
 
-enum { SPAN_CHECKED = 512 }; /* In a span's kind. Release 1.0.0 ignores it. */
+enum { SPAN_CHECKED = 512, SPAN_MARKS_SHIFT = 10 }; /* In a span's kind, since release 1.1.0. */
 
 struct chunk_table {
     struct chunk **chunks;
@@ -76,8 +76,12 @@ static int spans_take(struct content *content, struct ref ref, struct cursor in)
 
     while (in.left && !error) {
         uint64_t gap = cursor_varint(&in), length = cursor_varint(&in), kind = cursor_varint(&in);
-        struct span span = {at + gap, length, (enum format)(kind >> 1 & 0xff), kind & 1,
-                            kind & SPAN_CHECKED};
+        struct span span = {at + gap,
+                            length,
+                            (enum format)(kind >> 1 & 0xff),
+                            kind & 1,
+                            kind & SPAN_CHECKED,
+                            kind >> SPAN_MARKS_SHIFT & MARKS_ALL};
         if (in.failed || !length || gap > content->size - at || length > content->size - at - gap)
             return malformed(content, ref);
         error = content_add_span(content, &span);
@@ -218,8 +222,9 @@ static void spans_put(const struct content *content, size_t first, struct buffer
         bool checked = span->checked && !span->complete && i + 1 < content->span_count;
         buffer_varint(&spans, span->offset - spans_end(content, i));
         buffer_varint(&spans, span->length);
-        buffer_varint(&spans,
-                      (uint64_t)span->format << 1 | span->complete | (checked ? SPAN_CHECKED : 0));
+        buffer_varint(&spans, (uint64_t)span->format << 1 | span->complete |
+                                  (checked ? SPAN_CHECKED : 0) |
+                                  (uint64_t)span->thinned << SPAN_MARKS_SHIFT);
     }
     if (spans.size)
         field_put_bytes(out, MANIFEST_SPANS, spans.data, spans.size);
@@ -236,6 +241,9 @@ int manifest_save(struct content *content)
 
     for (size_t i = content_find(content, content->saved); i < content->count && !error; i++)
         error = chunk_wait(content->extents[i].chunk);
+    for (size_t i = content->spans_saved; i < content->span_count && !error; i++)
+        if (content->spans[i].thinned)
+            error = log_use_feature(store_log(content->store), FEATURE_THIN);
     if (error)
         return error;
     size_t depth = chain_plan(content, &level);

@@ -16,6 +16,20 @@ struct state state_from_manifest(struct ref manifest, uint16_t origin)
     return state;
 }
 
+void state_describe(struct state *state, const struct content *content)
+{
+    if (content->depth)
+        state->manifest = content->levels[content->depth - 1].ref;
+    state->size = content->size;
+    state->holes = content->size - content->filled;
+    state->checkpoints = content->span_count;
+    for (size_t i = 0; i < content->span_count; i++) {
+        state->incomplete |= !content->spans[i].complete;
+        state->thinned |= content->spans[i].thinned;
+    }
+    state_stamp(state);
+}
+
 int state_copy(struct state *to, const struct state *from)
 {
     *to = *from;

@@ -31,7 +31,8 @@ static int conversion_lay_out(const struct checkpoint *checkpoint, const struct 
     static layout_fn *const writers[] = {[TARGET_PT] = layout_pt,
                                          [TARGET_SAFETENSORS] = layout_safetensors,
                                          [TARGET_NPY] = layout_npy,
-                                         [TARGET_ELEMENTS] = layout_elements};
+                                         [TARGET_ELEMENTS] = layout_elements,
+                                         [TARGET_PICKLE] = layout_pickle};
     const struct graph *graph = checkpoint_graph(checkpoint);
     bool doubtful = graph->salvaged || (!item->parent && graph->torn);
 

@@ -8,7 +8,7 @@
 #include "checkpoint/byte_source.h"
 #include "checkpoint/checkpoint.h"
 
-enum target_format { TARGET_PT, TARGET_SAFETENSORS, TARGET_NPY, TARGET_ELEMENTS };
+enum target_format { TARGET_PT, TARGET_SAFETENSORS, TARGET_NPY, TARGET_ELEMENTS, TARGET_PICKLE };
 enum target_cast { CAST_NONE, CAST_BF16, CAST_FP16 };
 
 struct target {
@@ -17,7 +17,8 @@ struct target {
 };
 
 /* Any item converts to .pt, plain values too; folders and tensors to .safetensors; tensors to .npy,
- * and to their bare elements in row-major order. Equal arguments always give equal bytes. */
+ * and to their bare elements in row-major order; what has no tensor, to a bare pickle. Equal
+ * arguments always give equal bytes. */
 struct conversion;
 
 /* Reads nothing. It takes microseconds for a tensor, and for a folder that much for each item. */

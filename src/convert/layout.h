@@ -44,4 +44,4 @@ void layout_free(struct file_layout *layout);
 /* Each fills an empty layout, or gives -ENOTSUP. The caller checks for lack of memory. */
 typedef int layout_fn(struct file_layout *layout, const struct graph *graph,
                       const struct item *item, enum target_cast cast);
-layout_fn layout_pt, layout_safetensors, layout_npy;
+layout_fn layout_pt, layout_pickle, layout_safetensors, layout_npy;

@@ -127,7 +127,8 @@ static void put_marked(struct pickler *pickler, const struct value *group, uint8
 {
     buffer_u8(pickler->out, OP_MARK);
     for (uint32_t i = 0; i < group->count && !pickler->error; i++)
-        pickler_value(pickler, group->items[i]);
+        if (opcode != OP_SETITEMS || !group->items[i | 1]->omitted)
+            pickler_value(pickler, group->items[i]);
     buffer_u8(pickler->out, opcode);
 }
 
@@ -292,4 +293,17 @@ int pt_pickle_write(const struct value *value, enum target_cast cast, struct fil
     layout->text.size = layout->piece_count = layout->pieces_size = 0;
     pickler.assigned = true;
     return put_pickle(pickler);
+}
+
+int layout_pickle(struct file_layout *layout, const struct graph *graph, const struct item *item,
+                  enum target_cast cast)
+{
+    struct pt_storages storages = {0};
+    int error = pt_pickle_write(item->value, cast, layout, &storages);
+
+    (void)graph;
+    if (!error && storages.count)
+        error = fail(-ENOTSUP, "a bare pickle holds no tensors");
+    storages_free(&storages);
+    return error;
 }

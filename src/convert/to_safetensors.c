@@ -89,6 +89,8 @@ static int put_item(struct safetensors_writer *writer, const struct item *item, 
     size_t size = writer->path.size;
     int error = 0;
 
+    if (item->value->omitted)
+        return 0;
     if (!top || item->kind != ITEM_FOLDER)
         buffer_put(&writer->path, item->key, item->key_size);
     if (item->kind == ITEM_TENSOR)

@@ -24,12 +24,21 @@ struct notes;
 #define FORMAT_NUMBER(constant, number, ops) constant = (number),
 enum format { FORMATS(FORMAT_NUMBER) };
 
+/* What thinning has done to a checkpoint. Archives store these bits. */
+enum thin_mark {
+    MARK_MOMENTS_ROUNDED = 1,
+    MARK_WEIGHTS_ROUNDED = 2,
+    MARK_NO_OPTIMIZER = 4,
+    MARKS_ALL = 7,
+};
+
 /* Where one checkpoint lies in a file. */
 struct span {
     uint64_t offset, length;
     enum format format;
     bool complete;
-    bool checked; /* If it is torn, the spans after it are known to be no part of its data. */
+    bool checked;    /* If it is torn, the spans after it are known to be no part of its data. */
+    uint8_t thinned; /* Its thin_marks. No parser sets or needs them. */
 };
 
 /* Reports the checkpoints at and after `from`, in order, without overlap and none of them empty.

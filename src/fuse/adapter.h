@@ -35,6 +35,9 @@ struct adapter {
     struct page_cache cache;
     struct leases leases;
 
+    pthread_mutex_t notice_lock; /* Held while the kernel is told to drop a name. */
+    bool stopping; /* notice_lock: the requests that this waits for may go unanswered. */
+
     pthread_mutex_t lock;
     struct list handles;  /* lock: open files and folders, since unmounting may skip release. */
     atomic_uint writers;  /* How many of them are open for writing. */
@@ -46,6 +49,7 @@ struct open_handle {
     struct list link;
     void (*free)(struct adapter *adapter, struct open_handle *handle);
     struct name_list to_forget; /* The adapter's lock: what CONTROL_FORGET has named so far. */
+    _Atomic(struct epochfs_thinning *) thinning; /* Between two CONTROL_THIN. */
 };
 
 static inline struct adapter *adapter_of(fuse_req_t request)

@@ -83,6 +83,39 @@ int control_forget(const struct mount_entry *mount, const struct name_list *path
     return error;
 }
 
+static int thin_step(const struct mount_entry *mount, int root, struct thin_message *message,
+                     thinned_save_fn *each, void *context)
+{
+    if (ioctl(root, CONTROL_THIN, message))
+        return refuse(mount, errno);
+    if (message->result <= 0)
+        return message->result ? fail((int)message->result, "%s", message->text) : 0;
+    int error = each(context, &(struct epochfs_thinned_save){
+                                  message->label, message->number, message->becomes,
+                                  *message->text ? message->text : NULL, message->before,
+                                  message->after, message->changed, .retired = message->retired});
+    return error ? error : 1;
+}
+
+int control_thin(const struct mount_entry *mount, const struct epochfs_thin_rules *rules,
+                 thinned_save_fn *each, void *context, struct epochfs_thinned *totals)
+{
+    struct thin_message message = {.last = rules->last, .every = rules->every};
+
+    snprintf(message.rest, sizeof message.rest, "%s", rules->rest);
+    if (snprintf(message.folder, PATH_MAX, "%s", rules->folder ? rules->folder : "") >= PATH_MAX ||
+        snprintf(message.best, PATH_MAX, "%s", rules->best ? rules->best : "") >= PATH_MAX)
+        return fail_plain(-ENAMETOOLONG);
+    int root = root_open(mount), result = 1;
+    if (root < 0)
+        return root;
+    while (result > 0)
+        result = thin_step(mount, root, &message, each, context);
+    close(root);
+    *totals = message.totals;
+    return result;
+}
+
 int control_lock_path(const struct mount_entry *mount, struct lock_message *lock)
 {
     int root = root_open(mount);

@@ -38,10 +38,24 @@ struct lock_message {
     char path[PATH_MAX];
 };
 
+/* The first on an open folder starts a thinning, and each takes a step as epochfs_thin_next() does.
+ * Closing the folder ends it. An empty text stands for NULL. */
+struct thin_message {
+    char rest[32], folder[PATH_MAX], best[PATH_MAX];
+    uint64_t last, every;
+
+    int64_t result;
+    char label[PATH_MAX], becomes[32], text[ERROR_TEXT_MAX]; /* That is the note, or the error. */
+    uint64_t number, before, after;
+    uint32_t changed, retired;
+    struct epochfs_thinned totals;
+};
+
 #define CONTROL_PRUNE _IOWR(0xe9, 1, struct prune_message)
 #define CONTROL_FORGET _IOWR(0xe9, 2, struct forget_message)
 #define CONTROL_DESCRIBE _IOWR(0xe9, 3, struct describe_message)
 #define CONTROL_LOCK _IOWR(0xe9, 4, struct lock_message)
+#define CONTROL_THIN _IOWR(0xe9, 5, struct thin_message)
 
 /* As epochfs_prune(). Only the mount's owner and root may. */
 int control_prune(const struct mount_entry *mount, const struct epochfs_retention *retention,
@@ -49,6 +63,10 @@ int control_prune(const struct mount_entry *mount, const struct epochfs_retentio
 /* As epochfs_remove() with EPOCHFS_HISTORY_ONLY, for the same users. */
 int control_forget(const struct mount_entry *mount, const struct name_list *paths, unsigned flags,
                    struct epochfs_pruned *pruned);
+/* A whole thinning, for the same users. */
+typedef int thinned_save_fn(void *context, const struct epochfs_thinned_save *save);
+int control_thin(const struct mount_entry *mount, const struct epochfs_thin_rules *rules,
+                 thinned_save_fn *each, void *context, struct epochfs_thinned *totals);
 /* Adds the archives of a mount to the list, and sets the `at` options that it was mounted with. */
 int control_describe(const struct mount_entry *mount, struct name_list *archives,
                      struct epochfs_options *options);

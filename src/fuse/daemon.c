@@ -238,6 +238,9 @@ static int serve_mounted(struct adapter *adapter, int signals, bool *was_ready)
         wait_for_end(adapter, &loop, signals);
         page_cache_stop(&adapter->cache);
     }
+    pthread_mutex_lock(&adapter->notice_lock);
+    adapter->stopping = true;
+    pthread_mutex_unlock(&adapter->notice_lock);
     int stopped = loop_stop(&loop);
     return stopped ? stopped : error;
 }
@@ -246,6 +249,7 @@ int daemon_serve(const struct daemon_config *config)
 {
     struct adapter adapter = {.config = config,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .notice_lock = PTHREAD_MUTEX_INITIALIZER,
                               .cache.lock = PTHREAD_MUTEX_INITIALIZER,
                               .leases.lock = PTHREAD_MUTEX_INITIALIZER,
                               .messages = {.fd = config->log, .lock = PTHREAD_MUTEX_INITIALIZER}};

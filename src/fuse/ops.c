@@ -18,6 +18,8 @@ void handle_release(struct adapter *adapter, struct open_handle *handle)
     list_remove(&handle->link);
     pthread_mutex_unlock(&adapter->lock);
     name_list_free(&handle->to_forget);
+    if (handle->thinning)
+        epochfs_thin_close(handle->thinning);
     handle->free(adapter, handle);
 }
 

@@ -3,13 +3,14 @@
 #include "base/url.h"
 #include "fuse/adapter.h"
 #include "fuse/control.h"
+#include "thin/thin.h"
 
 static int check_caller(fuse_req_t request)
 {
     uid_t caller = fuse_req_ctx(request)->uid;
 
     if (caller && caller != getuid())
-        return fail(-EACCES, "only the user who mounted %s, or root, may prune it",
+        return fail(-EACCES, "only the user who mounted %s, or root, may prune or thin it",
                     adapter_of(request)->config->archives[0]);
     return 0;
 }
@@ -55,6 +56,64 @@ static int serve_forget(fuse_req_t request, struct open_handle *folder,
     return error;
 }
 
+/* The kernel locks the folder to drop a name, so it may wait for other requests to be answered. */
+static void name_drop(void *context, uint64_t folder, const char *name)
+{
+    struct adapter *adapter = context;
+
+    pthread_mutex_lock(&adapter->notice_lock);
+    if (!adapter->stopping)
+        fuse_lowlevel_notify_inval_entry(adapter->session, folder, name, strlen(name));
+    pthread_mutex_unlock(&adapter->notice_lock);
+}
+
+static int thinning_start(struct adapter *adapter, struct thin_message *message,
+                          struct epochfs_thinning **thinning)
+{
+    struct epochfs_thin_rules rules = {message->rest, message->folder, message->last,
+                                       message->every,
+                                       .best = *message->best ? message->best : NULL};
+
+    message->rest[sizeof message->rest - 1] = '\0';
+    message->folder[PATH_MAX - 1] = message->best[PATH_MAX - 1] = '\0';
+    int error = epochfs_thin_open(adapter->fs, &rules, thinning);
+    if (!error)
+        thinning_watch(*thinning, name_drop, adapter);
+    return error;
+}
+
+static void serve_thin(fuse_req_t request, struct open_handle *folder, struct thin_message *message)
+{
+    struct adapter *adapter = adapter_of(request);
+    /* While it is taken out, a second request on this folder finds the archive busy. */
+    struct epochfs_thinning *thinning = atomic_exchange(&folder->thinning, NULL);
+    const struct epochfs_thinned_save *save = NULL;
+    int result = check_caller(request);
+
+    if (!result && !thinning)
+        result = thinning_start(adapter, message, &thinning);
+    if (!result)
+        result = epochfs_thin_next(thinning, &save, &message->totals);
+    message->result = result;
+    snprintf(message->text, sizeof message->text, "%s",
+             result < 0                     ? epochfs_error()
+             : result && save && save->note ? save->note
+                                            : "");
+    if (result > 0 && save) {
+        snprintf(message->label, sizeof message->label, "%s", save->label);
+        snprintf(message->becomes, sizeof message->becomes, "%s", save->becomes);
+        message->number = save->number;
+        message->before = save->before;
+        message->after = save->after;
+        message->changed = save->changed;
+        message->retired = save->retired;
+        folder->thinning = thinning;
+    } else if (thinning) {
+        epochfs_thin_close(thinning);
+    }
+    leases_wait_out(&adapter->leases);
+}
+
 static void serve_describe(fuse_req_t request, struct describe_message *message)
 {
     const struct daemon_config *config = adapter_of(request)->config;
@@ -77,9 +136,10 @@ static void op_ioctl(fuse_req_t request, fuse_ino_t node, unsigned command, void
         struct forget_message forget;
         struct describe_message describe;
         struct lock_message lock;
+        struct thin_message thin;
     } message;
     bool known = command == CONTROL_PRUNE || command == CONTROL_FORGET ||
-                 command == CONTROL_DESCRIBE || command == CONTROL_LOCK;
+                 command == CONTROL_DESCRIBE || command == CONTROL_LOCK || command == CONTROL_THIN;
 
     (void)argument, (void)flags;
     if (node != EPOCHFS_ROOT || !known || size != _IOC_SIZE(command) || reply_size != size) {
@@ -92,6 +152,8 @@ static void op_ioctl(fuse_req_t request, fuse_ino_t node, unsigned command, void
     else if (command == CONTROL_FORGET)
         reply_finish(request, &message.forget.reply,
                      serve_forget(request, handle_of(info), &message.forget));
+    else if (command == CONTROL_THIN)
+        serve_thin(request, handle_of(info), &message.thin);
     else if (command == CONTROL_DESCRIBE)
         serve_describe(request, &message.describe);
     else

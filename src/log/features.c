@@ -13,6 +13,7 @@ const struct feature features_known[] = {
     {FEATURE_PATTERN, .readable = true},
     {FEATURE_PARITY, .readable = true},
     {FEATURE_CODEC2, .readable = false},
+    {FEATURE_THIN, .readable = false},
     {0},
 };
 

@@ -22,7 +22,7 @@ void ranges_put(struct buffer *out, const struct ranges *ranges);
 /* Reads all of `in` as ranges, which must end by `limit`. */
 int ranges_take(struct cursor in, uint64_t limit, struct ranges *ranges);
 
-enum { FIELD_TAGS = 25 }; /* Tags from here on belong to later versions, and are passed over. */
+enum { FIELD_TAGS = 26 }; /* Tags from here on belong to later versions, and are passed over. */
 
 struct fields {
     uint32_t present;

@@ -25,6 +25,7 @@ static void freed_replace(struct log *log, struct ranges *ranges, struct ref ref
     struct ranges old = log->freed;
     log->freed = *ranges;
     log->freed_ref = ref;
+    log->freed_size = ranges_size(ranges);
     pthread_mutex_unlock(&log->freed_lock);
     *ranges = old;
 }

@@ -132,4 +132,5 @@ enum change_field {
     FIELD_CONTINUES = 22, /* The inode's old bytes are all still there. */
     FIELD_READABLE = 23,  /* A program that does not know this feature may still read. */
     FIELD_VALUE = 24,
+    FIELD_THINNED = 25, /* Of the state. */
 };

@@ -58,6 +58,7 @@ struct log {
     pthread_mutex_t freed_lock; /* Guards this group. */
     struct ranges freed;
     struct ref freed_ref;
+    _Atomic uint64_t freed_size; /* It may be read without the lock. */
     struct failure stopped;
     atomic_bool is_stopped; /* Read without the lock. */
 

@@ -11,7 +11,7 @@ static uint64_t clamp(uint64_t value, uint64_t low, uint64_t high)
  * and prune can still commit on a full disk. */
 static uint64_t spare_size(const struct log *log)
 {
-    return clamp(log->size / 64, 256 * KIB, 16 * MIB);
+    return clamp((log->size - min_u64(log->freed_size, log->size)) / 64, 256 * KIB, 16 * MIB);
 }
 
 static int space_reserve(struct log *log, uint64_t end)

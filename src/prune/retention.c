@@ -276,7 +276,8 @@ static int choice_make(struct retention_walk *walk, epochfs_save_fn *each, void 
         choice->versions[choice->count++] = one->which;
         if (each)
             error = each(context, &(struct epochfs_save){one->path, one->which.number, one->size, 0,
-                                                         one->checkpoints, true, one->incomplete});
+                                                         one->checkpoints, true,
+                                                         .incomplete = one->incomplete});
     }
     qsort(choice->versions, choice->count, sizeof *choice->versions, compare_by_path);
     return error;

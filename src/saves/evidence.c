@@ -172,11 +172,11 @@ struct series_trial {
     size_t model, earlier, sound, previous;
 };
 
-static bool is_settled(const struct series_trial *trial, const struct save *save)
+bool save_is_settled(const struct save *save, const struct buffer *settled)
 {
-    uint64_t identity = trial->settled.size ? save_identity(save) : 0;
+    uint64_t identity = settled->size ? save_identity(save) : 0;
 
-    for (struct cursor in = cursor_over(trial->settled.data, trial->settled.size); in.left >= 8;)
+    for (struct cursor in = cursor_over(settled->data, settled->size); in.left >= 8;)
         if (cursor_u64(&in) == identity)
             return true;
     return false;
@@ -216,6 +216,7 @@ static bool save_judge(struct series_trial *trial, struct save *all, size_t inde
     if (!save->sound || marked > 0)
         return false;
     enum lack lack = save_lacks(trial, index);
+    save->differs = lack;
     /* A complete save that is being overwritten has files of both. */
     bool mixed = save->mixed = save->mixed && (save[-1].complete || save[-1].mixed);
     /* Two kills in a row must not outweigh a marker, and yet a run may stop writing it. */
@@ -224,7 +225,7 @@ static bool save_judge(struct series_trial *trial, struct save *all, size_t inde
 
     if (agreed && !previous->complete)
         save_accept(trial, trial->previous);
-    if (agreed || vouched || (!mixed && !lack) || is_settled(trial, save))
+    if (agreed || vouched || (!mixed && !lack) || save_is_settled(save, &trial->settled))
         save_accept(trial, index);
     else
         save->in_doubt = true;
@@ -234,7 +235,7 @@ static bool save_judge(struct series_trial *trial, struct save *all, size_t inde
 
 /* Users delete the optimizer from old saves to make room. What is left of one still exists if the
  * same was done to the save before it. */
-static bool is_thinned_alike(const struct save *save, const struct save *previous)
+static bool is_cut_down_alike(const struct save *save, const struct save *previous)
 {
     uint64_t difference = 0;
 
@@ -264,7 +265,7 @@ int saves_judge(struct run_folder *folder, const struct family *series, struct s
         if (save_judge(&trial, list->all, i) && i < first_certain)
             first_certain = i;
         if (!save->exists && trial.previous != SIZE_MAX)
-            save->exists = is_thinned_alike(save, &list->all[trial.previous]);
+            save->exists = is_cut_down_alike(save, &list->all[trial.previous]);
         if (save->last_in_slot)
             trial.previous = i;
     }

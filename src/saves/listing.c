@@ -43,6 +43,7 @@ static int records_add(struct tree *tree, const struct save *save, struct save_l
             continue;
         record.complete = span.complete && i + file->version.unclosed < file->version.checkpoints;
         record.files[0].record = i;
+        record.files[0].version.thinned = span.thinned;
         record.files[0].size = span.length;
         if ((error = ARRAY_APPEND(list->all, list->count, list->capacity, record)))
             save_clear(&record);
@@ -141,6 +142,21 @@ static void series_name(const struct run_folder *folder, const struct family *se
         }
     }
     name[size] = '\0';
+}
+
+int save_label(const struct save *save, const char *folder, struct buffer *label)
+{
+    const char *first = save->count ? save->files[0].name : "";
+    size_t size = strcspn(first, "/"), others = 0;
+
+    for (size_t i = 1; i < save->count; i++)
+        others += strncmp(save->files[i].name, save->files[i - 1].name,
+                          strcspn(save->files[i].name, "/") + 1) != 0;
+    buffer_printf(label, "%s%s%.*s", folder, *folder && *first ? "/" : "",
+                  (int)(size + (first[size] == '/')), first);
+    if (others)
+        buffer_printf(label, " +%zu", others);
+    return buffer_status(label);
 }
 
 /* ---- Walking folders ---- */
@@ -265,36 +281,41 @@ int saves_best(struct saves *saves, uint64_t folder, unsigned flags, const char 
 
 /* ---- Settling ---- */
 
+int save_settle(struct tree *tree, const struct save *save)
+{
+    struct buffer identities = {0};
+    int error = setting_get(tree, SETTING_SETTLED, &identities);
+
+    if (!error && !save_is_settled(save, &identities)) {
+        buffer_u64(&identities, save_identity(save));
+        size_t size = min_u64(identities.size, SETTLED_MAX * sizeof(uint64_t));
+        if (!(error = buffer_status(&identities)))
+            error =
+                setting_put(tree, SETTING_SETTLED, identities.data + identities.size - size, size);
+    }
+    buffer_free(&identities);
+    return error;
+}
+
 struct settle_search {
+    struct tree *tree;
     int64_t since;
-    struct buffer identities;
 };
 
 static int settle_consider(void *context, const struct series_saves *series)
 {
-    struct settle_search *search = context;
+    const struct settle_search *search = context;
     const struct save *last = NULL;
 
     for (const struct save *save = series->all; save < series->all + series->count; save++)
         if (save->resumable && save->time >= search->since)
             last = save;
-    if (last && last->in_doubt)
-        buffer_u64(&search->identities, save_identity(last));
-    return buffer_status(&search->identities);
+    return last && last->in_doubt ? save_settle(search->tree, last) : 0;
 }
 
 int saves_settle(struct saves *saves, int64_t since)
 {
-    struct settle_search search = {.since = since};
-    int error = setting_get(saves->tree, SETTING_SETTLED, &search.identities);
-    size_t before = search.identities.size;
+    struct settle_search search = {saves->tree, since};
 
-    if (!error)
-        error = saves_list(saves, PATH_ROOT, "", SAVES_BELOW, settle_consider, &search);
-    size_t size = min_u64(search.identities.size, SETTLED_MAX * sizeof(uint64_t));
-    if (!error && search.identities.size > before)
-        error = setting_put(saves->tree, SETTING_SETTLED,
-                            search.identities.data + search.identities.size - size, size);
-    buffer_free(&search.identities);
-    return error;
+    return saves_list(saves, PATH_ROOT, "", SAVES_BELOW, settle_consider, &search);
 }

@@ -274,9 +274,6 @@ int metrics_from_trainer_state(struct json_t *state, struct save_metrics *metric
 int metrics_from_files(struct saves *saves, const struct save *save, struct save_metrics *metrics);
 int metrics_from_names(const struct run_folder *folder, const struct save *save,
                        struct save_metrics *metrics);
-/* Finds a metric by its name, in which "_" may stand for "/", and returns 2; or by the end of its
- * name after a "/", and returns 1; or returns 0. */
-int metrics_find(const struct save_metrics *metrics, const char *name, double *value);
 struct save_progress metrics_progress(const struct save_metrics *metrics);
 
 /* ---- promises.c ---- */
@@ -292,6 +289,8 @@ int saves_judge(struct run_folder *folder, const struct family *series, struct s
                 size_t *certain);
 /* What the archive remembers of a settled save. */
 uint64_t save_identity(const struct save *save);
+/* `settled` is the value of that setting. */
+bool save_is_settled(const struct save *save, const struct buffer *settled);
 
 /* ---- latest.c ---- */
 

@@ -73,6 +73,7 @@ struct save {
     bool complete;
     bool exists;  /* It has not been deleted or replaced, in whole or in part. */
     bool retired; /* Some of its files are no longer current. */
+    bool differs; /* It lacks files that the complete save before it had. */
     bool stands;  /* It is the last under its number, and some of its weights are current. */
     /* Versions under its number that are no part of it, such as a lock: see version_key(). */
     struct id_list leftovers;
@@ -91,6 +92,13 @@ struct save {
 static inline uint64_t version_key(uint64_t path, uint64_t number)
 {
     return HASH_OF(path, number);
+}
+
+/* Equal for a file and those that take its place in the other saves of its series. Names within a
+ * save's folder may repeat its number, but their order stays. */
+static inline uint64_t save_file_strand(const struct save *save, const struct save_file *file)
+{
+    return strchr(file->name, '/') ? (uint64_t)(file - save->files) : file->strand;
 }
 
 /* The saves of one series, in order. A series_fn may take one over, and leave it zeroed. */
@@ -116,6 +124,9 @@ int saves_list(struct saves *saves, uint64_t folder, const char *path, unsigned 
                series_fn *each, void *context);
 
 void save_clear(struct save *save);
+/* Appends what to call it: its one file, the one folder that holds all, or else the first of those
+ * and how many more. `folder` is the path of its series' folder. */
+int save_label(const struct save *save, const char *folder, struct buffer *label);
 /* Adds the number of NaN and infinite elements in a file's tensors to `count`. It reads them all.
  */
 int save_count_nonfinite(struct tree *tree, const struct save_file *file, uint64_t *count);
@@ -128,9 +139,16 @@ int saves_latest(struct saves *saves, uint64_t folder, unsigned flags, struct sa
 int saves_best(struct saves *saves, uint64_t folder, unsigned flags, const char *metric,
                bool highest, struct save_place *place);
 
+/* Finds a metric by its name, in which "_" may stand for "/", and returns 2; or by the end of its
+ * name after a "/", and returns 1; or returns 0. */
+int metrics_find(const struct save_metrics *metrics, const char *name, double *value);
+
 /* Records that the last save of each series is complete, if it was written at or after `since` and
  * only its set of files left that in doubt. */
 int saves_settle(struct saves *saves, int64_t since);
+
+/* Records that a save is complete, whatever becomes of the saves around it. */
+int save_settle(struct tree *tree, const struct save *save);
 
 /* Adds the files of the last save of every series to `list`, and reads none of them. */
 int saves_last_files(struct saves *saves, struct version_set *list);

@@ -177,6 +177,17 @@ void store_forget_freed(struct store *store)
     ranges_free(&freed);
 }
 
+void store_forget_all(struct store *store)
+{
+    struct base_index *index = &store->bases;
+
+    store_keep_only(store, &(struct map){0});
+    pthread_rwlock_wrlock(&index->lock);
+    index->tables[BASES_RECENT].count = 0;
+    base_table_relink(&index->tables[BASES_RECENT]);
+    pthread_rwlock_unlock(&index->lock);
+}
+
 /* ---- Equal chunks ---- */
 
 bool base_index_find_equal(struct base_index *index, uint64_t hash, struct chunk_info *found)

@@ -183,6 +183,7 @@ bool store_keeps(struct store *store, uint64_t id);
 void store_keep_only(struct store *store, const struct map *ids);
 /* Call it after a prune, or the freed chunks hide the older bases that are left. */
 void store_forget_freed(struct store *store);
+void store_forget_all(struct store *store);
 
 /* ---- For prune and audits ---- */
 

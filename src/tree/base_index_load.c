@@ -234,11 +234,30 @@ void file_load_bases(struct file *file, size_t size)
     if (loader->started && !last_saves_are_due(tree, loader))
         return;
     pthread_mutex_lock(&loader->lock);
-    if (!loader->started)
+    if (!loader->started && !loader->steered)
         loader->partial = !newest_load(tree);
-    if (last_saves_are_due(tree, loader) && last_saves_load(tree, loader))
+    if (!loader->steered && last_saves_are_due(tree, loader) && last_saves_load(tree, loader))
         warner_say(&tree->warner, "%s: new saves may not be coded against earlier ones: %s",
                    tree->archives[0].path, error_text());
     loader->started = true;
     pthread_mutex_unlock(&loader->lock);
+}
+
+/* ---- For thinning ---- */
+
+void tree_steer_bases(struct tree *tree, bool steered)
+{
+    pthread_mutex_lock(&tree->bases.lock);
+    store_forget_all(tree->writer);
+    tree->bases.steered = steered;
+    tree->bases.started = steered;
+    pthread_mutex_unlock(&tree->bases.lock);
+}
+
+int tree_offer_bases(const struct content *content, uint64_t id)
+{
+    for (size_t i = 0; i < content->count; i++)
+        if (extent_leads(&content->extents[i]))
+            store_remember(content->store, &content->extents[i].chunk->info);
+    return id ? content_keep(content, id) : 0;
 }

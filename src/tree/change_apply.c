@@ -61,6 +61,7 @@ static int state_take(const struct change *change, const struct state *before, s
         .holes = number_of(change, FIELD_HOLES),
         .checkpoints = number_of(change, FIELD_CHECKPOINTS),
         .incomplete = number_of(change, FIELD_INCOMPLETE),
+        .thinned = number_of(change, FIELD_THINNED) & MARKS_ALL,
         .manifest = field_ref(&change->fields, FIELD_MANIFEST),
         .source = field_ref(&change->fields, FIELD_SOURCE),
         .origin = change->names->origin,
@@ -172,14 +173,34 @@ static int versions_reserve(struct path *path, size_t count)
     return array_reserve(&path->versions, &path->capacity, count, sizeof *path->versions);
 }
 
+/* Thinning gives a retired version another state, for the same bytes or for thinned ones. */
+static int version_rewrite(struct change *change, struct version *version)
+{
+    bool same = number_of(change, FIELD_CONTINUES);
+    struct state state;
+
+    if (!(same || number_of(change, FIELD_THINNED)) ||
+        number_of(change, FIELD_CHECKPOINTS) != version->state.checkpoints)
+        return fail_change(change);
+    int error = state_take(change, NULL, &state);
+    if (error)
+        return error;
+    state_free(&version->state);
+    version->state = state;
+    version->lineage = same ? version->lineage : ++*change->names->clock;
+    path_touch(change->names, change->path);
+    return 0;
+}
+
 static int apply_version(struct change *change)
 {
     struct path *path = change->path;
     struct version version = {number_of(change, FIELD_NUMBER), .attrs = attrs_take(change)};
 
-    if (!path || !path->parent || !S_ISREG(version.attrs.mode) || version.number >= ID_LIMIT ||
-        path_retired(path, version.number))
+    if (!path || !path->parent || !S_ISREG(version.attrs.mode) || version.number >= ID_LIMIT)
         return fail_change(change);
+    if (path_retired(path, version.number))
+        return version_rewrite(change, path_retired(path, version.number));
     int error = versions_reserve(path, path->count + 1);
     if (!error)
         error = state_take(change, NULL, &version.state);

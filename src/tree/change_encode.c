@@ -33,6 +33,7 @@ static void state_put(struct buffer *out, const struct state *state, const struc
     number_put(out, FIELD_HOLES, state->holes);
     number_put(out, FIELD_CHECKPOINTS, state->checkpoints);
     number_put(out, FIELD_INCOMPLETE, state->incomplete);
+    number_put(out, FIELD_THINNED, state->thinned);
     field_put_ref(out, FIELD_MANIFEST, state->manifest);
     field_put_ref(out, FIELD_SOURCE, state->source);
     if (kept >= KEPT_MIN && !memcmp(before->tail, state->tail, kept)) {
@@ -84,14 +85,21 @@ void change_path(struct buffer *out, const struct path *path, uint64_t ino, uint
     change_end(out, start);
 }
 
-void change_version(struct buffer *out, const struct path *path, const struct version *version)
+void change_rewritten(struct buffer *out, const struct path *path, const struct version *version,
+                      bool same_bytes)
 {
     size_t start = change_start(out, CHANGE_VERSION, path->id);
 
     number_put(out, FIELD_NUMBER, version->number);
     attrs_put(out, &version->attrs);
     state_put(out, &version->state, NULL);
+    number_put(out, FIELD_CONTINUES, same_bytes);
     change_end(out, start);
+}
+
+void change_version(struct buffer *out, const struct path *path, const struct version *version)
+{
+    change_rewritten(out, path, version, false);
 }
 
 void change_bind(struct buffer *out, const struct path *path, const struct inode *inode,

@@ -48,7 +48,7 @@ static int file_attach(struct file *file, uint64_t ino)
     if (!error && !S_ISREG(inode->attrs.mode))
         error = fail_plain(S_ISDIR(inode->attrs.mode) ? -EISDIR : -EINVAL);
     /* The kernel may still have its pages, and would serve them without a read. */
-    if (!error && inode->state.unreadable == ESTALE)
+    if (!error && (inode->state.unreadable == ESTALE || inode->displaced))
         error = fail(-ESTALE, "%s: this file's content was pruned or replaced",
                      file->tree->archives[inode->state.origin].path);
     if (!error && writes)

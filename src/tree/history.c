@@ -29,6 +29,7 @@ static void version_describe(const struct path *path, const struct version *vers
         .checkpoints = state->checkpoints,
         .record = record_number(path, version->number),
         .incomplete = state->incomplete,
+        .thinned = state->thinned,
         .unclosed = inode && inode->draft && inode->draft->close == CLOSE_COMMITTED,
         .source =
             state->source.offset ? state_from_manifest(state->source, state->origin).stamp : 0,
@@ -218,13 +219,24 @@ int path_version(struct tree *tree, uint64_t id, uint64_t number, struct version
     return tree_unlock(tree, version_state(tree, &query, &unused));
 }
 
+static int version_content(struct tree *tree, struct version_query query, struct content **content)
+{
+    int error = archives_note_prunes(tree);
+
+    return error ? error : tree_content(tree, version_state, &query, false, content);
+}
+
+int tree_version_content(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info,
+                         struct content **content)
+{
+    return version_content(tree, (struct version_query){id, number, false, info}, content);
+}
+
 static int version_open(struct tree *tree, struct version_query query, struct file **result)
 {
     struct content *content;
+    int error = version_content(tree, query, &content);
 
-    int error = archives_note_prunes(tree);
-    if (!error)
-        error = tree_content(tree, version_state, &query, false, &content);
     return error ? error : file_open_content(tree, content, result);
 }
 

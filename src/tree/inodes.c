@@ -87,6 +87,7 @@ static void inode_stat(const struct tree *tree, const struct inode *inode,
         .gid = inode->attrs.gid,
         .flags = (tree->follows ? 0 : EPOCHFS_STABLE_NAME | EPOCHFS_STABLE_NODE) |
                  (inode->state.incomplete && !draft ? EPOCHFS_INCOMPLETE : 0) |
+                 (inode->state.thinned && !draft ? EPOCHFS_THINNED : 0) |
                  (inode->state.checkpoints && !draft ? EPOCHFS_CHECKPOINT : 0),
         .atime = time_from(inode->attrs.atime),
         .mtime = time_from(draft ? draft->mtime : inode->attrs.mtime),

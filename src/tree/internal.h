@@ -31,6 +31,7 @@ struct base_loader {
     atomic_bool save_began;     /* One may have, since the last saves were loaded. */
     _Atomic int64_t not_before; /* The monotonic time from which they may be loaded again. */
     atomic_bool warned;
+    bool steered; /* lock: see tree_steer_bases(). */
 };
 
 struct tree {
@@ -51,6 +52,7 @@ struct tree {
     bool merge_due;         /* upkeep */
 
     struct base_loader bases;
+    atomic_bool thinning; /* One thinning at a time. */
 
     pthread_mutex_t lock; /* Guards this group, and all in the names. */
     struct names *names;  /* The archive's own, or a merged copy. */
@@ -74,6 +76,15 @@ int settings_declare(const struct names *names, struct log *log);
 
 /* Keeps the last save under a manifest in the base index, as store_keep() does. */
 int tree_keep_bases(struct tree *tree, struct ref manifest, uint64_t id);
+
+/* Empties the base index. While `steered`, it gains only new chunks and those that are offered, so
+ * that nothing comes to depend on old ones that are to be freed. */
+void tree_steer_bases(struct tree *tree, bool steered);
+/* Makes a content's chunks known. With an `id` it is also kept, as by tree_keep_bases(). */
+int tree_offer_bases(const struct content *content, uint64_t id);
+/* The content of a version, as file_open_version() would read it. */
+int tree_version_content(struct tree *tree, uint64_t id, uint64_t number, struct version_info *info,
+                         struct content **content);
 
 /* Opens a content for reading, with readahead. It takes over the reference, also when it fails. */
 int file_open_content(struct tree *tree, struct content *content, struct file **file);

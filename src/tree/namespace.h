@@ -29,6 +29,8 @@ struct inode {
     uint32_t links;
     bool logged; /* A new file is not, until its first commit. */
     bool orphan; /* First seen after a loss, and with no path so far. It stays, to be salvaged. */
+    bool displaced; /* Thinning took its last name. Whoever still knows it by that must look again.
+                     */
 };
 
 struct version {
@@ -153,6 +155,9 @@ void change_path(struct buffer *out, const struct path *path, uint64_t ino, uint
 void change_bind(struct buffer *out, const struct path *path, const struct inode *inode,
                  int64_t now);
 void change_version(struct buffer *out, const struct path *path, const struct version *version);
+/* The same for a version that is retired already, and gets another state. */
+void change_rewritten(struct buffer *out, const struct path *path, const struct version *version,
+                      bool same_bytes);
 void change_forget(struct buffer *out, const struct path *path, uint64_t number);
 void change_move(struct buffer *out, const struct path *path, const struct path *parent,
                  const char *name);

@@ -135,6 +135,7 @@ struct version_info {
      * as many numbers as it has checkpoints, and one if it has none or was pruned. */
     uint64_t record;
     bool incomplete; /* One of them is not complete. */
+    uint8_t thinned; /* The thin_marks of them all. */
     bool unclosed;   /* The writer that committed it has not yet closed the file. */
     uint64_t source; /* A stamp for the recorded source, or 0. */
 };

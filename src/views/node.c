@@ -45,6 +45,7 @@ struct epochfs_stat version_attributes(const struct version_info *version)
         .mtime = version->mtime,
         .ctime = version->mtime,
         .flags = (version->incomplete ? EPOCHFS_INCOMPLETE : 0) |
+                 (version->thinned ? EPOCHFS_THINNED : 0) |
                  (version->checkpoints ? EPOCHFS_CHECKPOINT : 0),
     };
 }
@@ -132,7 +133,8 @@ int node_for_stored(struct views *views, uint64_t path, const struct version_inf
         return error ? error : fail_missing();
     node->stored.offset = span.offset;
     node->stat.size = node->stat.allocated = span.length;
-    node->stat.flags = EPOCHFS_CHECKPOINT | (span.complete ? 0 : EPOCHFS_INCOMPLETE);
+    node->stat.flags = EPOCHFS_CHECKPOINT | (span.complete ? 0 : EPOCHFS_INCOMPLETE) |
+                       (span.thinned ? EPOCHFS_THINNED : 0);
     return 0;
 }
 

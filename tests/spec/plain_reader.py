@@ -29,7 +29,8 @@ MAY_SKIP = 0x80
 MANIFEST_FIELDS = "size parent* kept kept_spans table* extents* spans* overlap places*"
 COMMIT_FIELDS = "sequence time parent* synced changes* index* freed* abandoned area exempt"
 CHANGE_FIELDS = """id parent name* ino number next mode uid gid atime mtime ctime size holes
-    checkpoints incomplete manifest* source* tail* tail_kept tail_sum continues readable"""
+    checkpoints incomplete manifest* source* tail* tail_kept tail_sum continues readable
+    value* thinned"""
 
 
 class Fields:
@@ -128,7 +129,11 @@ class Tree:
             path = self.paths[change.id]
             path.ino, path.number, path.next = change.ino, change.number, change.next
         elif kind == VERSION:
-            self.paths[change.id].versions[change.number] = change
+            versions = self.paths[change.id].versions
+            if change.number in versions:
+                require(change.thinned or change.continues, "a version is retired twice")
+                self.seen.add("recoded version" if change.continues else "thinned version")
+            versions[change.number] = change
         elif kind == FORGET:
             del self.paths[change.id].versions[change.number]
         elif kind == MOVE:
@@ -139,7 +144,8 @@ class Tree:
             self.attach(change.id, *second)
             self.attach(change.next, *first)
         elif kind == FEATURE:
-            require(change.readable == 1 or change.name == b"codec2", "an unknown feature")
+            known = change.name in (b"codec2", b"thin")
+            require(change.readable == 1 or known, "an unknown feature")
         else:
             require(kind == COUNTERS, "an unknown change")
 
@@ -401,6 +407,9 @@ class Archive(Log):
         spans = self.spans(ref)
         require(len(spans) == state.checkpoints, "the count of checkpoints")
         require(any(kind % 2 == 0 for *_, kind in spans) == state.incomplete, "incomplete")
+        marks = {bit for *_, kind in spans for bit in (1, 2, 4) if kind // 1024 & bit}
+        require(sum(marks) == state.thinned, "the marks")
+        self.seen.update(("mark", bit) for bit in marks)
         return content
 
     def source(self, state):

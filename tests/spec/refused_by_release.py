@@ -1,4 +1,4 @@
-"""Release 1.0.0 refuses an archive with sparse deltas or parity, and does it no harm.
+"""Release 1.0.0 refuses an archive that uses a feature, and does it no harm.
 
 Only scripts/check-release runs this file, with EPOCHFS naming that release.
 """
@@ -11,7 +11,7 @@ from harness import Mount, wait_until
 from listings import golden
 
 
-@pytest.mark.parametrize("stem", ["sparse", "parity"])
+@pytest.mark.parametrize("stem", ["sparse", "parity", "thin"])
 def test_every_command_refuses_a_later_feature(stem, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = tmp_path / "run.epochs"

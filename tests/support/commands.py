@@ -67,6 +67,7 @@ def assert_every_command_refuses(archive, *parts):
         *([name, archive] for name in ["info", "saves", "log", "verify", "repair", "compact"]),
         ["compact", "--salvage", archive],
         ["prune", "--keep", "0", archive],
+        ["thin", "--rest", "drop", archive],
     ]:
         if words[0] in offered:
             assert_one_message(epochfs(*words, status=1), archive.name, *parts)

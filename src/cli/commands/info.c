@@ -30,10 +30,10 @@ static int show_json(const struct epochfs_usage *usage, const struct info_saves 
 
     for (size_t i = 0; i < saves->count; i++) {
         const struct epochfs_save *save = &saves->items[i];
-        json_t *item = json_pack("{so sI sb sb sI sI}", "path", json_name(save->path), "version",
+        json_t *item = json_pack("{so sI sb sb sb sI sI}", "path", json_name(save->path), "version",
                                  (json_int_t)save->number, "retired", save->retired, "incomplete",
-                                 save->incomplete, "size", (json_int_t)save->size, "stored",
-                                 (json_int_t)save->stored);
+                                 save->incomplete, "thinned", save->thinned, "size",
+                                 (json_int_t)save->size, "stored", (json_int_t)save->stored);
         list = json_append(list, item);
     }
 #define FIELD(name) #name, (json_int_t)usage->name
@@ -111,6 +111,7 @@ static void show_totals(const struct epochfs_usage *usage)
                  "%" PRIu64 " large file%s not read as %s", usage->unrecognized,
                  usage->unrecognized == 1 ? "" : "s",
                  usage->unrecognized == 1 ? "a checkpoint" : "checkpoints");
+    bases_print(usage);
 }
 
 static int row_compare_times(const void *first, const void *second)
@@ -125,7 +126,10 @@ static int row_compare_times(const void *first, const void *second)
 static void show_bar(const struct save_row *row, uint64_t largest)
 {
     const struct epochfs_save_info *save = &row->info;
-    const char *note = !save->complete ? " (incomplete)" : save->retired ? " (retired)" : "";
+    const char *note = !save->complete ? " (incomplete)"
+                       : save->thinned ? " (thinned)"
+                       : save->retired ? " (retired)"
+                                       : "";
     int room = terminal_width() - FIGURES_WIDTH;
     int width = room >= 2 * BAR_WIDTH ? BAR_WIDTH : room / 3;
 

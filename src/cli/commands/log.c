@@ -6,6 +6,7 @@ static const char *const action_names[] = {
     [EPOCHFS_LOG_WRITTEN] = "written", [EPOCHFS_LOG_RENAMED] = "renamed",
     [EPOCHFS_LOG_REMOVED] = "removed", [EPOCHFS_LOG_TOUCHED] = "touched",
     [EPOCHFS_LOG_PARKED] = "parked",   [EPOCHFS_LOG_PRUNED] = "pruned",
+    [EPOCHFS_LOG_THINNED] = "thinned",
 };
 
 static int show_json(void *list, const struct epochfs_event *event)

@@ -55,12 +55,13 @@ static json_t *entry_json(const char *path, const struct epochfs_stat *stat, con
     const char *slash = strrchr(path, '/');
     double mtime = (double)stat->mtime.tv_sec + (double)stat->mtime.tv_nsec / NANOSECONDS;
 
-    return json_pack(
-        "{so so ss sI sI sI sI sI sf sb so}", "name", json_name(slash ? slash + 1 : path), "path",
-        json_name(path), "type", kind_of(stat->mode)->name, "size", (json_int_t)stat->size, "mode",
-        (json_int_t)(stat->mode & 07777), "links", (json_int_t)stat->links, "uid",
-        (json_int_t)stat->uid, "gid", (json_int_t)stat->gid, "mtime", mtime, "incomplete",
-        (stat->flags & EPOCHFS_INCOMPLETE) != 0, "target", json_name(target));
+    return json_pack("{so so ss sI sI sI sI sI sf sb sb so}", "name",
+                     json_name(slash ? slash + 1 : path), "path", json_name(path), "type",
+                     kind_of(stat->mode)->name, "size", (json_int_t)stat->size, "mode",
+                     (json_int_t)(stat->mode & 07777), "links", (json_int_t)stat->links, "uid",
+                     (json_int_t)stat->uid, "gid", (json_int_t)stat->gid, "mtime", mtime,
+                     "incomplete", (stat->flags & EPOCHFS_INCOMPLETE) != 0, "thinned",
+                     (stat->flags & EPOCHFS_THINNED) != 0, "target", json_name(target));
 }
 
 static int show(struct ls_walk *walk, const struct epochfs_stat *stat)
@@ -82,6 +83,7 @@ static int show(struct ls_walk *walk, const struct epochfs_stat *stat)
         fputs(" -> ", stdout);
         print_name(target);
     }
+    fputs(walk->details && stat->flags & EPOCHFS_THINNED ? "  (thinned)" : "", stdout);
     puts(walk->details && stat->flags & EPOCHFS_INCOMPLETE ? "  (incomplete)" : "");
     return 0;
 }

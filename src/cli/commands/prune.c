@@ -3,6 +3,8 @@
 #include "cli/cli.h"
 #include "fuse/control.h"
 
+enum { BASES_SHARE = 10 }; /* Bases are worth a word from this share of an archive on. */
+
 static int show_version(void *context, const struct epochfs_save *save)
 {
     (void)context;
@@ -33,6 +35,25 @@ void remnants_print(const struct epochfs_pruned *pruned, bool dry_run)
         printf("Some bytes of %" PRIu64 " forgotten version%s %s in the archive's file until "
                "`epochfs compact`.\n",
                pruned->remnants, pruned->remnants == 1 ? "" : "s", dry_run ? "would stay" : "stay");
+}
+
+void bases_print(const struct epochfs_usage *usage)
+{
+    if (usage->bases > max_u64(usage->stored / BASES_SHARE, MIB))
+        printf("%s, %.0f%% of the archive, is old data that stays only as the base of deltas.\n"
+               "`epochfs thin --rest exact` or `epochfs compact` frees it, and alters no file.\n",
+               size_text(usage->bases).text, 100 * (double)usage->bases / (double)usage->stored);
+}
+
+/* The writer may be a daemon, so this looks at the archive afresh. */
+static int bases_read(const struct call *call, struct epochfs *fs)
+{
+    struct epochfs_usage usage;
+
+    (void)call;
+    if (!epochfs_usage(fs, &usage, NULL, NULL))
+        bases_print(&usage);
+    return STATUS_OK;
 }
 
 void grace_print(const char *archive)
@@ -116,6 +137,8 @@ static int prune_run(const struct call *call)
         status = report(NULL);
     if (status == STATUS_OK && !json && !dry_run && pruned.freed)
         grace_print(call->operands[0]);
+    if (status == STATUS_OK && !json && !dry_run)
+        status = archive_read(call, bases_read);
     json_decref(chosen);
     return status;
 }

@@ -119,8 +119,8 @@ struct row_note {
 static struct row_note row_note(const struct epochfs_save_info *save)
 {
     struct row_note note;
-    int size = snprintf(note.text, sizeof note.text, "%s%s", save->retired ? "  retired" : "",
-                        save->complete ? "" : "  incomplete");
+    int size = snprintf(note.text, sizeof note.text, "%s%s%s", save->retired ? "  retired" : "",
+                        save->thinned ? "  thinned" : "", save->complete ? "" : "  incomplete");
 
     if (save->nonfinite > 0)
         snprintf(note.text + size, sizeof note.text - (size_t)size, "  %" PRId64 " NaN or inf",

@@ -2,18 +2,11 @@
 #include "base/error.h"
 #include "formats/zip/zip.h"
 
-/* A zip with a longer comment is parsed from the front instead. */
-enum { TAIL_SIZE = 512 };
 /* Room for any one entry. */
 #define BATCH_SIZE (256 * KIB)
 
-struct zip_directory {
-    uint64_t offset, size; /* Within the range. */
-    uint64_t declared;     /* The offset by the zip's own count, which may start elsewhere. */
-};
-
-static bool directory_find(const uint8_t *tail, size_t size, uint64_t range_size,
-                           struct zip_directory *directory)
+bool zip_find_directory(const uint8_t *tail, size_t size, uint64_t range_size,
+                        struct zip_directory *directory)
 {
     const size_t wide_size = ZIP_END64_SIZE + ZIP_LOCATOR_SIZE;
     size_t at = size - ZIP_END_SIZE;
@@ -69,7 +62,7 @@ static int directory_load(struct zip_loader *loader, bool *found)
 {
     const struct coded_range *range = loader->range;
     struct zip *zip = loader->zip;
-    uint8_t tail[TAIL_SIZE];
+    uint8_t tail[ZIP_TAIL_SIZE];
     size_t size = min_u64(sizeof tail, range->size);
     struct zip_directory directory;
     uint64_t first = UINT64_MAX;
@@ -77,7 +70,7 @@ static int directory_load(struct zip_loader *loader, bool *found)
     if (size < ZIP_END_SIZE)
         return 0;
     int error = range_read(loader->reader, range, tail, size, range->size - size);
-    if (error || !directory_find(tail, size, range->size, &directory))
+    if (error || !zip_find_directory(tail, size, range->size, &directory))
         return error;
     /* Offsets count from the start of the zip or from that of the file. */
     uint64_t shift = range->offset + directory.offset - directory.declared;

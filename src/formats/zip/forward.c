@@ -206,7 +206,7 @@ static void local_header(struct format_parser *parser)
 static void entry_end(struct format_parser *parser)
 {
     zip_of(parser)->first_header =
-        min_u64(zip_of(parser)->first_header, zip_entry_offset(parser->held.data));
+        min_u64(zip_of(parser)->first_header, zip_entry_member(parser->held.data).header);
     zip_next_record(parser);
 }
 

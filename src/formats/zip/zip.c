@@ -52,12 +52,12 @@ static struct zip_member member_parse(const uint8_t *header, struct cursor *name
     return member;
 }
 
-uint64_t zip_entry_offset(const uint8_t *entry)
+struct zip_member zip_entry_member(const uint8_t *entry)
 {
     struct cursor name;
     bool padded = false;
 
-    return member_parse(entry, &name, &padded).header;
+    return member_parse(entry, &name, &padded);
 }
 
 static void member_classify(struct zip *zip, struct zip_member *member, char *name)

@@ -22,7 +22,8 @@ enum {
     ZIP_END64_SIZE = 56,
     ZIP_LOCATOR_SIZE = 20,
     ZIP_END_SIZE = 22,
-    ZIP_MARK_SIZE = 12, /* How much of a descriptor or header it takes to recognise it. */
+    ZIP_MARK_SIZE = 12,  /* How much of a descriptor or header it takes to recognise it. */
+    ZIP_TAIL_SIZE = 512, /* A zip with a longer comment is parsed from the front. */
     ZIP_ROLES_MAX = 8,
 
     ZIP_STORED = 0,
@@ -59,6 +60,11 @@ struct zip {
     size_t overlap_size;
 };
 
+struct zip_directory {
+    uint64_t offset, size; /* Within the range. */
+    uint64_t declared;     /* The offset by the zip's own count, which may start elsewhere. */
+};
+
 /* Reads the members of a zip by offset. */
 struct zip_loader {
     struct zip *zip;
@@ -92,8 +98,11 @@ bool zip_is_foreign(const struct zip *zip);
 bool zip_is_by_torch(const uint8_t *local_header);
 /* The size of a local header or directory entry with its name and the rest, from its fixed part. */
 size_t zip_header_size(const uint8_t *header);
-/* The offset of the local header that a whole directory entry names. */
-uint64_t zip_entry_offset(const uint8_t *entry);
+/* The member that a whole directory entry describes, as far as that does. */
+struct zip_member zip_entry_member(const uint8_t *entry);
+/* Finds the directory by the last `size` bytes of a range, which are at least ZIP_END_SIZE. */
+bool zip_find_directory(const uint8_t *tail, size_t size, uint64_t range_size,
+                        struct zip_directory *directory);
 /* Where a member's content lies, or as much of it as the file has. False comes with a flaw. */
 bool zip_locate(struct zip_loader *loader, struct zip_member *member, struct coded_range *content);
 /* Parses a member's content, starting with the step `first`, and returns the result or NULL. */

@@ -13,6 +13,7 @@ from ._checkpoint import Checkpoint
 from ._library import lib as _lib
 from ._saves import Save
 from ._sync import Synced, sync
+from ._thin import Thinned, ThinnedSave
 
-__all__ = ["Archive", "Checkpoint", "Save", "Synced", "open", "sync"]
+__all__ = ["Archive", "Checkpoint", "Save", "Synced", "Thinned", "ThinnedSave", "open", "sync"]
 __version__: str = _lib.epochfs_version().decode()

@@ -25,6 +25,7 @@ from ._library import AnyPath, encode, encode_all, lib
 from ._refresh import is_fresh, mark_fresh, one_refresh
 from ._saves import Save, html_table, next_save
 from ._session import Job, Session
+from ._thin import Thinned, thin
 from ._urls import is_url, locate, redact
 
 POLL_SECONDS, URL_POLL_SECONDS = 0.1, 1.0
@@ -259,6 +260,29 @@ class Archive:
                     time.sleep(max(min(polled + pause, end) - time.monotonic(), 0))
                     polled = time.monotonic()
                     self._ready()
+
+    def thin(
+        self,
+        rest: Literal["round-optimizer", "round-all", "weights", "drop", "exact"],
+        *,
+        last: int = 0,
+        every: int | None = None,
+        best: str | Iterable[str] = (),
+        folder: AnyPath = "",
+        dry_run: bool = False,
+    ) -> Thinned:
+        """Rounds, strips or drops old saves for good, as `epochfs thin` does, and frees the space.
+
+        The saves that any of `last`, `every` and `best` (such as "min-val_loss:3") picks stay
+        exact, and so does the last of each series. Ctrl-C stops it between two saves, and the same
+        call then does the rest. A dry run changes nothing, and needs no mode "a".
+        """
+        if not 0 <= last < 1 << 63 or not (every is None or 0 < every < 1 << 63):
+            raise ValueError("`last` counts from 0, and `every` from 1")
+        metrics = encode(best if isinstance(best, str) else ",".join(best)) or None
+        flags = dry_run * c.DRY_RUN
+        rules = c.ThinRules(encode(rest), encode(folder), last, every or 0, metrics, flags)
+        return thin(self._ready(writing=not dry_run), rules)
 
     # Files
 

@@ -30,6 +30,7 @@ UPDATE, FILES_ONLY = 1, 2
 ALL_SAVES, CHECK_TENSORS, FOLLOW = 1, 2, 8
 RECURSIVE = 1
 REPLACE = 1
+DRY_RUN = 1
 AS_SAVED, AS_ELEMENTS, AS_PT, AS_NPY = range(4)
 
 
@@ -73,6 +74,35 @@ class CopyOptions(Structure):
 class Synced(Structure):
     _fields_ = _fields(
         ("copied commit", c_uint64), ("replaced", c_bool), ("reserved", c_uint64 * 5)
+    )
+
+
+class ThinRules(Structure):
+    _fields_ = _fields(
+        ("rest folder", c_char_p),
+        ("last every", c_uint64),
+        ("best", c_char_p),
+        ("flags", c_uint32),
+        ("reserved", c_uint64 * 6),
+    )
+
+
+class ThinnedSave(Structure):
+    _fields_ = _fields(
+        ("label", c_char_p),
+        ("number", c_uint64),
+        ("becomes note", c_char_p),
+        ("before after", c_uint64),
+        ("changed retired", c_bool),
+        ("reserved", c_uint64 * 4),
+    )
+
+
+class Thinned(Structure):
+    _fields_ = _fields(
+        ("saves changed before after", c_uint64),
+        ("needs_compact", c_bool),
+        ("reserved", c_uint64 * 4),
     )
 
 
@@ -151,6 +181,9 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "saves_open": (c_int, _AT, _TEXT, c_uint, _AT),
     "saves_next": (c_int, _AT, _AT),
     "saves_close": (None, _AT),
+    "thin_open": (c_int, _AT, _AT, _AT),
+    "thin_next": (c_int, _AT, _AT, _AT),
+    "thin_close": (None, _AT),
     "find_save": (c_int, _AT, c_int64, _AT, c_size_t),
     "set_pattern": (c_int, _AT, _TEXT),
     "checkpoint_open": (c_int, _AT, _TEXT, _AT, _AT),

@@ -125,7 +125,7 @@ def html_table(title: str, saves: list[Save]) -> str:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(save.time))
         metrics = (_number(values[index]) for values in columns.values())
         sizes = _size(save.size), _size(save.stored)
-        note = "" if save.complete else "incomplete"
+        note = "incomplete" if not save.complete else "thinned" if save.thinned else ""
         rows.append([save._label, str(save.number), when, *sizes, *metrics, note])
     head, *body = (
         "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in row) + "</tr>"

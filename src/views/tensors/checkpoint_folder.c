@@ -10,19 +10,26 @@ static int span_parse(const struct checkpoint_ref *ref, struct file *file,
     int error = span.length ? 0 : file_span(file, ref->index, &span);
     struct byte_source source = stored_source(file, span.offset + span.length);
 
-    return error ? error : checkpoint_open(&source, &span, checkpoint);
+    if (!error)
+        error = checkpoint_open(&source, &span, checkpoint);
+    if (!error && span.thinned)
+        checkpoint_mark_thinned(*checkpoint);
+    return error;
 }
 
 static int file_parse(struct views *views, const struct checkpoint_ref *ref,
                       struct checkpoint **checkpoint)
 {
+    struct version_info version;
     struct file *file;
-    int error = version_ref_open(views->tree, &ref->version, NULL, &file);
+    int error = version_ref_open(views->tree, &ref->version, &version, &file);
 
     if (error)
         return error;
     error = ref->metadata.path ? shard_parse(views, ref, file, checkpoint)
                                : span_parse(ref, file, checkpoint);
+    if (!error && ref->metadata.path && version.thinned)
+        checkpoint_mark_thinned(*checkpoint);
     file_close(file);
     return error;
 }
@@ -38,6 +45,9 @@ static int cached_checkpoint_build(struct views *views, const void *input, void 
                                       &cached->shards, &cached->checkpoint)
                     : file_parse(views, ref, &cached->checkpoint);
 
+    for (size_t i = 0; i < cached->shards.count && !error; i++)
+        if (cached->shards.all[i].version.thinned)
+            checkpoint_mark_thinned(cached->checkpoint);
     if (!error)
         cached->memo.bytes +=
             checkpoint_memory(cached->checkpoint) + shard_set_memory(&cached->shards);

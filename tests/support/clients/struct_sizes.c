@@ -19,6 +19,9 @@ _Static_assert(sizeof(struct epochfs_comparison) == 248, "as first released");
 _Static_assert(sizeof(struct epochfs_metric) == 16, "as first released");
 _Static_assert(sizeof(struct epochfs_save_info) == 168, "as first released");
 _Static_assert(sizeof(struct epochfs_item) == 112, "as first released");
+_Static_assert(sizeof(struct epochfs_thin_rules) == 96, "as first released");
+_Static_assert(sizeof(struct epochfs_thinned_save) == 88, "as first released");
+_Static_assert(sizeof(struct epochfs_thinned) == 72, "as first released");
 #endif
 
 int main(void)

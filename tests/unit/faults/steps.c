@@ -309,6 +309,24 @@ static int step_prune(struct trial *trial, struct model *next)
     return prune(trial, &request);
 }
 
+static int step_thin(struct trial *trial)
+{
+    const struct epochfs_thinned_save *save;
+    struct epochfs_thinning *thinning;
+    struct epochfs_thinned totals;
+    int result =
+        epochfs_thin_open(trial->fs, &(struct epochfs_thin_rules){.rest = "exact"}, &thinning);
+
+    if (result)
+        return result;
+    trial->disk.may_punch = trial->disk.may_repair = true;
+    while ((result = epochfs_thin_next(thinning, &save, &totals)) > 0)
+        continue;
+    trial->disk.may_punch = trial->disk.may_repair = false;
+    epochfs_thin_close(thinning);
+    return result;
+}
+
 /* Damages a few bytes that have parity, as the disk might have since they were synced. */
 static int step_repair(struct trial *trial)
 {
@@ -373,6 +391,8 @@ int step_take(struct trial *trial, enum step step, struct model *next)
         if (!error && step == STEP_COMPACT)
             error = trial_compact(trial, false);
         return error ? error : trial_open(trial);
+    case STEP_THIN:
+        return step_thin(trial);
     case STEP_PRUNE:
         return step_prune(trial, next);
     default:

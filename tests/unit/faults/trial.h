@@ -30,6 +30,7 @@ enum step {
     STEP_SYNC, /* From here on, a step makes all before it durable. */
     STEP_REOPEN,
     STEP_PRUNE,
+    STEP_THIN, /* It only codes files anew, so the model stays as it is. */
     STEP_COMPACT,
     STEP_REPAIR, /* After damage to what has parity. */
     STEP_COUNT,
