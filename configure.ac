@@ -1,4 +1,4 @@
-AC_INIT([epochfs], [1.0.0])
+AC_INIT([epochfs], [1.1.0])
 AC_CONFIG_SRCDIR([include/epochfs.h])
 AC_CONFIG_AUX_DIR([.aux])
 AC_CONFIG_MACRO_DIRS([.aux])

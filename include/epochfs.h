@@ -46,7 +46,7 @@ typedef uint64_t epochfs_node;
 #define EPOCHFS_DELTA_AUTO (~0U) /* Weigh the size of each delta against the time to load it. */
 #define EPOCHFS_PARITY_MAX 50
 
-/* The library's version, such as "1.0.0". */
+/* The library's version, such as "1.1.0". */
 const char *epochfs_version(void);
 
 /* Why this thread's last failed call failed. It may quote names: escape it for a terminal. */
