@@ -239,6 +239,13 @@ static size_t pickle_take_line(struct pickle *pickle, const uint8_t *data, size_
     const uint8_t *newline = memchr(data, '\n', size);
 
     size = newline ? (size_t)(newline - data) + 1 : size;
+    /* A tar starts with a name and then zeros. That name may start as a line, as "code/" does. */
+    const uint8_t *zero = pickle->opcodes ? NULL : memchr(data, 0, size);
+    if (zero) {
+        pickle->at += (size_t)(zero - data) + 1;
+        pickle_break(pickle, "its first line is not text");
+        return (size_t)(zero - data) + 1;
+    }
     pickle->at += size;
     pickle->suspect |= line_is_suspect(pickle->opcode, data, size);
     if (pickle->building && !graph_charge(pickle->graph, size))
