@@ -119,6 +119,7 @@ struct graph {
     bool torn;              /* Parsing found a flaw, so the root may lack whole items. */
     bool salvaged;          /* A pickle broke off, so any container may lack items. */
     uint64_t parsed;        /* Bytes of pickles and headers. */
+    unsigned inner_depth;   /* How many files lie around the one that is being parsed. */
     size_t memory, limit;   /* `memory` includes what was passed to graph_charge(). */
     struct budget_share share;
     struct graph_block *blocks;

@@ -34,6 +34,9 @@ enum {
     TENSORS_MAX = 200000,
     ITEMS_MAX = 1000000, /* Tensors, folders and the values beside them. */
     RANK_MAX = 64,
+    INNER_DEPTH_MAX = 3,       /* Of files within files. */
+    BUNDLE_FILES_MAX = 64,     /* A zip or tar with more is taken for a dataset. */
+    ZSTD_WINDOW_BITS_MAX = 23, /* Enough up to level 19. */
     /* What JSON spells out: levels of a value, and bytes of an integer. */
     DEPTH_SHOWN = 100,
     BIG_BYTES_SHOWN = 64,

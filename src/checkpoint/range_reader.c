@@ -1,13 +1,19 @@
 #include "checkpoint/range_reader.h"
 
 #include "base/error.h"
+#include "checkpoint/limits.h"
 
 #include <zlib.h>
+#include <zstd.h>
+#include <zstd_errors.h>
 
 /* A decoder keeps a window of its latest output, so reads may arrive a little out of order. To go
- * back further it restarts from a bookmark, which is a saved state of the decoder. */
+ * back further it restarts from a bookmark, which is a saved state of the decoder. zstd's state
+ * cannot be saved. */
 #define WINDOW_SIZE (2 * MIB)
 #define INPUT_SIZE (32 * KIB)
+/* How far zstd's input may run ahead of its output: a block, and as much again of headers. */
+#define ZSTD_LEAD_MAX (256 * KIB)
 enum { BOOKMARKS = 32, INPUT_FIRST = 256 };
 
 struct bookmark {
@@ -20,6 +26,7 @@ struct range_decoder {
     struct coded_bytes coded;
     struct bookmark now, bookmarks[BOOKMARKS];
     size_t bookmark_count;
+    ZSTD_DCtx *zstd; /* Kept from one stream to the next, with its buffers. */
     uint64_t spacing;
     size_t input_at, input_size;
     size_t filled; /* The window ends at now.made. */
@@ -62,6 +69,12 @@ static void decoder_clear(struct range_decoder *decoder)
 static int decoder_rewind(struct range_decoder *decoder, const struct bookmark *bookmark)
 {
     decoder->input_at = decoder->input_size = decoder->filled = 0;
+    if (decoder->coded.coding == CODING_ZSTD) {
+        if (!decoder->zstd && !(decoder->zstd = ZSTD_createDCtx()))
+            return fail_memory();
+        ZSTD_DCtx_reset(decoder->zstd, ZSTD_reset_session_only);
+        ZSTD_DCtx_setParameter(decoder->zstd, ZSTD_d_windowLogMax, ZSTD_WINDOW_BITS_MAX);
+    }
     return bookmark_set(&decoder->now, bookmark, decoder->coded.coding);
 }
 
@@ -90,7 +103,8 @@ static int decoder_bookmark(struct range_decoder *decoder)
 {
     size_t count = decoder->bookmark_count;
 
-    if (decoder->now.made < (count ? decoder->bookmarks[count - 1].made : 0) + decoder->spacing)
+    if (decoder->zstd ||
+        decoder->now.made < (count ? decoder->bookmarks[count - 1].made : 0) + decoder->spacing)
         return 0;
     if (count == BOOKMARKS) {
         count /= 2;
@@ -142,6 +156,24 @@ static int deflate_decode(struct bookmark *bookmark, uint8_t *in, size_t *used, 
     return result == Z_OK || result == Z_STREAM_END ? 0 : -EILSEQ;
 }
 
+static int zstd_decode(struct range_decoder *decoder, const uint8_t *in, size_t *used, uint8_t *out,
+                       size_t *made)
+{
+    ZSTD_inBuffer input = {in, *used, 0};
+    ZSTD_outBuffer output = {.size = *made};
+
+    output.dst = out;
+    size_t result = ZSTD_decompressStream(decoder->zstd, &output, &input);
+    *used = input.pos;
+    *made = output.pos;
+    if (ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation)
+        return fail_memory();
+    /* Empty blocks take time, and give nothing that a limit would count. */
+    return ZSTD_isError(result) || decoder->now.taken > 2 * decoder->now.made + ZSTD_LEAD_MAX
+               ? -EILSEQ
+               : 0;
+}
+
 /* Adds up to `wanted` bytes to the window. */
 static int decoder_advance(struct range_reader *reader, struct range_decoder *decoder,
                            uint64_t wanted)
@@ -166,8 +198,9 @@ static int decoder_advance(struct range_reader *reader, struct range_decoder *de
     uint8_t *in = decoder->input + decoder->input_at, *out = decoder->window + decoder->filled;
     size_t used = decoder->input_size - decoder->input_at;
     size_t made = min_u64(wanted, WINDOW_SIZE - decoder->filled);
-    error = now->zlib ? deflate_decode(now, in, &used, out, &made)
-                      : latin1_decode(now, in, &used, out, &made);
+    error = decoder->zstd ? zstd_decode(decoder, in, &used, out, &made)
+            : now->zlib   ? deflate_decode(now, in, &used, out, &made)
+                          : latin1_decode(now, in, &used, out, &made);
     if (error == -EILSEQ || (!error && !used && !made)) {
         reader->malformed = true;
         return fail(-EIO, "compressed or text-coded data in the checkpoint is malformed");
@@ -227,8 +260,10 @@ int range_read(struct range_reader *reader, const struct coded_range *range, voi
 void range_reader_release(struct range_reader *reader)
 {
     for (size_t i = 0; i < CODING_COUNT; i++) {
-        if (reader->decoders[i])
+        if (reader->decoders[i]) {
             decoder_clear(reader->decoders[i]);
+            ZSTD_freeDCtx(reader->decoders[i]->zstd);
+        }
         free(reader->decoders[i]);
         reader->decoders[i] = NULL;
     }

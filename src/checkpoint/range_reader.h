@@ -1,4 +1,4 @@
-/* Reads ranges of a file by offset, including ranges inside deflated or text-coded bytes.
+/* Reads ranges of a file by offset, including ranges inside compressed or text-coded bytes.
  *
  * A reader is for one thread at a time. Its memory is bounded whatever the bytes expand to. */
 #pragma once
@@ -8,6 +8,7 @@
 enum range_coding {
     CODING_DEFLATE,
     CODING_LATIN1, /* Each byte is a character in UTF-8, as pickles before protocol 3 keep bytes. */
+    CODING_ZSTD,   /* Whole frames. To read backwards, it decodes from the start again. */
     CODING_COUNT
 };
 
@@ -40,4 +41,9 @@ static inline struct coded_range range_part(const struct coded_range *range, uin
                                             uint64_t size)
 {
     return (struct coded_range){range->in, range->offset + offset, size};
+}
+
+static inline bool range_is_zstd(const struct coded_range *range)
+{
+    return range->in && range->in->coding == CODING_ZSTD;
 }

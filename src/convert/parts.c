@@ -12,10 +12,14 @@
 
 #define TILE_SIZE_PER_PART MIB
 #define TILE_SIZE_MAX (32 * MIB)
+/* A compressed part is decoded from its start again whenever its reader has read another. So those
+ * that lie side by side have a reader each, of some 5 MiB, and only any further ones share one. */
+enum { READERS = 8 };
 
 struct parts_reader {
     const struct joined_tensor *joined;
-    struct element_reader inner;
+    struct element_reader inner[READERS];
+    size_t compressed; /* How many such parts the tile has had. */
     uint64_t tile_first, tile_count;
     uint8_t *tile, *piece;
     size_t tile_capacity, piece_capacity;
@@ -28,7 +32,8 @@ void parts_reader_free(struct parts_reader *reader)
         return;
     for (size_t i = 0; i < reader->joined->count; i++)
         checkpoint_free(reader->opened[i]);
-    element_reader_release(&reader->inner);
+    for (size_t i = 0; i < READERS; i++)
+        element_reader_release(&reader->inner[i]);
     free(reader->tile);
     free(reader->piece);
     free(reader);
@@ -67,11 +72,13 @@ static int tile_take(struct parts_reader *reader, const struct tensor_part *part
         return 0;
     size_t size = (end - start) * each;
     int error =
-        part_elements(part, &reader->inner.ranges.source, &reader->opened[index], &elements);
+        part_elements(part, &reader->inner->ranges.source, &reader->opened[index], &elements);
     if (!error)
         error = array_reserve(&reader->piece, &reader->piece_capacity, size, 1);
-    if (!error)
-        error = elements_read(&elements, &reader->inner, reader->piece, size, start * each);
+    if (error)
+        return error;
+    size_t slot = elements.range.in ? min_u64(reader->compressed++, READERS - 1) : 0;
+    error = elements_read(&elements, &reader->inner[slot], reader->piece, size, start * each);
     const uint64_t run = part_run_length(whole, part);
     for (uint64_t at = start, length; at < end && !error; at += length) {
         length = min_u64(run - at % run, end - at);
@@ -94,6 +101,7 @@ static int tile_fill(struct parts_reader *reader, uint64_t element)
         return error;
     /* The check of the parts rests on hashes, so forged ones must not expose old memory. */
     memset(reader->tile, 0, count * each);
+    reader->compressed = 0;
     for (const struct tensor_part *part = joined->parts; part && !error; part = part->next)
         error = tile_take(reader, part, index++, first, count);
     reader->tile_first = first;
@@ -113,9 +121,10 @@ int parts_read(const struct joined_tensor *joined, struct element_reader *outer,
         if (!reader)
             return fail_memory();
         reader->joined = joined;
-        reader->inner.ranges.source = outer->ranges.source;
         /* What is fetched ahead in many shards at once is evicted before it is read. */
-        reader->inner.ranges.no_prefetch = joined->abreast > 2;
+        for (size_t i = 0; i < READERS; i++)
+            reader->inner[i].ranges = (struct range_reader){.source = outer->ranges.source,
+                                                            .no_prefetch = joined->abreast > 2};
     }
     for (uint64_t done = 0, length; done < count; done += length) {
         uint64_t at = first + done;

@@ -116,6 +116,8 @@ bool pickler_needs_new_tensor(const struct pickler *pickler, const struct value 
 {
     const struct tensor *tensor = value_tensor(value);
 
+    if (value->kind == VALUE_TENSOR)
+        return true;
     if (!tensor || tensor->arguments || tensor->layout != LAYOUT_DENSE)
         return false;
     /* Within a container, the program that saved an array or a storage expects one back. */
@@ -126,10 +128,26 @@ bool pickler_needs_new_tensor(const struct pickler *pickler, const struct value 
     return !value_calls(value, "torch", "_load_from_bytes");
 }
 
+static void put_meta(struct pickler *pickler, const struct tensor *tensor)
+{
+    put_name(pickler, "torch._utils", "_rebuild_meta_tensor_no_storage");
+    buffer_u8(pickler->out, OP_MARK);
+    put_name(pickler, "torch", tensor->dtype->name);
+    put_sizes(pickler, tensor->shape, tensor->rank);
+    put_sizes(pickler, tensor->stride, tensor->rank);
+    buffer_u8(pickler->out, OP_NEWFALSE);
+    buffer_u8(pickler->out, OP_TUPLE);
+    buffer_u8(pickler->out, OP_REDUCE);
+}
+
 void pickler_new_tensor(struct pickler *pickler, const struct tensor *tensor)
 {
     const struct dtype *to = cast_tensor(tensor, pickler->cast);
 
+    if (tensor->layout == LAYOUT_META) {
+        put_meta(pickler, tensor);
+        return;
+    }
     if (to->numpy_only) {
         put_array(pickler, tensor);
         return;

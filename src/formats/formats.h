@@ -12,10 +12,18 @@ struct checkpoint;
 struct notes;
 
 /* The table of formats, in the order of detection. A row has the format's constant, its number,
- * which archives store, and its struct format_ops. The number 0 means no checkpoint. */
+ * which archives store, and its struct format_ops. The number 0 means no checkpoint.
+ *
+ * The storages of a bundle, and some of a pt2, lie in a file within the file, and each of the two
+ * may have a checksum over them. Those of a zstd frame have ranges in what that decodes to. */
 #define FORMATS(ROW)                                                                               \
     ROW(FORMAT_NPZ, 6, npz_format) /* Before torch's, so that data/x.npy counts as an array. */    \
+    ROW(FORMAT_PT2, 7, pt2_format) /* Before torch's too, which takes all of data/. */             \
     ROW(FORMAT_TORCH_ZIP, 1, torch_zip_format)                                                     \
+    ROW(FORMAT_PACKAGE, 8, package_format)                                                         \
+    ROW(FORMAT_ZIP_BUNDLE, 9, zip_bundle_format)                                                   \
+    ROW(FORMAT_TAR_BUNDLE, 10, tar_bundle_format)                                                  \
+    ROW(FORMAT_ZSTD, 11, zstd_format) /* Before pickle, as both can start with "(". */             \
     ROW(FORMAT_NPY, 5, npy_format)                                                                 \
     ROW(FORMAT_SAFETENSORS, 4, safetensors_format) /* Before pickle: its start can look alike. */  \
     ROW(FORMAT_PICKLE, 3, pickle_format)                                                           \

@@ -23,12 +23,17 @@ int checkpoint_open(const struct byte_source *source, const struct span *span,
     uint64_t start = min_u64(span->offset, source->size);
     struct coded_range range = {NULL, start, min_u64(span->length, source->size - start)};
     struct range_reader reader = {.source = *source, .no_prefetch = true};
-    struct parse_result result;
+    const struct format_ops *format = format_find(span->format);
+    struct parse_result result = {0};
     struct graph graph;
+    int error = 0;
 
     graph_init(&graph);
-    int error = read_one(&graph, &reader, &range, PARSE_TO_OPEN, &result);
+    if (span->complete || !format->only_whole)
+        error = read_one(&graph, &reader, &range, PARSE_TO_OPEN, &result);
+    else
+        graph_flaw(&graph, "it is truncated: the compressed data has no end");
     if (!span->complete || !result.format || !graph.root)
         graph_flaw(&graph, "it is truncated: what was written after it starts too early");
-    return open_finish(&graph, &reader, format_find(span->format)->name, error, checkpoint);
+    return open_finish(&graph, &reader, format->name, error, checkpoint);
 }

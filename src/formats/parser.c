@@ -213,7 +213,8 @@ static uint64_t parser_read_size(const struct format_parser *parser, uint64_t ru
 {
     if (parser->at == parser->start)
         return FIRST_READ;
-    if (run >= EXACT_BYTES)
+    /* Only decoding tells where zstd's output ends, so nothing may be read ahead there. */
+    if (run >= EXACT_BYTES && !(parser->in && parser->in->coding == CODING_ZSTD))
         return parser->state == PARSER_HOLDING ? parser->left : run;
     if (parser->state == PARSER_PICKLE)
         return pickle_wants(&parser->pickle);
@@ -225,13 +226,14 @@ static uint64_t parser_read_size(const struct format_parser *parser, uint64_t ru
 static void parser_feed_counted(struct format_parser *parser, const uint8_t *data, size_t size)
 {
     struct graph *graph = parser->graph;
-    bool counts =
-        parser->state == PARSER_HOLDING || (parser->state == PARSER_PICKLE && (data || parser->in));
+    const bool coded_members = parser->in && parser->format->zip;
+    bool counts = coded_members || parser->state == PARSER_HOLDING ||
+                  (parser->state == PARSER_PICKLE && (data || parser->in));
 
     size = parser_feed(parser, data, size);
     if (counts && parser->purpose == PARSE_TO_OPEN && (graph->parsed += size) > HEADER_SIZE_MAX) {
-        graph_flaw(graph, "its pickles and headers exceed the limit of %zu MiB",
-                   HEADER_SIZE_MAX / MIB);
+        graph_flaw(graph, "its %s and headers exceed the limit of %zu MiB",
+                   coded_members ? "compressed members" : "pickles", HEADER_SIZE_MAX / MIB);
         graph->full = true;
     }
 }

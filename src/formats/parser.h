@@ -54,6 +54,7 @@ struct format_parser {
     void *format_state;
 
     bool sure;        /* It is a checkpoint, whole or not. */
+    bool may_end;     /* Unless it is `sure`, it has been a whole file of another kind. */
     bool suspect;     /* It may have been torn, and completed by the bytes of the next one. */
     uint64_t trusted; /* No other checkpoint starts before this. */
     struct value *result;

@@ -37,6 +37,20 @@ int read_one_noted(struct graph *graph, struct range_reader *reader,
                    const struct coded_range *range, struct notes *notes,
                    struct parse_result *result);
 
+/* A checkpoint that is a part of a larger one. */
+struct inner_file {
+    const char *kind, *name; /* A flaw calls it by these, as in "the shard a.bin". */
+    struct coded_range range;
+
+    struct parse_result result;
+    struct value *root; /* NULL if it is no checkpoint, and perhaps unless it was to be opened. */
+};
+
+/* Reads the checkpoint that starts the file's range into a graph that may hold others. The graph
+ * keeps its root and its storages by key, and gets the file's `metadata`. */
+int read_inner(struct graph *graph, struct range_reader *reader, enum parse_purpose purpose,
+               struct inner_file *file);
+
 /* Makes a checkpoint of the graph, unless reading it gave `error`. Releases graph and reader. */
 int open_finish(struct graph *graph, struct range_reader *reader, const char *format, int error,
                 struct checkpoint **checkpoint);

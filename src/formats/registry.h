@@ -34,12 +34,13 @@ struct format_ops {
     /* The parser's first step. `held` has the sniffed bytes, and `format_state` is zeroed. */
     parse_step *begin;
     size_t state_size;
-    /* Tried before parsing. It reads a checkpoint that fills the range by an index at its end, and
-     * leaves `result` as it is if there is none. */
+    /* Tried before parsing. It reads a checkpoint that fills the range by offset, such as from an
+     * index at its end, and leaves `result` as it is if there is none. */
     read_one_fn *read_index;
 
     bool bare_pickle; /* It is only a pickle, so a part of another checkpoint can pass for it. */
     bool no_salvage;  /* What was built from a torn pickle in it must not be shown. */
+    bool only_whole;  /* Opening does not see where it is torn, so a torn one is not opened. */
 };
 
 /* In the order of detection, with NULL at the end. */

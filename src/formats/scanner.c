@@ -146,5 +146,8 @@ bool scanner_unfinished(const struct scanner *scanner)
 
 bool scanner_undecided(const struct scanner *scanner)
 {
-    return !scanner->finished && scanner->parser.state == PARSER_HOLDING && !scanner->parser.sure;
+    const struct format_parser *parser = &scanner->parser;
+
+    return !scanner->finished && parser->state == PARSER_HOLDING && !parser->sure &&
+           !parser->may_end;
 }

@@ -18,6 +18,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
+from containers import package_bytes, zstd_bytes
 from harness import epochfs
 from samples import numpy_bytes, torch_bytes
 from test_formats import WRITERS, beside, meta, opened
@@ -28,6 +29,8 @@ RECORDS = WRITERS | {
     "pickle1": lambda state: pickle.dumps(state, 1),
     "pickle2": lambda state: pickle.dumps(state, 2),
     "deflated": lambda state: numpy_bytes(np.savez_compressed, **state),
+    "package": lambda state: package_bytes({"m/state.pkl": state}),
+    "zstd": lambda state: zstd_bytes(torch_bytes(state)),
 }
 
 

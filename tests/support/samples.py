@@ -246,12 +246,19 @@ def safetensors_files():
     }
 
 
-def save_distributed(state, folder):
+def save_distributed(state, folder, zstd=False, as_safetensors=False):
     import torch.distributed.checkpoint as dcp
+    from torch.distributed.checkpoint._extension import ZStandard
+    from torch.distributed.checkpoint.filesystem import SerializationFormat as Format
 
+    writer = dcp.FileSystemWriter(
+        folder,
+        _extensions=[ZStandard()] if zstd else [],
+        serialization_format=Format.SAFETENSORS if as_safetensors else Format.TORCH_SAVE,
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        dcp.save(state, checkpoint_id=folder, no_dist=True)
+        dcp.save(state, storage_writer=writer, no_dist=True)
 
 
 @functools.cache
@@ -279,20 +286,26 @@ def distributed_seed(save):
 
 
 def write_seeds(folder):
+    from containers import fuzz_seeds
     from sharded import grid, save_boxes
 
     state = {"weight": torch.randn(2, 2), "list": [{"step": 1}]}
-    two = distributed_seed(lambda saved: save_distributed(state, saved))
+    distcp = {
+        f"two{zstd:d}{shared:d}": distributed_seed(
+            functools.partial(save_distributed, state, zstd=zstd, as_safetensors=shared)
+        )
+        for zstd in (False, True)
+        for shared in (False, True)
+    }
     boxes = {"w": (torch.randn(3, 4), grid([0, 1, 3], [0, 2, 4]))}
     index = b'{"weight_map": {"a": "0.bin", "b": "0.bin"}}'
     tensors = {"a": torch.ones(2), "b": torch.ones(1, 2)}
-    joined = {
-        "two": two,
+    joined = distcp | {
         "grid": distributed_seed(lambda saved: save_boxes(saved, boxes, files=1)),
         "bin": indexed(index, torch_bytes(tensors)),
         "safetensors": indexed(index, safetensors.torch.save(tensors)),
     }
-    seeds = by_parser() | {"distcp": {"two": two}, "joined": joined}
+    seeds = by_parser() | fuzz_seeds() | {"distcp": distcp, "joined": joined}
     for parser, files in seeds.items():
         short = min(files.values(), key=len)
         (folder / parser).mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ import pickle
 import safetensors.torch
 import torch
 from torch.distributed.checkpoint import metadata as meta
+from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.filesystem import _StorageInfo
 
 
@@ -32,7 +33,7 @@ def grid(*cuts):
     return list(itertools.product(*axes))
 
 
-def save_boxes(folder, tensors, paths=None, stored=torch.clone, files=1024):
+def save_boxes(folder, tensors, paths=None, stored=torch.clone, files=1024, zstd=False):
     """`tensors` maps each name to a tensor and its boxes. Box n of each goes to file n % files."""
     items, places = {}, {}
     folder.mkdir(parents=True, exist_ok=True)
@@ -44,8 +45,13 @@ def save_boxes(folder, tensors, paths=None, stored=torch.clone, files=1024):
             path = folder / f"__{rank % files}_0.distcp"
             with open(path, "ab") as file:
                 start = file.tell()
-                torch.save(part, file)
-                place = _StorageInfo(path.name, start, file.tell() - start)
+                if zstd:
+                    with ZStandard().transform_to(open(path, "ab")) as stream:
+                        torch.save(part, stream)
+                else:
+                    torch.save(part, file)
+                transforms = [ZStandard().get_descriptor()] if zstd else None
+                place = _StorageInfo(path.name, start, file.seek(0, 2) - start, transforms)
             if part.numel() or meta.MetadataIndex(name, corner) not in places:
                 places[meta.MetadataIndex(name, corner, rank)] = place
         properties = meta.TensorProperties(dtype=tensor.dtype)

@@ -12,9 +12,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save, save_file
-from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 import dtensor_job
@@ -23,7 +21,7 @@ from harness import Mount, epochfs
 from sharded import grid, save_boxes, save_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-WRITERS = ["plain", "by_rank", "threads", "many_files", "safetensors"]
+WRITERS = ["plain", "by_rank", "threads", "many_files", "safetensors", "zstd"]
 
 
 def meta(folder):
@@ -233,8 +231,10 @@ def column_major(tensor):
     return tensor.permute(axes).clone(memory_format=torch.contiguous_format).permute(axes)
 
 
-@pytest.mark.parametrize("stored", [torch.clone, column_major])
-def test_any_sharding_joins_and_reads_at_any_offset(mount, stored):
+@pytest.mark.parametrize(
+    ("stored", "zstd"), [(torch.clone, False), (column_major, False), (column_major, True)]
+)
+def test_any_sharding_joins_and_reads_at_any_offset(mount, stored, zstd):
     rng, tensors = random.Random(1), {}
     torch.manual_seed(1)
     for number in range(60):
@@ -247,7 +247,8 @@ def test_any_sharding_joins_and_reads_at_any_offset(mount, stored):
     tensors["rows"] = (large, grid([0, 334, 668, 1001, 1001], [0, 703]))
     tensors["columns"] = (large, grid([0, 1001], [0, 1, 352, 703]))
     tensors["both"] = (large, grid([0, 500, 1001], [0, 352, 703]))
-    save_boxes(mount.path / "step", tensors, stored=stored)
+    tensors["strips"] = (large, grid([0, 1001], [*range(0, 703, 64), 703]))
+    save_boxes(mount.path / "step", tensors, stored=stored, zstd=zstd)
     mount.remount()
     opened, whole = mount.path / ".tensors/step", {k: v[0] for k, v in tensors.items()}
     for name in "rows", "columns", "both":
@@ -286,12 +287,6 @@ def test_a_shard_from_another_save_gives_an_error_and_no_bytes(mount):
         (mount.path / ".tensors/a/checkpoint/w.npy").read_bytes()
     mount.stop()
     assert "does not hold" in mount.take_log()
-
-
-def test_compressed_shards_are_refused_by_name(mount):
-    writer = dcp.FileSystemWriter(mount.path, _extensions=[ZStandard()])
-    dcp.save({"w": torch.ones(9)}, storage_writer=writer, no_dist=True)
-    assert "compressed" in why_not(mount, ".tensors/checkpoint/w.pt")
 
 
 @pytest.fixture(scope="module")
@@ -336,7 +331,7 @@ def test_what_two_ranks_saved_joins(job, tmp_path):
             assert_same(torch.load(both.path / ".tensors" / writer / "checkpoint.pt"), whole)
         assert set(load_file(both.path / ".tensors/model.safetensors")) == {"a", "b"}
 
-    for writer, name in [(w, "__1_0.distcp") for w in ("plain", "by_rank", "safetensors")] + [
+    for writer, name in [(w, "__1_0.distcp") for w in ("plain", "by_rank", *WRITERS[-2:])] + [
         ("by_rank", "__1.metadata")
     ]:
         path = job.path / writer / name

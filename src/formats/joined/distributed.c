@@ -4,11 +4,12 @@
  *   storage_data         the file, offset and length of each value and chunk
  *   planner_data         the path of keys that each name was flattened from
  *
- * A chunk is a torch zip, which is not read until its tensor is, or it lies in a safetensors file
- * that ends its .distcp file. What several ranks have written is taken from the lowest. */
+ * A chunk that is a checkpoint of its own is not read until its tensor is. item_coding.h has the
+ * ways in which it may be written. What several ranks have written is taken from the lowest. */
 #include "base/error.h"
 #include "checkpoint/joined.h"
 #include "checkpoint/tensor.h"
+#include "formats/joined/item_coding.h"
 #include "formats/joined/nesting.h"
 
 struct distributed {
@@ -35,13 +36,6 @@ struct saved_chunk {
     struct join_key key;
     struct tensor_part *part;
     bool located;
-};
-
-/* A safetensors file by its offset, or a tensor in one by its name. */
-struct saved_tensor {
-    struct join_key key;
-    struct value *value;
-    bool read;
 };
 
 const struct value *dataclass_field(const struct value *object, const char *name)
@@ -151,7 +145,7 @@ static void item_add(struct distributed *saved, const struct value *name,
 struct saved_place {
     const char *file;
     struct coded_range range; /* Empty unless the file has all of it. */
-    uint64_t rest;            /* The bytes from there to the end of the file. */
+    struct coded_range whole; /* All of the file. */
 };
 
 static int place_locate(struct joiner *joiner, const struct value *fields,
@@ -167,43 +161,46 @@ static int place_locate(struct joiner *joiner, const struct value *fields,
     int error = joiner_locate(joiner, place->file, &file);
     if (error)
         return error;
-    if (value_at(dataclass_field(fields, "transform_descriptors"), 0)) {
-        graph_flaw(&joiner->graph, "the shard %s is compressed or otherwise transformed",
-                   place->file);
-    } else if (offset > file.size || length > file.size - offset) {
+    if (!item_transform_is_known(&joiner->graph, fields, place->file))
+        return 0;
+    if (offset > file.size || length > file.size - offset) {
         graph_flaw(&joiner->graph, "in the shard %s: it is truncated", place->file);
     } else {
         place->range = range_part(&file, offset, length);
-        place->rest = file.size - offset;
+        place->whole = file;
     }
     return 0;
 }
 
-/* Finds a tensor in the safetensors file at a place. Each is given out once, since torch keeps only
- * one of the chunks that have the same name and file. */
-static int safetensors_take(struct distributed *saved, const struct saved_place *place,
-                            const struct saved_item *item, const struct tensor **tensor)
+/* Gives a part its tensor, if that lies in a safetensors file. Each is given out once, since torch
+ * keeps only one of the chunks that have the same name and file. */
+static int part_locate(struct joiner *joiner, const struct saved_item *item,
+                       const struct value *fields, const struct saved_place *place,
+                       struct tensor_part *part)
 {
-    struct joiner *joiner = saved->joiner;
-    struct coded_range range = range_part(&place->range, 0, place->rest);
-    struct join_key key = {saved, (const char *)&range.offset, sizeof range.offset};
-    struct saved_tensor *file = joiner_entry(joiner, key, sizeof *file), *named;
-    struct value *dict = NULL;
-    int error = file && !file->read ? joiner_read(joiner, place->file, &range, &dict) : 0;
+    const struct tensor *box = part->tensor;
+    /* A zip is longer than its elements, whereas for safetensors only these are counted. */
+    bool shared = place->range.size == box->count * box->dtype->size;
+    struct shared_tensor *named = NULL;
+    int error = 0;
 
-    *tensor = NULL;
-    if (error || !file)
+    /* Compression can give any length. */
+    if (shared && item_is_transformed(fields))
+        error = item_is_shared(joiner, &place->whole, place->range.offset, &shared);
+    if (!error && shared)
+        error = shared_tensor_find(joiner, place->file, &place->whole, place->range.offset,
+                                   item->key, &named);
+    if (error || (shared && (!named || named->taken)))
         return error;
-    file->read = true;
-    for (uint32_t i = 0; value_has(dict, VALUE_DICT) && i < dict->count; i += 2)
-        if (dict->items[i]->kind == VALUE_TEXT &&
-            (named = joiner_entry(joiner, join_key_of(file, dict->items[i]), sizeof *named)))
-            named->value = dict->items[i + 1];
-    named = joiner_find(joiner, (struct join_key){file, item->key.bytes, item->key.size});
-    if (named && !named->read) {
-        named->read = true;
-        *tensor = value_tensor(named->value);
+    if (shared) {
+        const struct tensor *found = value_tensor(named->value);
+
+        named->taken = 1;
+        if (!found || !tensor_same_form(found, box) || tensor_end(found) > found->storage->present)
+            return 0;
+        part->tensor = found;
     }
+    part->saved = place->range;
     return 0;
 }
 
@@ -220,19 +217,10 @@ static int chunk_locate(struct distributed *saved, struct saved_item *item,
         return 0;
     chunk->located = true;
     int error = place_locate(saved->joiner, fields, &place);
-    if (error || !place.range.size)
-        return error;
-    /* A zip is longer than its elements, whereas for safetensors only these are counted. */
-    const struct tensor *box = chunk->part->tensor, *found;
-    if (place.range.size == box->count * box->dtype->size) {
-        error = safetensors_take(saved, &place, item, &found);
-        if (!found || !tensor_same_form(found, box) || tensor_end(found) > found->storage->present)
-            return error;
-        chunk->part->tensor = found;
-    }
-    chunk->part->saved = place.range;
-    item->lacking--;
-    return 0;
+    if (!error && place.range.size)
+        error = part_locate(saved->joiner, item, fields, &place, chunk->part);
+    item->lacking -= chunk->part->saved.size != 0;
+    return error;
 }
 
 static int item_locate(struct distributed *saved, const struct value *index,

@@ -83,41 +83,38 @@ int joiner_locate(struct joiner *joiner, const char *name, struct coded_range *f
 int joiner_read(struct joiner *joiner, const char *name, const struct coded_range *range,
                 struct value **root)
 {
-    struct graph *graph = &joiner->graph;
-    struct parse_result result = {0};
-    char earlier[sizeof graph->flaw], own[sizeof graph->flaw];
+    struct inner_file shard = {"shard", name, .range = *range};
+    int error = read_inner(&joiner->graph, &joiner->reader, PARSE_TO_OPEN, &shard);
 
-    memcpy(earlier, graph->flaw, sizeof earlier);
-    graph->flaw[0] = '\0';
-    graph->root = graph->metadata = NULL;
-    map_free(&graph->storages);
-    int error = range->size ? read_one(graph, &joiner->reader, range, PARSE_TO_OPEN, &result) : 0;
-    *root = result.format ? graph->root : NULL;
-    if (!result.format)
-        snprintf(graph->flaw, sizeof graph->flaw, "it is not a checkpoint");
-    if (!result.ended || !*root)
-        graph_flaw(graph, "it is truncated");
-    memcpy(own, graph->flaw, sizeof own);
-    memcpy(graph->flaw, earlier, sizeof earlier);
-    if (own[0])
-        graph_flaw(graph, "in the shard %s: %s", name, own);
+    *root = shard.root;
     return error;
+}
+
+void joiner_start(struct joiner *joiner, const struct shard_folder *folder)
+{
+    *joiner = (struct joiner){.folder = folder,
+                              .reader = {.source = folder->source, .no_prefetch = true}};
+    graph_init(&joiner->graph);
+    graph_init(&joiner->scratch);
+}
+
+int joiner_finish(struct joiner *joiner, const char *format, int error,
+                  struct checkpoint **checkpoint)
+{
+    joiner_check_scratch(joiner);
+    map_free(&joiner->entries);
+    graph_free(&joiner->scratch);
+    return open_finish(&joiner->graph, &joiner->reader, format, error, checkpoint);
 }
 
 int checkpoint_open_joined(const struct shard_folder *folder, enum index_kind kind,
                            struct checkpoint **checkpoint)
 {
-    struct joiner joiner = {.folder = folder,
-                            .reader = {.source = folder->source, .no_prefetch = true}};
-    bool model = kind == INDEX_SHARDED_MODEL;
+    const bool model = kind == INDEX_SHARDED_MODEL;
+    struct joiner joiner;
 
-    graph_init(&joiner.graph);
-    graph_init(&joiner.scratch);
+    joiner_start(&joiner, folder);
     int error =
         model ? join_sharded_model(&joiner) : join_distributed(&joiner, kind == INDEX_BY_RANK);
-    joiner_check_scratch(&joiner);
-    map_free(&joiner.entries);
-    graph_free(&joiner.scratch);
-    return open_finish(&joiner.graph, &joiner.reader, model ? "sharded" : "distributed", error,
-                       checkpoint);
+    return joiner_finish(&joiner, model ? "sharded" : "distributed", error, checkpoint);
 }

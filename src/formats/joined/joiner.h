@@ -13,6 +13,11 @@ struct joiner {
     struct map entries;
 };
 
+void joiner_start(struct joiner *joiner, const struct shard_folder *folder);
+/* Makes a checkpoint of the graph, unless joining gave `error`, and frees the rest. */
+int joiner_finish(struct joiner *joiner, const char *format, int error,
+                  struct checkpoint **checkpoint);
+
 /* The start of an entry of the joiner's one table, whose keys are an address and some bytes. */
 struct join_key {
     const void *owner;

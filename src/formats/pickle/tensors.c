@@ -99,7 +99,22 @@ static const struct storage *storage_of(const struct value *value)
 
     if (value_has(value, VALUE_STORAGE))
         return value->storage;
+    /* The only tensors in a pickle that no call makes are views of storages. */
+    if (value_has(value, VALUE_TENSOR))
+        return whole->storage;
     return whole && value_calls(value, "torch", "_load_from_bytes") ? whole->storage : NULL;
+}
+
+/* Makes the offset of a tensor count from the storage, instead of from a view of that. */
+static struct tensor *rebuild_in_view(struct graph *graph, struct tensor *tensor,
+                                      const struct tensor *view)
+{
+    if (tensor->dtype != view->dtype || tensor_end(tensor) > view->count * view->dtype->size) {
+        graph_flaw(graph, "a tensor does not fit its view of a storage");
+        return NULL;
+    }
+    tensor->offset += view->offset;
+    return tensor;
 }
 
 /* From (storage, offset, shape, strides, ...). A NULL `dtype` means that of the storage. */
@@ -119,6 +134,8 @@ static struct tensor *rebuild_strided(struct graph *graph, const struct value *a
     tensor->layout = layout;
     tensor->conjugate = value_is_true(value_get(flags, "conj")) && tensor->dtype->is_complex;
     tensor->negative = value_is_true(value_get(flags, "neg"));
+    if (value_has(value_at(arguments, 0), VALUE_TENSOR))
+        return rebuild_in_view(graph, tensor, value_at(arguments, 0)->tensor);
     return tensor;
 }
 

@@ -2,6 +2,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/scalar.h"
+#include "checkpoint/tensor.h"
 #include "formats/pickle/opcodes.h"
 
 enum {
@@ -227,28 +228,83 @@ static struct storage *unpickle_storage(struct graph *graph, const char *key,
     return storage;
 }
 
-/* torch's ids are ("storage", class, key, device, count), and in old files ("module", class). */
-static struct value *unpickle_persistent(struct pickle *pickle, const struct value *id)
+/* Before torch 0.4 a storage could be a range of another: (key, offset, count). It becomes a tensor
+ * over that other one, so that no two storages have the same bytes of the file. */
+static struct value *unpickle_view(struct graph *graph, const struct storage *storage,
+                                   const struct value *view)
+{
+    struct tensor *tensor = tensor_of_storage(graph, storage);
+    uint64_t offset, count;
+
+    if (!tensor)
+        return NULL;
+    if (!value_size(value_at(view, 1), &offset) || !value_size(value_at(view, 2), &count) ||
+        offset + count > tensor->count) {
+        graph_flaw(graph, "a view of a storage is malformed or reaches beyond it");
+        return value_new(graph, VALUE_OPAQUE);
+    }
+    tensor->offset = offset;
+    tensor->count = *(uint64_t *)tensor->shape = count;
+    return value_new_tensor(graph, tensor);
+}
+
+/* A package numbers its storages, and all other files name them. */
+static const char *unpickle_key(struct graph *graph, const struct value *key)
+{
+    char digits[24];
+
+    if (!value_has(key, VALUE_INT))
+        return value_text(key);
+    return graph_copy(graph, digits,
+                      (size_t)snprintf(digits, sizeof digits, "%" PRId64, key->integer));
+}
+
+/* The id is ("storage", class, key, device, count), and in a legacy file a view or None follows. */
+static struct value *unpickle_storage_id(struct graph *graph, const struct value *id)
 {
     const struct dtype *dtype = dtype_of_storage(value_name_in(value_at(id, 1), "torch"));
-    const char *key = value_text(value_at(id, 2));
+    const char *key = unpickle_key(graph, value_at(id, 2));
     const struct value *view = value_at(id, 5);
     uint64_t count;
 
-    if (value_is_text(value_at(id, 0), "module"))
-        return value_at(id, 1);
-    if (!value_is_text(value_at(id, 0), "storage"))
-        return value_new(pickle->graph, VALUE_OPAQUE);
-    if (!dtype || !key || strnlen(key, 256) == 256 || !value_size(value_at(id, 4), &count) ||
-        (view && view->kind != VALUE_NONE)) {
-        graph_flaw(pickle->graph, "a storage has an unknown type or an impossible size");
-        return value_new(pickle->graph, VALUE_OPAQUE);
+    if (!dtype || !key || strnlen(key, 256) == 256 || !value_size(value_at(id, 4), &count)) {
+        graph_flaw(graph, "a storage has an unknown type or an impossible size");
+        return value_new(graph, VALUE_OPAQUE);
     }
-    struct storage *storage = unpickle_storage(pickle->graph, key, dtype, count);
-    struct value *value = value_new(pickle->graph, storage ? VALUE_STORAGE : VALUE_OPAQUE);
+    struct storage *storage = unpickle_storage(graph, key, dtype, count);
+    if (storage && view && view->kind != VALUE_NONE)
+        return unpickle_view(graph, storage, view);
+    struct value *value = value_new(graph, storage ? VALUE_STORAGE : VALUE_OPAQUE);
     if (value)
         value->storage = storage;
     return value;
+}
+
+/* The id is ("reduce_package", number, function, arguments). Only a package's importer can make
+ * that call, so the function stays opaque. A traced module passes its attributes first. */
+static struct value *unpickle_packaged(struct pickle *pickle, const struct value *id)
+{
+    struct value *arguments = value_at(id, id->count - 1), *first = value_at(arguments, 0);
+    const bool module = value_get(first, "_modules");
+    struct value *object =
+        unpickle_object(pickle, value_new(pickle->graph, VALUE_OPAQUE),
+                        module ? unpickle_group(pickle, VALUE_TUPLE, NULL, 0) : arguments, NULL);
+
+    if (object && module)
+        object->items[SLOT_STATE] = first;
+    return object;
+}
+
+/* torch's ids start with their kind. Old files have ("module", class). */
+static struct value *unpickle_persistent(struct pickle *pickle, const struct value *id)
+{
+    const struct value *kind = value_at(id, 0);
+
+    if (value_is_text(kind, "storage"))
+        return unpickle_storage_id(pickle->graph, id);
+    if (value_is_text(kind, "reduce_package"))
+        return unpickle_packaged(pickle, id);
+    return value_is_text(kind, "module") ? value_at(id, 1) : value_new(pickle->graph, VALUE_OPAQUE);
 }
 
 static bool unpickle_reserve(struct pickle *pickle, struct value ***array, size_t *capacity,

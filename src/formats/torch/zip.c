@@ -72,12 +72,13 @@ static void torch_pickle_end(struct format_parser *parser)
     pickle_free(&parser->pickle);
     if (parser_condense(parser, NULL, 0))
         for (size_t i = 0; i < zip->count; i++)
-            zip->members[i].key = NULL;
+            zip->members[i].name = zip->members[i].key = NULL;
     zip_member_skip(parser);
 }
 
 static void torch_enter_storage(struct format_parser *parser, struct zip_member *member)
 {
+    const struct zip *zip = parser->format_state;
     struct storage *storage = storage_find(parser->graph, member->key);
     bool sized = !(member->flags & ZIP_FLAG_DESCRIPTOR);
 
@@ -93,7 +94,11 @@ static void torch_enter_storage(struct format_parser *parser, struct zip_member 
         return;
     }
     member->size = member->packed_size = storage->range.size;
-    parser_storage(parser, storage, zip_member_end);
+    /* To look past the last storage of a compressed zip would take decoding all of it. */
+    if (parser->in && zip->roles[FORMAT_TORCH_ZIP][ROLE_STORAGE] == parser->graph->storages.count)
+        parser_finish(parser);
+    else
+        parser_storage(parser, storage, zip_member_end);
 }
 
 static void torch_enter(struct format_parser *parser, struct zip_member *member)
@@ -117,32 +122,13 @@ static void torch_enter(struct format_parser *parser, struct zip_member *member)
 
 /* ---- Loading by offset ---- */
 
-static void data_pickle_end(struct format_parser *parser)
-{
-    parser_take_pickle(parser);
-    parser_finish(parser);
-}
-
-static void data_pickle_begin(struct format_parser *parser)
-{
-    parser_pickle(parser, true, data_pickle_end);
-}
-
 static bool member_says_big(struct zip_loader *loader, struct zip_member *member)
 {
     struct coded_range content;
     char text[3];
 
-    if (!zip_locate(loader, member, &content) || content.size != sizeof text)
-        return false;
-    loader->error = range_read(loader->reader, &content, text, sizeof text, 0);
-    if (loader->error && loader->reader->malformed) {
-        graph_flaw(loader->graph, "its byte order cannot be read");
-        loader->reader->malformed = false;
-        loader->error = 0;
-        return false;
-    }
-    return !loader->error && !memcmp(text, "big", sizeof text);
+    return zip_locate(loader, member, &content) && content.size == sizeof text &&
+           zip_read(loader, &content, text, sizeof text, 0) && !memcmp(text, "big", sizeof text);
 }
 
 static struct zip_member *torch_last(const struct zip *zip, enum torch_role role)
@@ -168,17 +154,13 @@ static void torch_load(struct zip_loader *loader)
     }
     bool big = opening && order && member_says_big(loader, order);
     if (!loader->error)
-        graph->root = zip_parse(loader, pickle, data_pickle_begin);
+        graph->root = zip_parse(loader, pickle, zip_pickle_begin);
     for (size_t i = 0; i < zip->count && !loader->error; i++) {
         struct zip_member *member = &zip->members[i];
-        struct coded_range content = {.size = member->size};
 
-        if (member->format != FORMAT_TORCH_ZIP || member->role != ROLE_STORAGE)
-            continue;
-        /* Its size shows that nothing is missing. Finding its data takes a read. */
-        storage = storage_find(graph, member->key);
-        if (storage && (!opening || zip_locate(loader, member, &content)))
-            storage_locate(storage, content, big);
+        if (member->format == FORMAT_TORCH_ZIP && member->role == ROLE_STORAGE &&
+            (storage = storage_find(graph, member->key)))
+            zip_place_storage(loader, member, storage, big);
     }
     for (size_t step = 0; (storage = map_next(&graph->storages, &step));)
         if (storage->present < storage->range.size)

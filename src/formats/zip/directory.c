@@ -4,6 +4,8 @@
 
 /* Room for any one entry. */
 #define BATCH_SIZE (256 * KIB)
+/* A larger directory has too many files for a bundle, which shows without reading it. */
+#define BUNDLE_DIRECTORY_MAX (BUNDLE_FILES_MAX * KIB)
 
 bool zip_find_directory(const uint8_t *tail, size_t size, uint64_t range_size,
                         struct zip_directory *directory)
@@ -76,13 +78,18 @@ static int directory_load(struct zip_loader *loader, bool *found)
     uint64_t shift = range->offset + directory.offset - directory.declared;
     if (shift != range->offset && shift != 0)
         return 0;
+    if (zip->of_files && directory.size > BUNDLE_DIRECTORY_MAX)
+        return 0;
     struct coded_range entries =
         range_part(range, directory.offset, min_u64(directory.size, 4 * KIB));
     /* In a file of many zips this may be the last one's directory, so check its start first. */
     if (shift != range->offset) {
+        const struct zip empty = *zip;
+
         error = directory_read(loader, &entries, found);
         *found = zip->count && zip->members[0].header == range->offset;
         zip_free(zip);
+        *zip = empty;
         if (error || !*found)
             return error;
     }
@@ -96,6 +103,20 @@ static int directory_load(struct zip_loader *loader, bool *found)
     return error;
 }
 
+int zip_read_directory(struct zip_loader *loader, bool *found)
+{
+    uint8_t header[8];
+
+    *found = false;
+    if (loader->range->in || loader->range->size < sizeof header)
+        return 0;
+    int error = range_read(loader->reader, loader->range, header, sizeof header, 0);
+    if (error || load_le32(header) != ZIP_LOCAL)
+        return error;
+    loader->zip->by_torch = zip_is_by_torch(header);
+    return directory_load(loader, found);
+}
+
 int zip_read_index(struct graph *graph, struct range_reader *reader,
                    const struct coded_range *range, enum parse_purpose purpose,
                    struct parse_result *result)
@@ -103,16 +124,10 @@ int zip_read_index(struct graph *graph, struct range_reader *reader,
     const uint64_t end = range->offset + range->size;
     struct zip zip = {0};
     struct zip_loader loader = {&zip, graph, reader, range, purpose, 0};
-    uint8_t header[8];
-    bool found = false;
+    bool found;
 
-    if (range->in || range->size < sizeof header)
-        return 0;
-    loader.error = range_read(reader, range, header, sizeof header, 0);
-    if (!loader.error && load_le32(header) == ZIP_LOCAL)
-        loader.error = directory_load(&loader, &found);
+    loader.error = zip_read_directory(&loader, &found);
     if (!loader.error && found) {
-        zip.by_torch |= zip_is_by_torch(header);
         const struct format_ops *format = zip_format(&zip, true);
         *result = (struct parse_result){format ? format->id : 0, .ended = true, .end = end,
                                         .trusted = end};

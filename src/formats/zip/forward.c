@@ -188,14 +188,15 @@ static void member_begin(struct format_parser *parser)
     const struct format_ops *format = zip_format(zip, false);
     parser->format = format ? format : parser->format;
     parser->sure |= format != NULL;
-    if (zip_is_foreign(zip) && !parser->sure) {
-        parser_reject(parser);
-    } else if (member->format) {
+    const struct zip_ops *ops = format_find(member->format)->zip;
+    if (ops)
         parser->member_name = hash_64(member->key, strlen(member->key), 0);
-        format_find(member->format)->zip->enter(parser, member);
-    } else {
+    if (zip_is_foreign(zip) && !parser->sure)
+        parser_reject(parser);
+    else if (ops && ops->enter)
+        ops->enter(parser, member);
+    else
         zip_member_skip(parser);
-    }
 }
 
 static void local_header(struct format_parser *parser)

@@ -1,5 +1,6 @@
 #include "formats/zip/zip.h"
 
+#include "base/hash.h"
 #include "base/text.h"
 
 enum {
@@ -10,6 +11,7 @@ enum {
 void zip_free(void *zip)
 {
     free(((struct zip *)zip)->members);
+    map_free(&((struct zip *)zip)->by_path);
     memset(zip, 0, sizeof(struct zip));
 }
 
@@ -62,12 +64,13 @@ struct zip_member zip_entry_member(const uint8_t *entry)
 
 static void member_classify(struct zip *zip, struct zip_member *member, char *name)
 {
+    member->name = name;
     if (text_ends_with(name, "/")) {
         zip->folders++;
         return;
     }
     for (const struct format_ops *const *row = format_table; *row && !member->format; row++)
-        if ((*row)->zip && (*row)->zip->classify(member, name))
+        if (!zip->of_files && (*row)->zip && (*row)->zip->classify(member, name))
             member->format = (*row)->id;
     assert(member->role < ZIP_ROLES_MAX);
     zip->known[member->format]++;
@@ -100,9 +103,54 @@ const struct format_ops *zip_format(const struct zip *zip, bool ended)
 
 bool zip_is_foreign(const struct zip *zip)
 {
-    bool only_unknown = zip->known[0] && zip_has_only(zip, 0) && !zip->by_torch;
-
+    if (zip->of_files)
+        return zip->known[0] > BUNDLE_FILES_MAX || zip->folders > BUNDLE_FILES_MAX;
+    /* A package has members of any name, and may show what it is only after many of them. */
+    if (zip->by_torch)
+        return false;
+    bool only_unknown = zip->known[0] && zip_has_only(zip, 0);
     return (only_unknown || zip->known[0] > UNKNOWN_MEMBERS_MAX) && !zip_format(zip, false);
+}
+
+const char *zip_path(const struct zip_member *member)
+{
+    const char *slash = strchr(member->name, '/');
+
+    return slash ? slash + 1 : "";
+}
+
+/* Of several members with one path it lists only the last, so that lookups stay short. */
+static struct zip_member *path_lookup(const struct zip *zip, const char *path)
+{
+    struct zip_member *member;
+
+    for (size_t step = 0; (member = map_find(&zip->by_path, hash_text(path, 0), &step));)
+        if (!strcmp(zip_path(member), path))
+            break;
+    return member;
+}
+
+static void paths_index(struct zip *zip, struct graph *graph)
+{
+    for (size_t i = zip->count; i-- && graph_charge(graph, 3 * sizeof(struct map_slot));) {
+        const char *path = zip_path(&zip->members[i]);
+
+        if (!path_lookup(zip, path) && map_add(&zip->by_path, hash_text(path, 0), &zip->members[i]))
+            graph_fail_memory(graph);
+    }
+}
+
+struct zip_member *zip_find(struct zip_loader *loader, const char *start, const char *middle,
+                            const char *end)
+{
+    char path[PATH_MAX];
+
+    if (!loader->zip->by_path.count)
+        paths_index(loader->zip, loader->graph);
+    if (strnlen(middle, sizeof path) == sizeof path ||
+        (size_t)snprintf(path, sizeof path, "%s%s%s", start, middle, end) >= sizeof path)
+        return NULL;
+    return path_lookup(loader->zip, path);
 }
 
 static bool member_find_data(struct zip_loader *loader, struct zip_member *member)
@@ -133,8 +181,8 @@ bool zip_locate(struct zip_loader *loader, struct zip_member *member, struct cod
         graph_flaw(loader->graph, "a zip member is encrypted, or compressed other than by deflate");
         return false;
     }
-    *content =
-        (struct coded_range){NULL, member->data, min_u64(member->packed_size, end - member->data)};
+    *content = (struct coded_range){loader->range->in, member->data,
+                                    min_u64(member->packed_size, end - member->data)};
     if (member->method == ZIP_STORED)
         return true;
     if (content->size < member->packed_size || member->size / DEFLATE_RATIO_MAX > content->size) {
@@ -143,6 +191,28 @@ bool zip_locate(struct zip_loader *loader, struct zip_member *member, struct cod
     }
     *content = graph_decoded(loader->graph, CODING_DEFLATE, *content, member->size);
     return content->in;
+}
+
+bool zip_read(struct zip_loader *loader, const struct coded_range *content, void *data, size_t size,
+              uint64_t offset)
+{
+    loader->error = range_read(loader->reader, content, data, size, offset);
+    if (!loader->error || !loader->reader->malformed)
+        return !loader->error;
+    graph_flaw(loader->graph, "a compressed zip member cannot be read");
+    loader->reader->malformed = false;
+    loader->error = 0;
+    return false;
+}
+
+void zip_place_storage(struct zip_loader *loader, struct zip_member *member,
+                       struct storage *storage, bool big_endian)
+{
+    struct coded_range content = {.size = member->size};
+
+    /* Its size shows that nothing is missing. Finding its data takes a read. */
+    if (loader->purpose != PARSE_TO_OPEN || zip_locate(loader, member, &content))
+        storage_locate(storage, content, big_endian);
 }
 
 struct value *zip_parse(struct zip_loader *loader, struct zip_member *member, parse_step *first)
@@ -154,8 +224,20 @@ struct value *zip_parse(struct zip_loader *loader, struct zip_member *member, pa
         return NULL;
     parser_start(&parser, loader->graph, PARSE_TO_OPEN, content.in, content.offset);
     parser.sure = true;
+    parser.left = content.size;
     first(&parser);
     loader->error = parser_pull(&parser, loader->reader, &content);
     parser_free(&parser);
     return parser.result;
+}
+
+static void pickle_end(struct format_parser *parser)
+{
+    parser_take_pickle(parser);
+    parser_finish(parser);
+}
+
+void zip_pickle_begin(struct format_parser *parser)
+{
+    parser_pickle(parser, true, pickle_end);
 }

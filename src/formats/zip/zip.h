@@ -35,14 +35,16 @@ enum {
 };
 
 struct zip_member {
-    const char *key; /* The part of its name that its format looks it up by. */
-    uint8_t format;  /* The one that knows its name, or 0. */
-    uint8_t role;    /* Below ZIP_ROLES_MAX. Each format has its own. */
-    bool small;      /* It is a few bytes long, so the search for its end gives up early. */
-    bool floats;     /* It is tensor data, and probably float32. */
+    const char *name; /* Its format may have cut off an extension. */
+    const char *key;  /* The part of its name that its format looks it up by. */
+    uint8_t format;   /* The one that knows its name, or 0. */
+    uint8_t role;     /* Below ZIP_ROLES_MAX. Each format has its own. */
+    bool small;       /* It is a few bytes long, so the search for its end gives up early. */
+    bool floats;      /* It is tensor data, and probably float32. */
     uint16_t method, flags;
     uint64_t header, data; /* Offsets in the file. `data` is 0 until the header has been read. */
     uint64_t packed_size, size;
+    struct storage *storage; /* For a format that has no pickle to keep it in. */
 };
 
 struct zip {
@@ -51,6 +53,8 @@ struct zip {
     /* How many members are folders, how many each format knows, and how many have each role. */
     uint32_t folders, known[FORMAT_LIMIT], roles[FORMAT_LIMIT][ZIP_ROLES_MAX];
     bool by_torch; /* Some header has flags or padding that only torch writes. */
+    bool of_files; /* Its members are files in their own right, so no format is asked about them. */
+    struct map by_path; /* For zip_find(). */
 
     /* For forward.c. */
     uint64_t directory, first_header; /* Where the directory is, and the lowest offset in it. */
@@ -81,7 +85,8 @@ struct zip_ops {
     bool (*classify)(struct zip_member *member, char *name);
     /* Whether the members so far make the zip this format. `ended` says that no more follow. */
     bool (*matches)(const struct zip *zip, bool ended);
-    /* The parser's step at the data of a member that this format classified, in any zip. */
+    /* The parser's step at the data of a member that this format classified, in any zip.
+     * Without one the member is skipped. */
     void (*enter)(struct format_parser *parser, struct zip_member *member);
     /* Sets the graph's root or its flaw. Unless the purpose is to open, the flaw is enough. */
     void (*load)(struct zip_loader *loader);
@@ -105,7 +110,19 @@ bool zip_find_directory(const uint8_t *tail, size_t size, uint64_t range_size,
                         struct zip_directory *directory);
 /* Where a member's content lies, or as much of it as the file has. False comes with a flaw. */
 bool zip_locate(struct zip_loader *loader, struct zip_member *member, struct coded_range *content);
-/* Parses a member's content, starting with the step `first`, and returns the result or NULL. */
+/* Reads bytes of a member's content. False comes with a flaw, or with the loader's error. */
+bool zip_read(struct zip_loader *loader, const struct coded_range *content, void *data, size_t size,
+              uint64_t offset);
+/* Says that a member has a storage's data. Unless that is to be opened, only its size is right. */
+void zip_place_storage(struct zip_loader *loader, struct zip_member *member,
+                       struct storage *storage, bool big_endian);
+/* A member's name without the one folder that torch puts all members in. */
+const char *zip_path(const struct zip_member *member);
+/* The member whose zip_path() is the three texts joined, or NULL. No member may be added later. */
+struct zip_member *zip_find(struct zip_loader *loader, const char *start, const char *middle,
+                            const char *end);
+/* Parses a member's content, starting with the step `first`, and returns the result or NULL. That
+ * step finds the size of the content in `left`. */
 struct value *zip_parse(struct zip_loader *loader, struct zip_member *member, parse_step *first);
 
 /* Whether every member but the folders is known to this format, or with 0 to none. */
@@ -114,6 +131,10 @@ static inline bool zip_has_only(const struct zip *zip, enum format format)
     return zip->known[format] + zip->folders == zip->count;
 }
 
+/* Adds the members, if the range is one zip whose directory does not show it to be foreign. */
+int zip_read_directory(struct zip_loader *loader, bool *found);
 read_one_fn zip_read_index;
+/* A first step for zip_parse(), whose result is a pickle that refers to storages. */
+parse_step zip_pickle_begin;
 /* Steps: the first of a zip, one that skips the rest of a member, and the one after a member. */
 parse_step zip_begin, zip_member_skip, zip_member_end;

@@ -7,6 +7,7 @@ import sys
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
@@ -49,6 +50,7 @@ def main(folder):
         "threads": {"thread_count": 3},
         "many_files": {"single_file_per_rank": False},
         "safetensors": {"serialization_format": SerializationFormat.SAFETENSORS},
+        "zstd": {"_extensions": [ZStandard()]},
     }
     for name, options in writers.items():
         dcp.save(state, storage_writer=dcp.FileSystemWriter(f"{folder}/{name}", **options))
