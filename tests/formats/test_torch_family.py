@@ -283,6 +283,26 @@ def test_a_tar_opens_in_each_dialect(mount, tmp_path):
     assert_same(loaded(mount.path / ".tensors/gnu"), wanted | {"old": state_at(4)})
 
 
+def test_a_tar_may_give_sizes_as_it_does_beyond_8_gib(mount):
+    def with_size_field(data, at, field):
+        header = bytearray(data[at : at + 512])
+        header[124:136], header[148:156] = field, b" " * 8
+        header[148:155] = b"%06o\0" % sum(header)
+        return data[:at] + header + data[at + 512 :]
+
+    size = len(weights := torch_bytes(state_at(1)))
+    gnu = tar_bytes({"w": weights}, tarfile.GNU_FORMAT)
+    pax = tar_bytes({"w": weights}, pax_headers={"size": str(size)})
+    files = {
+        "gnu": with_size_field(gnu, 0, b"\x80" + size.to_bytes(11, "big")),
+        "pax": with_size_field(pax, 1024, b"0" * 11 + b"\0"),
+    }
+    tensors = stored(mount, files)
+    for name, data in files.items():
+        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+            assert_same(loaded(tensors / name), {"w": torch.load(archive.extractfile("w"))})
+
+
 def ordinary_files():
     rng, weights = random.Random(0), torch_bytes(state_at(0))
     sources = {f"src/f{n}.py": b"class A:\n    pass\n" * 200 for n in range(20)}
