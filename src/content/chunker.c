@@ -225,7 +225,7 @@ void chunker_flush(struct chunker *chunker)
     bool repeats = chunker->repeated + begun <= CHUNK_MAX + chunker->streamed / REPEAT_SHARE;
 
     piece_seal(&chunker->tensor);
-    staging_settle(chunker);
+    runs_flush(chunker);
     piece_seal(&chunker->other);
     chunker->behind = repeats ? begun : 0;
     chunker->repeated += chunker->behind;
@@ -252,7 +252,8 @@ void chunker_drop(struct chunker *chunker)
     chunk_unref(chunker->tensor);
     chunk_unref(chunker->other);
     chunk_unref(chunker->staging.chunk);
-    chunker->tensor = chunker->other = NULL;
+    chunk_unref(chunker->runs.held);
+    chunker->tensor = chunker->other = chunker->runs.held = NULL;
     chunker->staging = (struct staging){0};
     chunker->cutter = (struct cutter){0};
 }

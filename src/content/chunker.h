@@ -5,7 +5,11 @@
 #pragma once
 
 #include "content/content.h"
+#include "content/float_runs.h"
 #include "store/cdc.h"
+
+/* Shorter extents may be merged with their neighbours. */
+#define SMALL_EXTENT (128 * KIB)
 
 /* Bytes that wait in chunks which are not to be stored. See chunker_staging.c. */
 struct staging {
@@ -13,6 +17,16 @@ struct staging {
     struct byte_range range;  /* It holds them all. */
     struct byte_range streak; /* The latest writes out of order that followed each other. */
     uint64_t size;            /* Of all writes out of order. */
+};
+
+/* The runs of floats among the bytes that are no tensor's. See chunker_floats.c. */
+struct runs {
+    struct run_finder finder;
+    uint64_t at;          /* The finder's position in the file. */
+    struct chunk *held;   /* It has the bytes before `at` whose piece has not ended. */
+    size_t done;          /* How far into that piece `at` lies. */
+    struct chunk *floats; /* Being filled from `held`. */
+    uint64_t passed;      /* Bytes that were held before. */
 };
 
 /* A zeroed chunker with a content is ready. */
@@ -25,6 +39,7 @@ struct chunker {
     struct chunk *tensor; /* Being filled with one piece of one tensor. */
     struct chunk *other;  /* Being filled with everything else. */
     struct cutter cutter;
+    struct runs runs;
     struct staging staging;
     /* Without `tensor`: bytes before `at` that its next chunk is to take from the content. They are
      * a hole, or staged, or were submitted early for a commit. */
@@ -72,7 +87,10 @@ const uint8_t *bytes_or_zeros(const uint8_t *data, size_t *size);
 typedef int piece_sink(struct chunker *chunker, const uint8_t *data, size_t size, uint64_t offset);
 int range_move(struct chunker *chunker, uint64_t from, uint64_t to, piece_sink *sink);
 
+/* chunker_floats.c. Moves all staged and held bytes to chunks that will be stored. */
+void runs_flush(struct chunker *chunker);
+
 /* chunker_staging.c. The first stages bytes, and the second takes a write that is out of order. */
 piece_sink staging_add, staging_write;
-/* Moves all staged bytes to chunks that will be stored. */
+/* Passes all staged bytes to chunker_patch(). */
 void staging_settle(struct chunker *chunker);

@@ -47,23 +47,6 @@ const uint8_t *bytes_or_zeros(const uint8_t *data, size_t *size)
     return data ? data : zeros;
 }
 
-int chunker_patch(struct chunker *chunker, const uint8_t *data, size_t size, uint64_t offset)
-{
-    for (size_t done = 0; done < size;) {
-        size_t count = size - done;
-        const uint8_t *from = bytes_or_zeros(data ? data + done : NULL, &count);
-        bool cut = false;
-        count = cutter_feed(&chunker->cutter, from, count, &cut);
-        int error = piece_add(chunker, &chunker->other, from, count, offset + done);
-        if (error || cut)
-            piece_seal(&chunker->other);
-        if (error)
-            return error;
-        done += count;
-    }
-    return 0;
-}
-
 int range_move(struct chunker *chunker, uint64_t from, uint64_t to, piece_sink *sink)
 {
     uint8_t *block = from < to ? malloc(min_u64(to - from, STEP)) : NULL;

@@ -10,7 +10,6 @@
 /* Writes that follow each other for so long make good chunks as they come. */
 #define STREAK_MIN (512 * KIB)
 /* A run of extents, each below SMALL_EXTENT, is merged if it is this long and has this many. */
-#define SMALL_EXTENT (128 * KIB)
 #define RUN_SIZE_MIN (2 * SMALL_EXTENT)
 enum {
     RUN_EXTENTS_MIN = 8,
@@ -40,7 +39,8 @@ static bool is_staged(const struct chunker *chunker, const struct extent *extent
 {
     const struct chunk *chunk = extent->chunk;
 
-    return chunk->state == CHUNK_FILLING && chunk != chunker->tensor && chunk != chunker->other;
+    return chunk->state == CHUNK_FILLING && chunk != chunker->tensor && chunk != chunker->other &&
+           chunk != chunker->runs.held;
 }
 
 /* The first stretch of staged bytes in a range. It is empty if there is none. */

@@ -66,6 +66,15 @@ def read_places(cursor, depth):
     return places
 
 
+def read_entries(manifest):
+    table, places, entries = Cursor(manifest.table), Cursor(manifest.places), []
+    while table:
+        entry = read_ref(table), table.varint(), table.varint()
+        entry += struct.unpack("<IQBB36x", table.take(50))
+        entries.append((*entry, read_places(places, depth=entry[-1])))
+    return entries
+
+
 def read_ranges(data, columns=2, end=0):
     """Rows of varints that begin with a gap and a length, with the start in place of the gap."""
     cursor, rows = Cursor(data), []
@@ -365,11 +374,7 @@ class Archive(Log):
         manifest = Fields(self.blob(ref, MANIFEST), MANIFEST_FIELDS)
         content, wanted = bytearray(manifest.size), bytearray(b"?" * manifest.size)
         while True:
-            table, places, entries = Cursor(manifest.table), Cursor(manifest.places), []
-            while table:
-                entry = read_ref(table), table.varint(), table.varint()
-                entry += struct.unpack("<IQBB36x", table.take(50))
-                entries.append((*entry, read_places(places, depth=entry[-1])))
+            entries = read_entries(manifest)
             first = manifest.kept - manifest.overlap
             if manifest.overlap:
                 self.seen.add("overlap")
