@@ -14,7 +14,20 @@ from pathlib import Path
 
 import torch
 
-from . import bucket, codec, joined, package, parity, saves, scale, sizes, speed, thinning, views
+from . import (
+    bucket,
+    codec,
+    frameworks,
+    joined,
+    package,
+    parity,
+    saves,
+    scale,
+    sizes,
+    speed,
+    thinning,
+    views,
+)
 from .report import Report, Row
 from .system import Bench, BenchError, run, say
 
@@ -41,6 +54,8 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "dense": sizes.dense,
     "finetune": sizes.fine_tune,
     "patterns": sizes.patterns,
+    "frameworks": frameworks.no_parser,
+    "other-files": frameworks.other_files,
     "thin": thinning.sizes,
     "rounding": thinning.resumed_losses,
     "growth": scale.growth,
