@@ -176,8 +176,12 @@ static int series_list(const struct save_listing *listing, struct run_folder *fo
         result = list_describe(folder, series, listing->flags, &list);
     if (!result && list.count) {
         series_name(folder, series, &list, name);
-        result = listing->each(
-            listing->context, &(struct series_saves){folder->id, path, name, list.all, list.count});
+        struct series_saves found = {folder->id, path, name, list.all, .count = list.count};
+        if (listing->flags & SAVES_DOUBTS) {
+            found.needs_two = series_needs_two(folder, path, series);
+            found.may_be_parts = series_may_be_parts(folder, series);
+        }
+        result = listing->each(listing->context, &found);
     }
     save_list_clear(&list);
     return result;

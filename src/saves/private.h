@@ -195,6 +195,12 @@ bool series_alive(const struct family *series);
 
 #define KEY_TOP(number) ((struct slot_key){{number, UINT64_MAX, UINT64_MAX, UINT64_MAX}})
 
+/* ---- doubts.c: for the fields of struct series_saves ---- */
+
+bool series_needs_two(const struct run_folder *folder, const char *path,
+                      const struct family *series);
+bool series_may_be_parts(const struct run_folder *folder, const struct family *series);
+
 /* ---- members.c ---- */
 
 /* Whether a later save is incomplete without such a file. */

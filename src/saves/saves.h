@@ -108,6 +108,10 @@ struct series_saves {
     const char *name;        /* With `*` in place of what varies. */
     struct save *all;
     size_t count;
+
+    /* Only with SAVES_DOUBTS. */
+    bool needs_two;    /* With one save left, its names or its folder could be read otherwise. */
+    bool may_be_parts; /* It goes on from a name with no number, as Accelerate's models do. */
 };
 
 typedef int series_fn(void *context, const struct series_saves *series);
@@ -117,6 +121,7 @@ enum saves_flags {
     SAVES_RETIRED = 2,   /* Deleted and replaced saves count, as they do in .history/.epochs. */
     SAVES_DESCRIBED = 4, /* With places, and a save for each appended record. */
     SAVES_METRICS = 8,   /* Along with that, with metrics. */
+    SAVES_DOUBTS = 32,
 };
 
 /* `path` is the folder's own. Without SAVES_DESCRIBED it gives every save, resumable or not. */

@@ -27,6 +27,7 @@ struct thin_save {
     uint64_t folder;
     size_t series; /* Counted from 1. */
     bool stays;
+    bool needs_second, may_be_part; /* The doubts of its series. */
     bool settles; /* It stays, and without its neighbours it might no longer count as complete. */
 
     uint8_t marks; /* The thin_marks that it has or gets. */

@@ -28,6 +28,7 @@ struct selector {
     const struct epochfs_thin_rules *rules;
     struct best_rule best[BEST_MAX];
     size_t best_count, series;
+    struct map linked; /* The names that links lead through, hashed with their folders. */
 };
 
 /* ---- The selectors ---- */
@@ -112,24 +113,14 @@ static ssize_t best_pick(const struct best_rule *rule, struct thin_save *saves, 
     return (ssize_t)found;
 }
 
-/* Deleted saves count, but crowd out none that exist. What follows the last complete save, by its
- * number or by its time, may be one that is still being written. */
+/* Deleted saves count, but crowd out none that exist. */
 static void last_pick(uint64_t last, struct thin_save *saves, size_t count)
 {
     uint64_t complete = 0, existing = 0;
-    int64_t newest = INT64_MIN;
 
-    for (size_t i = 0; i < count; i++)
-        if (saves[i].save.complete && saves[i].save.time > newest)
-            newest = saves[i].save.time;
     for (struct thin_save *save = saves + count; save-- > saves;) {
-        if (save->save.complete) {
-            save->stays |= complete++ < last;
-            save->stays |= save->save.exists && existing++ < last;
-        } else if (!complete || save->save.time > newest) {
-            save->stays = true;
-            save_note(save, NULL, "it may still be being written");
-        }
+        save->stays |= save->save.complete && complete++ < last;
+        save->stays |= save->save.complete && save->save.exists && existing++ < last;
     }
 }
 
@@ -144,42 +135,114 @@ static void every_pick(uint64_t every, struct thin_save *saves, size_t count)
     }
 }
 
+/* ---- Saves that stay although no selector picks them ---- */
+
+static void save_keep(struct thin_save *save, const char *why)
+{
+    if (!save->stays)
+        save_note(save, NULL, why);
+    save->stays = true;
+}
+
+/* A job may have gone back to lower numbers, so the time counts as well as the order. A run that
+ * was merely copied out of order is, as a rule, written within moments. */
+static void newest_pick(struct thin_save *saves, size_t count)
+{
+    struct thin_save *furthest = NULL, *newest = NULL;
+
+    for (struct thin_save *save = saves; save < saves + count; save++) {
+        if (!save->save.complete)
+            continue;
+        furthest = save;
+        newest = !newest || save->save.time >= newest->save.time ? save : newest;
+    }
+    if (newest && newest->save.time - furthest->save.time > NANOSECONDS)
+        save_keep(newest, "it was written after the saves with higher numbers");
+    for (struct thin_save *save = saves; save < saves + count; save++)
+        if (!save->save.complete &&
+            (!newest || save > furthest || save->save.time > newest->save.time))
+            save_keep(save, "it may still be being written");
+}
+
+/* Any two numbers show how a series counts. Of the versions of a name it takes the last two. */
+static void second_pick(struct thin_save *saves, size_t count)
+{
+    struct thin_save *last = NULL, *second = NULL;
+
+    for (struct thin_save *save = saves + count; save-- > saves;) {
+        if (!save->save.complete)
+            continue;
+        last = last ? last : save;
+        if (save->save.numbered ? save->save.slot == last->save.slot : save == last)
+            continue;
+        if (save->save.numbered && save->stays)
+            return;
+        second = second ? second : save;
+    }
+    if (second)
+        save_keep(second, "with only one save left, the series could be misread");
+}
+
 /* ---- Links such as `best`, which keep the saves that they name ---- */
 
 static int link_add(void *links, const struct path_info *path)
 {
-    return S_ISLNK(path->mode) ? id_list_add(links, path->ino) : 0;
+    return S_ISLNK(path->mode) ? id_list_add(links, path->id) : 0;
 }
 
-static void link_pick(const char *name, struct thin_save *saves, size_t count)
+/* Notes each name on the way to a link's target, with its folder. The way may begin outside the
+ * archive or in a view, so a name that is not found is tried at the root and beside the link. */
+static int link_follow(struct selector *selector, uint64_t id)
 {
-    size_t size = strlen(name);
+    struct tree *tree = selector->thinning->tree;
+    struct path_info link, next;
+    char target[PATH_MAX], *rest;
+    int error = 0;
 
-    for (struct thin_save *save = saves; save < saves + count; save++) {
-        const struct save_file *files = save->save.files;
-        for (size_t i = 0; i < save->save.count && !save->stays; i++) {
-            if (files[i].version.retired || files[i].record != SAVE_WHOLE_FILE ||
-                strncmp(files[i].name, name, size) != 0 || strcspn(files[i].name, "/") != size)
-                continue;
-            save->stays = true;
-            save_note(save, NULL, "a symbolic link leads to it");
+    if (path_get(tree, id, &link) || tree_readlink(tree, link.ino, target, sizeof target))
+        return 0;
+    uint64_t at = *target == '/' ? PATH_ROOT : link.parent;
+    for (char *name = strtok_r(target, "/", &rest); name; name = strtok_r(NULL, "/", &rest)) {
+        const uint64_t folders[] = {at, PATH_ROOT, link.parent};
+        if (!strcmp(name, "..") && at != PATH_ROOT && !path_get(tree, at, &next))
+            at = next.parent;
+        for (size_t i = 0; i < COUNT_OF(folders) && !error; i++) {
+            uint64_t key = hash_text(name, folders[i]);
+            if (!map_get(&selector->linked, key))
+                error = map_add(&selector->linked, key, selector);
+            if (!path_lookup(tree, folders[i], name, &next)) {
+                at = next.id;
+                break;
+            }
         }
     }
+    return error;
 }
 
-/* A link may be absolute, so any name in its target counts. */
-static int links_pick(struct tree *tree, struct thin_save *saves, size_t count)
+static int links_follow(struct selector *selector)
 {
     struct id_list links = {0};
-    char target[PATH_MAX], *rest;
-    int error = path_list(tree, saves->folder, link_add, &links);
+    int error = paths_walk(selector->thinning->tree, PATH_ROOT, true, link_add, &links);
 
     for (size_t i = 0; i < links.count && !error; i++)
-        if (!tree_readlink(tree, links.ids[i], target, sizeof target))
-            for (char *name = strtok_r(target, "/", &rest); name; name = strtok_r(NULL, "/", &rest))
-                link_pick(name, saves, count);
+        error = link_follow(selector, links.ids[i]);
     free(links.ids);
-    return error == -ENOENT ? 0 : error;
+    return error;
+}
+
+/* By one of its names, or by its number in .epochs. */
+static bool save_is_linked(const struct selector *selector, const struct thin_save *save)
+{
+    const struct save_file *files = save->save.files;
+    char number[NAME_SIZE];
+
+    for (const struct save_file *file = files; file < files + save->save.count; file++)
+        if (!file->version.retired && file->record == SAVE_WHOLE_FILE &&
+            map_get(&selector->linked, hash_64(file->name, strcspn(file->name, "/"), save->folder)))
+            return true;
+    snprintf(number, sizeof number, "%" PRIu64, save->save.number);
+    return save->save.numbered && save->save.exists &&
+           map_get(&selector->linked, hash_text(number, save->folder));
 }
 
 /* ---- Folders and their series ---- */
@@ -196,8 +259,13 @@ static int series_take(void *context, const struct series_saves *series)
         struct buffer label = {0};
         error = save_label(&series->all[i], series->folder_path, &label);
         thinning->saves[thinning->save_count++] =
-            (struct thin_save){series->all[i], (char *)label.data, series->folder, selector->series,
-                               .stays = thinning->rest == REST_EXACT};
+            (struct thin_save){series->all[i],
+                               (char *)label.data,
+                               series->folder,
+                               selector->series,
+                               .stays = thinning->rest == REST_EXACT,
+                               .needs_second = series->needs_two && thinning->rest == REST_DROP,
+                               .may_be_part = series->may_be_parts};
         series->all[i] = (struct save){0};
     }
     return error;
@@ -229,24 +297,26 @@ static int folder_pick_best(struct best_rule *rule, struct thin_save *saves, siz
     }
     rule->met |= met;
     snprintf(why, sizeof why, "no save in its folder has a metric \"%s\"", rule->metric);
-    for (struct thin_save *save = saves; save < saves + count && !met; save++) {
-        if (!save->stays)
-            save_note(save, NULL, why);
-        save->stays = true;
-    }
+    for (struct thin_save *save = saves; save < saves + count && !met; save++)
+        save_keep(save, why);
     return 0;
 }
 
-/* A series whose set of files has changed is judged by its saves agreeing with their neighbours. */
-static void series_pick(const struct selector *selector, struct thin_save *saves, size_t count)
+static void series_guard(const struct selector *selector, struct thin_save *saves, size_t count)
 {
     bool differs = false;
 
-    last_pick(max_u64(selector->rules->last, 1), saves, count);
-    if (selector->rules->every)
-        every_pick(selector->rules->every, saves, count);
-    for (size_t i = 0; i < count; i++)
-        differs |= saves[i].save.differs;
+    newest_pick(saves, count);
+    for (struct thin_save *save = saves; save < saves + count; save++) {
+        if (save_is_linked(selector, save))
+            save_keep(save, "a symbolic link leads to it");
+        if (save->may_be_part)
+            save_keep(save, "it may be a part of the save whose name has no number");
+        differs |= save->save.differs;
+    }
+    if (saves->needs_second)
+        second_pick(saves, count);
+    /* A series whose set of files has changed is judged by its saves agreeing with each other. */
     for (size_t i = 0; i < count; i++)
         saves[i].settles =
             differs && saves[i].save.complete && selector->thinning->rest == REST_DROP;
@@ -258,11 +328,17 @@ static int folder_pick(struct selector *selector, struct thin_save *saves, size_
 
     for (size_t at = 0, size; at < count; at += size) {
         size = saves_alike(saves + at, count - at, true);
-        series_pick(selector, saves + at, size);
+        last_pick(max_u64(selector->rules->last, 1), saves + at, size);
+        if (selector->rules->every)
+            every_pick(selector->rules->every, saves + at, size);
     }
     for (size_t i = 0; i < selector->best_count && !error; i++)
         error = folder_pick_best(&selector->best[i], saves, count);
-    return error ? error : links_pick(selector->thinning->tree, saves, count);
+    for (size_t at = 0, size; at < count; at += size) {
+        size = saves_alike(saves + at, count - at, true);
+        series_guard(selector, saves + at, size);
+    }
+    return error;
 }
 
 int saves_select(struct epochfs_thinning *thinning, const struct thin_request *request)
@@ -275,14 +351,17 @@ int saves_select(struct epochfs_thinning *thinning, const struct thin_request *r
         error = saves_new(thinning->tree, &saves);
     if (!error)
         error = saves_list(saves, request->folder, request->folder_path,
-                           SAVES_BELOW | SAVES_RETIRED | SAVES_DESCRIBED |
+                           SAVES_BELOW | SAVES_RETIRED | SAVES_DESCRIBED | SAVES_DOUBTS |
                                (selector.best_count ? SAVES_METRICS : 0),
                            series_take, &selector);
     saves_free(saves);
+    if (!error)
+        error = links_follow(&selector);
     for (size_t at = 0, size; at < thinning->save_count && !error; at += size) {
         size = saves_alike(thinning->saves + at, thinning->save_count - at, false);
         error = folder_pick(&selector, thinning->saves + at, size);
     }
+    map_free(&selector.linked);
     for (size_t i = 0; i < selector.best_count && !error; i++)
         if (!selector.best[i].met)
             error =

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import pytest
 
@@ -158,3 +159,55 @@ def test_a_dry_run_lists_each_save_and_changes_nothing(run, tmp_path):
     ]
     assert total.startswith("Would thin 1 of 3 saves.")
     assert fingerprint(archive) == before
+
+
+def numbered(names, count=4):
+    return " ".join(names.format(n) for n in range(1, count + 1))
+
+
+@pytest.mark.parametrize(
+    ("names", "left"),
+    [
+        (numbered("net_{0}00_0.pt net_{0}00_1.pt"), 4),
+        (numbered("net{}.pt") + " resnet50.pt", 3),
+        (numbered("epoch{}.pt") + " teacher_epoch90.pt", 3),
+        (numbered("model_{}.pt ema.pt"), 3),
+        (numbered("epoch{}.pt last.pt best.pt") + " pretrained.pt", 4),
+        (numbered("lr3_epoch100/ckpt_{0}.pt lr3_epoch200/ckpt_{0}.pt"), 4),
+    ],
+    ids=["ranks", "lone number", "lone word", "overwritten", "no doubt", "runs"],
+)
+def test_two_saves_stay_where_one_would_be_misread(run, names, left):
+    run.put_all(names)
+    latest = run.latest
+    assert thin(run.mount.archive, "--rest", "drop")["changed"]
+    assert thin(run.mount.archive, "--rest", "drop")["changed"] == 0
+    assert run.latest == latest
+    assert len(list(run.path.rglob("*.pt"))) == left
+
+
+def test_links_keep_their_saves_from_anywhere(run):
+    run.put_all(numbered("a/epoch{0}.pt b/epoch{0}.pt", 6))
+    (run.path / "links").mkdir()
+    (run.path / "best.pt").symlink_to("a/epoch1.pt")
+    (run.path / "links/relative").symlink_to("../a/epoch2.pt")
+    (run.path / "links/absolute").symlink_to(run.path / "b/epoch3.pt")
+    (run.path / "links/view").symlink_to("../.epochs/b/4/checkpoint.pt")
+    report = thin(run.mount.archive, "--rest", "drop")
+    assert becoming(report, "exact") == [1, 2, 6, 3, 4, 6]
+    assert all(link.exists() for link in (run.path / "links").iterdir())
+
+
+def test_the_newest_save_of_a_job_that_went_back_stays(run):
+    for age, epoch in zip(range(6, 0, -1), (1, 2, 5, 6, 3, 4)):
+        run.put(f"epoch{epoch}.pt")
+        os.utime(run.path / f"epoch{epoch}.pt", (time.time() - 60 * age,) * 2)
+    assert drop(run) == [4, 6]
+
+
+def test_the_models_of_one_accelerate_save_are_no_series(run):
+    names = "model.safetensors model_1.safetensors model_2.safetensors random_states_0.pkl"
+    run.put_all(names)
+    report = thin(run.mount.archive, "--rest", "drop")
+    assert "a part of" in notes(report)["model_1.safetensors"]
+    assert sorted(os.listdir(run.path)) == names.split()
