@@ -98,7 +98,7 @@ static void version_decide(const struct epochfs_thinning *thinning, struct thin_
         why = "it shares its file with other saves, so it can be thinned but not dropped";
     else if (thinning->rest == REST_DROP)
         version->fate = file_is_dropped(&saves->save, file) ? FATE_DROPPED : FATE_STAYS;
-    else if (file->version.checkpoints)
+    else if (file->version.checkpoints || (name_is_shard(file->name) && version->size))
         version->fate = FATE_THINNED;
     else if (file->kind >= KIND_DATA && version->size >= MIB)
         why = "it is in no format that epochfs reads";

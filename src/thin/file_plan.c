@@ -135,6 +135,18 @@ static int shard_plan(struct file_plan *plan, unsigned wanted)
     return error;
 }
 
+int file_plan_check(const struct file_plan *plan)
+{
+    const struct content *content = plan->content;
+    uint64_t known = 0;
+
+    for (size_t i = 0; i < content->span_count; i++)
+        known += content->spans[i].format ? content->spans[i].length : 0;
+    return known < content->size && name_is_shard(plan->version->file->name)
+               ? fail(-ENOTSUP, "some of it is in no format that epochfs reads")
+               : 0;
+}
+
 /* Takes the edits of one part from those of its whole shard. */
 static int part_plan(struct file_plan *plan, const struct span *part, unsigned wanted,
                      struct span_plan *span)
@@ -220,7 +232,7 @@ int file_plan_span(struct file_plan *plan, size_t index, struct span_plan *resul
     if (!save || save->stays || !wanted || !span->format)
         return 0;
     if (!span->complete || !format_is_editable(span->format))
-        return fail(-ENOTSUP, span->complete ? "its format can be read, but not changed"
+        return fail(-ENOTSUP, span->complete ? "it is compressed, or in a format that is only read"
                                              : "it is incomplete");
     int error = name_is_shard(plan->version->file->name)
                     ? part_plan(plan, span, wanted, result)

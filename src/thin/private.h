@@ -162,6 +162,8 @@ struct file_plan {
 /* file_plan_close() must follow, also after a failure. */
 int file_plan_open(struct file_plan *plan, struct epochfs_thinning *thinning,
                    const struct thin_version *version);
+/* Refuses a shard with bytes in no known format, since its .metadata must not change without it. */
+int file_plan_check(const struct file_plan *plan);
 /* The save that a checkpoint of the file belongs to. */
 struct thin_save *file_plan_save(const struct file_plan *plan, size_t index);
 /* Plans for one checkpoint of the file. span_plan_free() must follow, also after a failure. */

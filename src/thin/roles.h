@@ -25,9 +25,10 @@ struct name_clues names_with_key(struct name_clues names, const char *key);
 /* Adds an item's key, and what its siblings say of it. */
 struct name_clues names_with_item(struct name_clues names, const struct item *item);
 
+/* A model may have a buffer with such a name, and share a file with its optimizer. */
 static inline bool names_mean_moment(struct name_clues names)
 {
-    return names.moment && (names.optimizer || names.optimizer_file);
+    return names.moment && (names.optimizer || (names.optimizer_file && !names.model));
 }
 
 /* Whether it is the `state` of a torch optimizer, which has an entry for each parameter. */

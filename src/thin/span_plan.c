@@ -18,10 +18,15 @@ void span_plan_free(struct span_plan *plan)
     *plan = (struct span_plan){0};
 }
 
-static void unknown_note(struct span_plan *plan, const char *name)
+/* Its keys from the root down, or as many of the last as fit. */
+static void item_name(const struct item *item, char name[NAME_SIZE])
 {
-    if (!plan->unknown++)
-        snprintf(plan->first_unknown, sizeof plan->first_unknown, "%s", name);
+    char longer[NAME_SIZE];
+
+    snprintf(name, NAME_SIZE, "%s", item->key);
+    while ((item = item->parent)->parent &&
+           snprintf(longer, sizeof longer, "%s/%s", item->key, name) < NAME_SIZE)
+        memcpy(name, longer, NAME_SIZE);
 }
 
 /* Whether its elements, and no others, fill a range of the file, and are little-endian. */
@@ -58,8 +63,8 @@ static int tensor_plan(const struct span_planner *planner, const struct item *it
 
     if (stuck && goes && !planner->may_omit)
         return fail(-ENOTSUP, "its tensors are compressed, or cannot be changed in place");
-    if (!goes && (stuck || (role == TENSOR_UNKNOWN && matters)))
-        unknown_note(planner->plan, item->key);
+    if (!goes && (stuck || (role == TENSOR_UNKNOWN && matters)) && !planner->plan->unknown++)
+        item_name(item, planner->plan->first_unknown);
     if (stuck)
         edit.kind = EDIT_NONE;
     if (edit.kind == EDIT_MOMENTS || edit.kind == EDIT_WEIGHTS)
@@ -83,15 +88,16 @@ static int value_omit(struct span_plan *plan, const struct value *value)
 static int children_plan(const struct span_planner *planner, const struct item *folder,
                          struct name_clues above, bool gone)
 {
+    /* Only the entries of a dict can be left out. */
+    bool empties =
+        planner->may_omit && item_is_optimizer_state(folder) && folder->value->kind >= VALUE_DICT;
     int error = 0;
 
     for (size_t i = 0; i < folder->child_count && !error; i++) {
         const struct item *item = &folder->children[i];
         struct name_clues names = names_with_item(above, item);
-        bool goes =
-            gone ||
-            (planner->wanted & MARK_NO_OPTIMIZER && item->kind != ITEM_VALUE &&
-             (names_mean_moment(names) || (planner->may_omit && item_is_optimizer_state(folder))));
+        bool goes = gone || (planner->wanted & MARK_NO_OPTIMIZER && item->kind != ITEM_VALUE &&
+                             (names_mean_moment(names) || empties));
         if (goes && !gone && planner->may_omit)
             error = value_omit(planner->plan, item->value);
         if (!error)
@@ -106,8 +112,8 @@ int span_plan_make(struct span_plan *plan, unsigned wanted, struct name_clues na
     struct span_planner planner = {plan, wanted, may_omit};
     int error = children_plan(&planner, checkpoint_root(plan->checkpoint), names, false);
 
-    if (edits_settle(&plan->edits) && !plan->omits)
-        unknown_note(plan, "a storage that unlike tensors share");
+    if (edits_settle(&plan->edits) && !plan->omits && !plan->unknown++)
+        snprintf(plan->first_unknown, NAME_SIZE, "a storage that unlike tensors share");
     return error;
 }
 

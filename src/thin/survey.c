@@ -17,9 +17,9 @@ struct surveyed_chunk {
     const struct thin_version *shown; /* That version. */
     bool seen;                        /* It is in the size of some version as it is now. */
     bool counted;                     /* The same, for afterwards. */
+    bool edited;                      /* It was counted as thinned, so an exact copy costs again. */
     bool stays;
-    bool
-        moves; /* A version that shows it is written anew, so any other would keep a second copy. */
+    bool moves; /* A version that shows it is written anew, so any other would keep a copy. */
 };
 
 struct survey {
@@ -98,6 +98,8 @@ static void chunks_count(const struct survey *survey, struct thin_version *versi
     for (size_t i = 0; i < content->count; i++) {
         struct surveyed_chunk *shown = chunk_of(survey, &content->extents[i]);
         uint64_t hops = 0, root = 0;
+        if (shown && shown->edited && version->fate != FATE_THINNED)
+            shown->counted = shown->edited = false;
         for (struct surveyed_chunk *chunk = shown; chunk; chunk = base_of(survey, chunk)) {
             hops += chunk->counted ? 0 : chunk->stored;
             root = chunk->stored;
@@ -121,13 +123,15 @@ static uint64_t edit_saving(const struct survey *survey, const struct content *c
     for (size_t i = content_find(content, edit->start);
          i < content->count && content->extents[i].offset < edit->end; i++) {
         const struct extent *extent = &content->extents[i];
-        const struct surveyed_chunk *chunk = chunk_of(survey, extent);
+        struct surveyed_chunk *chunk = chunk_of(survey, extent);
         double size = (double)(min_u64(edit->end, extent->offset + extent->length) -
                                max_u64(edit->start, extent->offset));
         double cost = chunk ? size * chunk->cost / extent->chunk->info.size : 0;
         double left = cost - size * edit_share_cleared(edit);
         double least = edit->kind == EDIT_BLANK ? 0 : size / ROUNDED_SHARE;
         saving += left > least ? cost - left : cost > least ? cost - least : 0;
+        if (cost > 0)
+            chunk->edited = true;
     }
     return (uint64_t)saving;
 }
@@ -165,17 +169,26 @@ static int version_examine(const struct survey *survey, struct thin_version *ver
 {
     struct epochfs_thinning *thinning = survey->thinning;
     struct file_plan file;
+    struct thin_save *save = version->save;
+    const uint8_t marks = save->marks;
+    const bool changed = save->changed;
     int result = file_plan_open(&file, thinning, version);
 
     if (!result)
+        result = file_plan_check(&file);
+    if (!result)
         result = spans_survey(survey, &file, NULL);
     file_plan_close(&file);
+    if (result < 0) {
+        save->marks = marks;
+        save->changed = changed;
+    }
     if (result <= 0)
         version->fate = FATE_STAYS;
     if (is_refusal(result) && thinning->rest == REST_WEIGHTS)
-        save_spare(thinning, version->save, version->file);
+        save_spare(thinning, save, version->file);
     else if (is_refusal(result))
-        save_note(version->save, version->file, error_text());
+        save_note(save, version->file, error_text());
     return result < 0 && !is_refusal(result) ? result : 0;
 }
 

@@ -180,7 +180,15 @@ static int unit_write(struct epochfs_thinning *thinning, struct thin_unit *unit)
             error = tree_keep_bases(thinning->tree, content->levels[content->depth - 1].ref,
                                     version_strand(version));
     }
-    return error ? error : versions_commit(thinning, unit->rewrites, unit->count, 0);
+    if (!error)
+        error = versions_commit(thinning, unit->rewrites, unit->count, 0);
+    /* A .metadata that was coded anew is read again for its shards. */
+    for (size_t i = 0; i < unit->count && !error; i++) {
+        struct state state = {0};
+        state_describe(&state, unit->rewrites[i].content);
+        unit->versions[i]->stamp = state.stamp;
+    }
+    return error;
 }
 
 static bool is_full(int error)

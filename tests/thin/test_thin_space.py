@@ -45,6 +45,15 @@ def test_no_more_is_left_than_a_new_archive_takes(mount, rest):
     epochfs("verify", mount.archive)
 
 
+def test_the_estimate_counts_exact_copies_of_thinned_saves(mount):
+    save_all(mount.path, states := trained(3, width=512))
+    torch.save(states[0], mount.path / "best.pt")
+    estimate = thin(mount.archive, "--dry-run", "--rest", "round-all")
+    report = thin(mount.archive, "--rest", "round-all")
+    assert estimate["after"] == pytest.approx(report["after"], rel=0.15)
+    assert_became(mount.path / "best.pt", states[0], "exact")
+
+
 def test_prune_and_info_name_the_remedy_for_bases(tmp_path):
     with Mount(tmp_path / "run.epochs", tmp_path / "mnt", "delta=4") as mount:
         files = {f"epoch{n}.safetensors": data for n, data in zip(range(16), training(0))}

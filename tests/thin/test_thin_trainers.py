@@ -100,6 +100,34 @@ def test_a_distributed_checkpoint(mount, tmp_path, rest):
     assert b"incomplete" not in epochfs("saves", mount.archive).stdout
 
 
+def test_distributed_checkpoints_that_were_copied_with_the_metadata_first(tmp_path):
+    for state in trained(3):
+        save_distributed({"model": state["model"]}, tmp_path / f"run/step{state['epoch']}")
+    epochfs("add", tmp_path / "run.epochs", tmp_path / "run")
+    report = thin(tmp_path / "run.epochs", "--rest", "round-all")
+    assert (becoming(report, "round-all"), notes(report)) == ([1, 2], {})
+
+
+@pytest.mark.parametrize("coding", ["safetensors", "zstd", "unknown"])
+def test_metadata_loses_the_optimizer_only_along_with_its_shards(mount, tmp_path, coding):
+    state = {"model": {"weight": torch.randn(9, 9)}, "optimizer": {"exp_avg": torch.randn(50_000)}}
+    save_distributed(state, tmp_path / "save", coding == "zstd", coding == "safetensors")
+    if coding == "unknown":
+        with open(tmp_path / "save/__0_0.distcp", "r+b") as shard:
+            shard.write(b"another coding")
+    for step in (1, 2):
+        shutil.copytree(tmp_path / "save", mount.path / f"step{step}")
+    row, _ = thin(mount.archive, "--rest", "weights")["saves"]
+    mount.remount()
+    if coding == "safetensors":
+        assert row["after"] < row["before"] / 10
+        joined = torch.load(mount.path / ".tensors/step1/checkpoint.pt")
+        assert_same(joined, {"model": state["model"]})
+    else:
+        assert files_of(mount.path / "step1") == files_of(tmp_path / "save")
+        assert "__0_0.distcp" in row["note"]
+
+
 def test_a_sharded_model(mount):
     shards = [{f"layers.{n}.up": torch.randn(40, 40), f"norm.{n}": torch.randn(9)} for n in (0, 1)]
     paths = save_model(mount.path / "step1", shards)

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 
 from commands import lines, log
+from containers import tar_bytes, zip_bytes
 from folders import snapshot
 from harness import epochfs
 from samples import configured, legacy_bytes, repacked, torch_bytes
@@ -242,7 +243,21 @@ def test_what_only_looks_like_a_weight_or_a_moment_stays_exact(mount):
     after = loaded(after)
     assert_same(after, {"model": as_bf16(model) | exact} | others)
     assert after["model"]["a.weight"].data_ptr() == after["model"]["b.weight"].data_ptr()
-    assert "such as vq.exp_avg" in note
+    assert "such as model/vq.exp_avg" in note
+
+
+@pytest.mark.parametrize("rest", ["round-optimizer", "weights"])
+def test_a_model_keeps_its_buffers_in_a_file_named_for_the_optimizer(mount, rest):
+    (state,) = trained(1)
+    state["model"]["vq.exp_avg"] = torch.randn(40, 40)
+    after, _ = thinned(mount, torch_bytes(state), rest, "adam_epoch{}.pt")
+    assert_same(loaded(after), expected(state, rest))
+
+
+def test_a_list_of_states_loses_its_moments(mount):
+    state = {"state": [{"exp_avg": torch.randn(40), "step": 3}], "param_groups": []}
+    after, _ = thinned(mount, torch_bytes(state), "weights")
+    assert loaded(after) == {"state": [{"step": 3}], "param_groups": []}
 
 
 def with_extra_member(state):
@@ -263,6 +278,8 @@ def with_extra_member(state):
         (legacy_bytes, "weights", "not left out"),
         (with_extra_member, "weights", "notes.txt"),
         (lambda s: torch_bytes(s | {"m": s["optimizer"]["state"][0]}), "weights", "refer to"),
+        (lambda state: zip_bytes({"a.pth": torch_bytes(state)}), "round-all", "only read"),
+        (lambda state: tar_bytes({"a.ckpt": torch_bytes(state)}), "weights", "only read"),
         (lambda state: os.urandom(1 << 20), "round-all", "no format"),
     ],
 )
