@@ -17,6 +17,7 @@ import torch
 from . import (
     bucket,
     codec,
+    copies,
     frameworks,
     joined,
     package,
@@ -54,6 +55,7 @@ SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "dense": sizes.dense,
     "finetune": sizes.fine_tune,
     "patterns": sizes.patterns,
+    "copies": copies.beside_masters,
     "frameworks": frameworks.no_parser,
     "other-files": frameworks.other_files,
     "thin": thinning.sizes,

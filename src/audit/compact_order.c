@@ -52,6 +52,15 @@ static struct placed_version *placed_of(const struct copy_plan *plan, const stru
     return map_get(&plan->by_version, version_key(file->path, file->version.number));
 }
 
+/* A copy that is coded against its master is small however far the saves lie apart. */
+static bool is_small_by_twin(struct audit *audit, const struct chunk_info *info)
+{
+    struct chain_walk walk = {.store = audit->store, .next = info->ref};
+
+    return info->stored < info->size / SMALL_DELTA_SHARE && !chain_step(&walk, NULL) &&
+           walk.header.method == METHOD_CAST;
+}
+
 static void coding_add(struct audit *audit, const struct state *state, struct save_coding *coding)
 {
     struct content *content;
@@ -66,8 +75,10 @@ static void coding_add(struct audit *audit, const struct state *state, struct sa
             continue;
         }
         coding->floats += extent->length;
-        coding->deltas += info->depth ? info->size : 0;
-        coding->deltas_stored += info->depth ? info->stored : 0;
+        if (info->depth && !is_small_by_twin(audit, info)) {
+            coding->deltas += info->size;
+            coding->deltas_stored += info->stored;
+        }
     }
     content_unref(content);
 }

@@ -1,5 +1,7 @@
 #include "checkpoint/scalar.h"
 
+#include "codec/cast.h"
+
 #include <math.h>
 
 union float_bits {
@@ -88,22 +90,6 @@ void number_negate(const struct dtype *dtype, uint8_t *bytes)
         carry += (uint8_t)~bytes[i];
         bytes[i] = (uint8_t)carry;
     }
-}
-
-static uint16_t round_to_bfloat(uint32_t bits)
-{
-    return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
-static uint16_t round_to_half(uint32_t bits)
-{
-    uint32_t sign = bits >> 16 & 0x8000, rest = bits & 0x7fffffff;
-
-    if (rest >= 0x477ff000) /* 65520, the first to round to infinity. */
-        return sign | (rest > 0x7f800000 ? 0x7e00 : 0x7c00);
-    if (rest < 0x38800000) /* Next to 0.5, floats are as far apart as subnormal halves. */
-        return sign | (bits_of(float_of(rest) + 0.5F) - bits_of(0.5F));
-    return sign | (rest - 0x38000000 + 0xfff + (rest >> 13 & 1)) >> 13;
 }
 
 void number_round(const struct dtype *from, const uint8_t *in, const struct dtype *to, uint8_t *out,

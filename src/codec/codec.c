@@ -1,5 +1,6 @@
 /* Chooses a method for each chunk, and drives zstd. */
 #include "base/error.h"
+#include "codec/cast.h"
 #include "codec/sparse.h"
 
 #include <zstd.h>
@@ -10,6 +11,7 @@ enum {
     LEVEL_SMALL = 3, /* For small inputs, and to search a prefix. */
     SMALL_MAX = 64 << 10,
     PROBE_SIZE = 16 << 10,
+    CAST_HEADER_SIZE = 2,
     WINDOW_LOG = 21, /* Covers a prefix and an input of the greatest size. */
 };
 
@@ -173,6 +175,34 @@ int codec_encode(struct codec *codec, const struct codec_input *input, uint8_t *
     return elements_encode(codec, input, out, output);
 }
 
+int codec_encode_twin(struct codec *codec, const struct codec_input *input, enum element twin,
+                      uint8_t *spare, uint8_t *out, struct codec_output *output)
+{
+    bool master = input->element == ELEMENT_F32;
+    size_t count = input->size / (master ? 4 : 2);
+    struct codec_input delta = *input;
+    struct codec_output coded;
+
+    *output = (struct codec_output){METHOD_RAW, input->size, false, input->size};
+    if (!input->base_size || input->base_size != twin_size(input->element, input->size, twin) ||
+        !(master ? cast_is_copy(input->data, twin, input->base, count)
+                 : cast_is_copy(input->base, input->element, input->data, count)))
+        return 0;
+    cast_elements(twin, input->base, input->element, spare, count);
+    delta.base = spare;
+    delta.base_size = input->size;
+    int error = codec_encode(codec, &delta, out, &coded);
+    coded.size += CAST_HEADER_SIZE;
+    if (error || !coded.used_base || !codec_decodes_in_place(coded.method) ||
+        coded.size >= coded.size_alone)
+        return error;
+    memmove(out + CAST_HEADER_SIZE, out, coded.size - CAST_HEADER_SIZE);
+    out[0] = (uint8_t)twin;
+    out[1] = (uint8_t)coded.method;
+    *output = (struct codec_output){METHOD_CAST, coded.size, true, coded.size_alone};
+    return 0;
+}
+
 static int fail_damaged(void)
 {
     return fail(-EDAMAGED, "a chunk's coded bytes are damaged");
@@ -200,11 +230,30 @@ static int zstd_decode(struct codec *codec, const struct codec_coded *coded, uin
     return result == size ? 0 : fail_damaged();
 }
 
+/* Casts the base into `out`, and makes `delta` what is then left to decode there, in place. */
+static bool cast_unwrap(const struct codec_coded *coded, uint8_t *out, size_t size,
+                        struct codec_coded *delta)
+{
+    struct cursor in = cursor_over(coded->data, coded->size);
+    enum element twin = cursor_u8(&in);
+    enum method method = cursor_u8(&in);
+
+    if (in.failed || !codec_decodes_in_place(method) || !coded->base || !coded->base_size ||
+        coded->base_size != twin_size(coded->element, size, twin))
+        return false;
+    cast_elements(twin, coded->base, coded->element, out, size / mapping_of(coded->element).width);
+    *delta = (struct codec_coded){method, coded->element, in.data, in.left, out, size};
+    return true;
+}
+
 int codec_decode(struct codec *codec, const struct codec_coded *coded, uint8_t *out, size_t size)
 {
     bool is_float = coded->element > ELEMENT_BYTES && coded->element < ELEMENT_COUNT;
+    struct codec_coded delta;
 
     assert(out != coded->base || codec_decodes_in_place(coded->method));
+    if (coded->method == METHOD_CAST && cast_unwrap(coded, out, size, &delta))
+        coded = &delta;
     if (coded->method == METHOD_ZSTD)
         return zstd_decode(codec, coded, out, size);
     if (coded->method == METHOD_FLOAT && is_float)

@@ -23,12 +23,31 @@ enum element {
 };
 
 /* How a chunk is coded. These numbers are stored in archives. */
-enum method { METHOD_RAW = 0, METHOD_ZSTD = 1, METHOD_FLOAT = 2, METHOD_SPARSE = 3, METHOD_COUNT };
+enum method {
+    METHOD_RAW = 0,
+    METHOD_ZSTD = 1,
+    METHOD_FLOAT = 2,
+    METHOD_SPARSE = 3,
+    METHOD_CAST = 4,
+    METHOD_COUNT
+};
 
-/* Whether an archive must state FEATURE_CODEC2 before it holds such a chunk. */
-static inline bool codec_needs_feature(enum method method)
+/* Twins are two chunks with the same numbers: the master in float32, and a copy rounded to 16 bits.
+ * METHOD_CAST codes either against the other. */
+static inline bool cast_exists(enum element from, enum element to)
 {
-    return method > METHOD_FLOAT;
+    enum element other = from == ELEMENT_F32 ? to : from;
+
+    return (from == ELEMENT_F32 || to == ELEMENT_F32) &&
+           (other == ELEMENT_F16 || other == ELEMENT_BF16);
+}
+
+/* The size that a chunk's twin of type `twin` would have, or 0 if it can have none. */
+static inline size_t twin_size(enum element element, size_t size, enum element twin)
+{
+    if (!cast_exists(element, twin) || size % (element == ELEMENT_F32 ? 4 : 2))
+        return 0;
+    return element == ELEMENT_F32 ? size / 2 : size * 2;
 }
 
 /* Working memory, which one thread at a time may use. */
@@ -56,6 +75,12 @@ struct codec_output {
 /* `out` has room for input->size bytes. Fails only for lack of memory. */
 int codec_encode(struct codec *codec, const struct codec_input *input, uint8_t *out,
                  struct codec_output *output);
+
+/* The same against a base of type `twin`. It gives METHOD_CAST, or else METHOD_RAW: if the two are
+ * no twins after all, or the base does not pay. `spare` is overwritten, and is as large as `out`.
+ */
+int codec_encode_twin(struct codec *codec, const struct codec_input *input, enum element twin,
+                      uint8_t *spare, uint8_t *out, struct codec_output *output);
 
 struct codec_coded {
     enum method method;
@@ -91,6 +116,9 @@ void sketch_make(enum element element, const uint8_t *data, size_t size, struct 
 unsigned sketch_distance(enum element element, const struct sketch *a, const struct sketch *b);
 /* Whether `b` is likely to be a useful base for `a`, and so worth reading and decoding. */
 bool sketch_promising(enum element element, const struct sketch *a, const struct sketch *b);
+/* For chunks whose types have a cast: whether the samples are as those of twins would be. */
+bool sketch_twins(enum element element, const struct sketch *a, enum element twin,
+                  const struct sketch *b);
 /* For floats: the bits that the samples of `b` save by being in the same places as those of `a`. */
 int sketch_kinship(const struct sketch *a, const struct sketch *b);
 /* For floats: the rank correlation of the samples, in percent. Of chunks that have moved far, it

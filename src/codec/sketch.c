@@ -1,5 +1,6 @@
 /* Makes and compares sketches: sixteen sampled elements for floats, eight min-hashes for bytes. */
 #include "base/hash.h"
+#include "codec/cast.h"
 #include "codec/floats.h"
 
 #include <math.h>
@@ -15,6 +16,7 @@ enum {
     KINSHIP_PROMISING = 3 * SAMPLES / 2,
     ORDER_BITS = SAMPLES + SAMPLES / 2,
     UNSURE_BITS = 5,
+    TWIN_MISSES_MAX = 1,
 };
 
 static_assert(SKETCH_ORDERS == 1 << UNSURE_BITS, "each choice of unsure bits is an order");
@@ -185,6 +187,25 @@ bool sketch_promising(enum element element, const struct sketch *a, const struct
 
     return samples_cost(&ours, &theirs, 0) <= CLOSE_COST * SAMPLES ||
            sketch_kinship(a, b) >= KINSHIP_PROMISING;
+}
+
+/* A master's sample lacks the bits that decide its rounding, so the copy's may be one more. */
+bool sketch_twins(enum element element, const struct sketch *a, enum element twin,
+                  const struct sketch *b)
+{
+    const struct sketch *master = element == ELEMENT_F32 ? a : b, *copy = master == a ? b : a;
+    enum element narrow = element == ELEMENT_F32 ? twin : element;
+    struct float_mapping mapping = mapping_of(narrow);
+    unsigned misses = 0;
+
+    for (size_t i = 0; i < SAMPLES; i++) {
+        uint32_t bits = (uint32_t)load_le16(master->bytes + 2 * i) << 16;
+        uint16_t rounded = narrow == ELEMENT_F16 ? round_to_half(bits) : round_to_bfloat(bits);
+
+        misses += (uint16_t)(load_le16(copy->bytes + 2 * i) - sample_of(rounded, &mapping)) > 1;
+    }
+    /* Equal samples, as of zeros, are common among strangers, and such chunks are small anyway. */
+    return misses <= TWIN_MISSES_MAX && sketch_order(master);
 }
 
 /* A sample as an integer that rises with its value. */

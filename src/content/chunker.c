@@ -7,6 +7,8 @@ enum {
      * of a large tensor are chunks of their own, so that this decodes little. */
     HEAD_SIZE = 80 << 10,
     FOOT_SIZE = 8 << 10,
+    FOOT_MAX = 2 * FOOT_SIZE, /* That of float32, whose head is twice as large too. */
+    GUESS_SIZE = 16 << 10,
     /* A piece that a commit split is stored again as a whole, while that adds no more than one
      * chunk and this share. A writer who commits more often is cut at its commits. */
     REPEAT_SHARE = 16,
@@ -37,15 +39,19 @@ static int tensor_start(struct chunker *chunker, const struct scan_run *run, uin
     return error ? error : range_move(chunker, from, from + size, tensor_put);
 }
 
-/* The first cut after `done` bytes of a tensor. */
-static uint64_t piece_end(uint64_t done, uint64_t total)
+/* The first cut after `done` bytes of a tensor. A float32 tensor and its copy in 16 bits are cut at
+ * the same elements, so that their chunks are twins. */
+static uint64_t piece_end(enum element element, uint64_t done, uint64_t total)
 {
-    if (total < CHUNK_MAX)
+    uint64_t piece = cast_exists(ELEMENT_F32, element) ? CHUNK_MAX / 2 : CHUNK_MAX;
+    uint64_t scale = element == ELEMENT_F32 ? 2 : 1;
+
+    if (total <= piece)
         return total;
-    uint64_t foot = (total - FOOT_SIZE) / FOOT_SIZE * FOOT_SIZE;
-    if (done < HEAD_SIZE)
-        return HEAD_SIZE;
-    return done < foot ? min_u64(foot, (done / CHUNK_MAX + 1) * CHUNK_MAX) : total;
+    uint64_t foot = (total / (scale * FOOT_SIZE) - 1) * scale * FOOT_SIZE;
+    if (done < scale * HEAD_SIZE)
+        return scale * HEAD_SIZE;
+    return done < foot ? min_u64(foot, (done / piece + 1) * piece) : total;
 }
 
 /* Takes a run of a tensor. A chunk that would lie wholly in a hole is left as a hole. */
@@ -53,7 +59,7 @@ static int tensor_add(struct chunker *chunker, const struct scan_run *run, const
 {
     for (size_t taken = 0; taken < run->size;) {
         uint64_t done = run->done + taken;
-        uint64_t end = piece_end(done, run->total);
+        uint64_t end = piece_end(run->element, done, run->total);
         size_t count = min_u64(run->size - taken, end - done);
         int error = data && !chunker->tensor ? tensor_start(chunker, run, done, end) : 0;
         if (!error && chunker->tensor)
@@ -72,9 +78,24 @@ static int tensor_add(struct chunker *chunker, const struct scan_run *run, const
     return 0;
 }
 
+/* Judges by the staged bytes at a tensor's start whether it has 16 bits, since its cuts depend on
+ * that. If they cannot be read, it keeps the scanner's type. */
+static void element_guess(struct chunker *chunker, uint64_t start)
+{
+    uint8_t front[GUESS_SIZE];
+
+    if (content_read(chunker->content, front, sizeof front, start) != sizeof front)
+        return;
+    struct chunk *sample = chunk_inline(chunker->content->store, front, sizeof front);
+    enum element element = sample ? run_element(sample, 0, sizeof front) : ELEMENT_BYTES;
+    chunk_unref(sample);
+    if (cast_exists(ELEMENT_F32, element))
+        chunker->guessed = element;
+}
+
 /* Takes a run of a tensor whose length comes after its data. Bytes are staged until it is certain
  * where piece_end() would have cut them. */
-static int unsized_add(struct chunker *chunker, const struct scan_run *run, const uint8_t *data)
+static int unsized_add(struct chunker *chunker, struct scan_run *run, const uint8_t *data)
 {
     const uint64_t seen = run->done + run->size;
     const uint64_t total = run->excess ? seen - run->excess : SCAN_TOTAL_UNKNOWN;
@@ -82,10 +103,15 @@ static int unsized_add(struct chunker *chunker, const struct scan_run *run, cons
 
     chunker->at += run->size;
     chunker->behind += run->size;
+    if (!run->done)
+        chunker->guessed = run->element;
+    if (!error && run->done < GUESS_SIZE && seen >= GUESS_SIZE)
+        element_guess(chunker, chunker->at - seen);
+    run->element = chunker->guessed;
     while (!error && total >= TENSOR_MIN && seen - chunker->behind < total) {
-        uint64_t done = seen - chunker->behind, end = piece_end(done, total);
+        uint64_t done = seen - chunker->behind, end = piece_end(run->element, done, total);
         uint64_t from = chunker->at - chunker->behind;
-        if (!run->excess && seen < max_u64(end, CHUNK_MAX) + 2 * (uint64_t)FOOT_SIZE)
+        if (!run->excess && seen < max_u64(end, CHUNK_MAX) + 2 * (uint64_t)FOOT_MAX)
             break;
         if (content_seek(chunker->content, from, false) <
             min_u64(from + end - done, chunker->content->size))
@@ -117,7 +143,8 @@ static int chunker_step(struct chunker *chunker, const uint8_t *data, size_t siz
         scanner_feed(chunker->scanner, fed, size, &run);
     if (run_is_tensor(&run)) {
         chunker->streamed += run.size;
-        return (run.total == SCAN_TOTAL_UNKNOWN ? unsized_add : tensor_add)(chunker, &run, data);
+        return run.total == SCAN_TOTAL_UNKNOWN ? unsized_add(chunker, &run, data)
+                                               : tensor_add(chunker, &run, data);
     }
     piece_seal(&chunker->tensor);
     chunker->behind = 0;

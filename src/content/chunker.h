@@ -44,6 +44,7 @@ struct chunker {
     /* Without `tensor`: bytes before `at` that its next chunk is to take from the content. They are
      * a hole, or staged, or were submitted early for a commit. */
     uint64_t behind;
+    enum element guessed;        /* The type of a tensor whose length comes after its data. */
     uint64_t streamed, repeated; /* Bytes of tensors, and those of them stored a second time. */
 };
 

@@ -13,6 +13,8 @@ const struct feature features_known[] = {
     {FEATURE_PATTERN, .readable = true},
     {FEATURE_PARITY, .readable = true},
     {FEATURE_CODEC2, .readable = false},
+    /* It also covers a sparse delta within a cast. */
+    {FEATURE_CAST, .readable = false},
     {FEATURE_THIN, .readable = false},
     {0},
 };

@@ -37,6 +37,7 @@ struct feature {
 #define FEATURE_PARITY "parity"
 /* A program that does not know it would take the chunks of the newer coding methods for damage. */
 #define FEATURE_CODEC2 "codec2"
+#define FEATURE_CAST "cast"
 /* A program that does not know it would show thinned saves as exact ones. */
 #define FEATURE_THIN "thin"
 

@@ -13,20 +13,36 @@ struct ancestor {
     struct chunk_header header; /* Unchecked, and all zero for the root. */
 };
 
-/* Puts each chunk of the chain at the index of its depth. A manifest may claim any depth, but
- * chain_step() refuses a header whose depth is over DEPTH_MAX, and the two must agree. */
-static bool ancestors_read(struct store *store, const struct chunk_info *previous,
-                           struct ancestor chain[DEPTH_MAX + 1])
+/* The chain of the predecessor, down to its root or to a chunk that is coded against its twin. What
+ * lies below that one is of another type, so it stands in for the root, and depths count from it.
+ */
+struct ancestry {
+    struct ancestor chain[DEPTH_MAX + 1];
+    unsigned floor; /* The true depth of that root, and its index. */
+};
+
+/* Puts each chunk at the index of its true depth. A manifest may claim any depth, but chain_step()
+ * refuses a header whose depth is over DEPTH_MAX, and the two must agree. */
+static bool ancestry_read(struct store *store, const struct chunk_info *previous,
+                          struct ancestry *ancestry)
 {
     struct chain_walk walk = {
         .store = store, .next = previous->ref, .next_stored = previous->stored};
+    struct ancestor root = {.ref = walk.next, .stored = walk.next_stored};
+    unsigned depth = previous->depth;
 
-    for (unsigned depth = previous->depth; depth; depth--) {
+    for (; depth; depth--) {
         if (chain_step(&walk, NULL) || walk.header.depth != depth)
             return false;
-        chain[depth] = (struct ancestor){walk.ref, walk.stored, walk.header};
+        if (walk.header.method == METHOD_CAST)
+            break;
+        ancestry->chain[depth] = (struct ancestor){walk.ref, walk.stored, walk.header};
+        root = (struct ancestor){.ref = walk.next, .stored = walk.next_stored};
     }
-    chain[0] = (struct ancestor){.ref = walk.next, .stored = walk.next_stored};
+    ancestry->floor = depth;
+    ancestry->chain[depth] = root;
+    while (depth++ < previous->depth)
+        ancestry->chain[depth].header.depth -= ancestry->floor;
     return true;
 }
 
@@ -128,13 +144,13 @@ static struct forecast forecast_from(const struct chunk_header *delta, size_t el
     };
 }
 
-static bool hop_fits(const struct ancestor *base, struct forecast hop)
+static bool hop_fits(const struct ancestor *base, struct forecast hop, unsigned hops)
 {
     unsigned dense = hop.dense ? hop.hops : 0;
 
     for (const struct ancestor *below = base; below->header.depth; below--)
         dense += is_dense(&below->header);
-    return base->header.depth + hop.hops <= HOPS_MAX && dense <= DENSE_HOPS_MAX;
+    return base->header.depth + hop.hops <= hops && dense <= DENSE_HOPS_MAX;
 }
 
 /* Whether `delta` should become a base, which undoes the growth since position 1. */
@@ -156,7 +172,7 @@ static bool old_base_pays(const struct chunk_header *base, const struct chunk_he
 }
 
 static struct base_choice choose_for_loads(const struct ancestor *previous, size_t elements,
-                                           enum save_role role)
+                                           enum save_role role, unsigned hops)
 {
     unsigned min_gain = role == SAVE_MIDDLE ? MIDDLE_GAIN_MIN : CHAIN_GAIN_MIN;
 
@@ -164,17 +180,17 @@ static struct base_choice choose_for_loads(const struct ancestor *previous, size
         previous--;
     struct forecast hop = forecast_from(&previous->header, elements, role);
     if (role == SAVE_OUTER) {
-        while (!hop_fits(previous, hop))
+        while (!hop_fits(previous, hop, hops))
             previous--;
         return choice_of(previous, 0, OUTER_GAIN_MIN);
     }
-    if (!previous->header.depth ||
-        (hop_fits(previous, hop) && (role == SAVE_NEAR || new_base_pays(&previous->header, hop))))
+    if (!previous->header.depth || (hop_fits(previous, hop, hops) &&
+                                    (role == SAVE_NEAR || new_base_pays(&previous->header, hop))))
         return choice_of(previous, 1, min_gain);
     for (const struct ancestor *last = previous; last->header.depth; last--) {
         const struct ancestor *base = last - 1;
         hop = forecast_from(&last->header, elements, role);
-        if (hop_fits(base, hop) && old_base_pays(&base->header, &last->header, hop))
+        if (hop_fits(base, hop, hops) && old_base_pays(&base->header, &last->header, hop))
             return choice_of(base, last->header.position + 1, min_gain);
     }
     return (struct base_choice){0};
@@ -185,22 +201,28 @@ void store_expect(struct store *store, enum save_role role)
     store->role = role;
 }
 
-unsigned store_hops_max(const struct store *store)
+unsigned store_hops_max(const struct store *store, bool cast)
 {
-    return store->options.delta == DELTA_AUTO ? HOPS_MAX : store->options.delta;
+    unsigned hops = store->options.delta == DELTA_AUTO ? HOPS_MAX : store->options.delta;
+
+    /* Without it, a chunk whose twin is as deep as may be would have to be a root. */
+    return hops + (cast && hops && hops < DEPTH_MAX);
 }
 
 struct base_choice base_choose(struct store *store, const struct chunk_info *info)
 {
-    struct ancestor chain[DEPTH_MAX + 1];
+    unsigned hops = store_hops_max(store, false);
+    struct ancestry ancestry;
     struct chunk_info found;
 
-    if (!store->options.delta || !base_index_find_similar(&store->bases, info, &found) ||
-        !ancestors_read(store, &found, chain))
+    if (!hops || !base_index_find_similar(&store->bases, info, &found) ||
+        !ancestry_read(store, &found, &ancestry) || ancestry.floor >= hops)
         return (struct base_choice){0};
-    const struct ancestor *previous = &chain[found.depth];
+    const struct ancestor *previous = &ancestry.chain[found.depth];
+    hops -= ancestry.floor;
     /* Plain bytes do not drift as weights do, and zstd decodes a hop quickly. */
     if (store->options.delta != DELTA_AUTO || info->element == ELEMENT_BYTES)
-        return choose_for_size(previous, found.size, store_hops_max(store));
-    return choose_for_loads(previous, info->size / mapping_of(info->element).width, store->role);
+        return choose_for_size(previous, found.size, hops);
+    return choose_for_loads(previous, info->size / mapping_of(info->element).width, store->role,
+                            hops);
 }

@@ -5,7 +5,9 @@
  *   1. The newest namesakes, which in most runs are all of them.
  *   2. The chunks whose samples are in nearly the same order, whatever their key. That finds a near
  *      predecessor among any number of namesakes, or under another name, in constant time.
- *   3. Every namesake in the kept files, for a predecessor that has moved further. */
+ *   3. Every namesake in the kept files, for a predecessor that has moved further.
+ *
+ * A chunk's twin is found as in step 2, since rounding keeps the order of the samples too. */
 #include "store/private.h"
 
 enum {
@@ -29,10 +31,13 @@ struct ranking {
 
 struct base_search {
     const struct base_index *index;
-    struct base_entry chunk;
+    struct base_entry chunk; /* Candidates have its type and, if they are floats, its size. */
+    void (*rank)(struct base_search *search, size_t table, const struct base_entry *entry);
     struct ranking namesakes, others;
     const struct base_entry *correlated; /* The namesake that is most so, if any is enough. */
     int correlation;
+    enum element twin_of; /* In the search for a twin, the type that the sketch is of. */
+    uint64_t twin;        /* The rank of the newest, or 0. */
 };
 
 /* Ranks rise from older to newer entries, and all recent ones are above the kept. */
@@ -81,7 +86,7 @@ static bool list_rank(struct base_search *search, size_t table, enum base_list l
         if (!*budget)
             return false;
         --*budget;
-        candidate_rank(search, table, entry);
+        search->rank(search, table, entry);
     }
     return true;
 }
@@ -152,21 +157,27 @@ static const struct base_entry *namesake_choose(const struct base_search *search
                : near;
 }
 
+/* Ranks the chunks whose samples are in nearly the same order. Returns false if it left some. */
+static bool alike_rank(struct base_search *search)
+{
+    uint32_t keys[SKETCH_ORDERS];
+
+    sketch_near_orders(&search->chunk.sketch, keys);
+    for (size_t i = 0; i < SKETCH_ORDERS; i++)
+        keys[i] = base_order_key(&search->chunk, keys[i]);
+    return lists_rank(search, BY_SKETCH, keys, SKETCH_ORDERS, ALIKE_MAX);
+}
+
 /* Sets `*crowded` if the predecessor may be a recent namesake that it has not seen. */
 static const struct base_entry *floats_search(struct base_search *search, bool *crowded)
 {
     const struct base_entry *chunk = &search->chunk;
-    uint32_t keys[SKETCH_ORDERS];
 
     bool all = lists_rank(search, BY_KEY, &chunk->key, 1, NEWEST_NAMESAKES);
     if (all && is_sure(search))
         return namesake_choose(search);
 
-    sketch_near_orders(&chunk->sketch, keys);
-    for (size_t i = 0; i < SKETCH_ORDERS; i++)
-        keys[i] = base_order_key(chunk, keys[i]);
-    bool all_alike = lists_rank(search, BY_SKETCH, keys, SKETCH_ORDERS, ALIKE_MAX);
-
+    bool all_alike = alike_rank(search);
     *crowded = !all && !(all_alike && is_sure(search));
     if (*crowded)
         list_rank(search, BASES_KEPT, BY_KEY, chunk->key, &(size_t){SIZE_MAX});
@@ -179,8 +190,12 @@ static const struct base_entry *floats_search(struct base_search *search, bool *
 bool base_index_find_similar(struct base_index *index, const struct chunk_info *info,
                              struct chunk_info *found)
 {
-    struct base_search search = {index, base_entry_of(info), .namesakes.nearest = UINT16_MAX,
-                                 .others.nearest = UINT16_MAX, .correlation = CORRELATION_MIN};
+    struct base_search search = {index,
+                                 base_entry_of(info),
+                                 candidate_rank,
+                                 .namesakes.nearest = UINT16_MAX,
+                                 .others.nearest = UINT16_MAX,
+                                 .correlation = CORRELATION_MIN};
     bool crowded = false;
 
     pthread_rwlock_rdlock(&index->lock);
@@ -192,4 +207,29 @@ bool base_index_find_similar(struct base_index *index, const struct chunk_info *
     if (crowded)
         index->outgrown = true;
     return entry;
+}
+
+static void twin_rank(struct base_search *search, size_t table, const struct base_entry *entry)
+{
+    if (sketch_twins(search->twin_of, &search->chunk.sketch, entry->element, &entry->sketch))
+        search->twin = max_u64(search->twin, rank_of(search->index, table, entry));
+}
+
+bool base_index_find_twin(struct base_index *index, const struct chunk_info *info,
+                          struct chunk_info *found)
+{
+    struct base_search search = {index, base_entry_of(info), twin_rank, .twin_of = info->element};
+
+    pthread_rwlock_rdlock(&index->lock);
+    unsigned known = index->tables[BASES_RECENT].elements | index->tables[BASES_KEPT].elements;
+    for (enum element twin = 0; twin < ELEMENT_COUNT; twin++) {
+        search.chunk.element = (uint8_t)twin;
+        search.chunk.size = (uint32_t)twin_size(info->element, info->size, twin);
+        if (search.chunk.size && known >> twin & 1)
+            alike_rank(&search);
+    }
+    if (search.twin)
+        *found = base_entry_info(rank_entry(index, search.twin));
+    pthread_rwlock_unlock(&index->lock);
+    return search.twin;
 }

@@ -92,6 +92,7 @@ void base_table_add(struct base_table *table, const struct chunk_info *info)
 {
     assert(table->count < table->capacity && table->buckets);
     table->entries[table->count] = base_entry_of(info);
+    table->elements |= 1U << info->element;
     entry_link(table, table->count++);
 }
 

@@ -24,6 +24,7 @@ struct base_table {
     size_t count, capacity;
     uint32_t (*buckets)[BASE_LISTS];
     size_t bucket_count;
+    unsigned elements; /* A bit for each type that an entry has had. */
 };
 
 struct base_entry base_entry_of(const struct chunk_info *info);

@@ -33,7 +33,7 @@ static bool step_by_manifest(struct chain_walk *walk)
     struct place base = hop < depth ? chunk->bases[hop] : (struct place){0};
     walk->stored = place.stored;
     walk->header = (struct chunk_header){.depth = depth - hop,
-                                         .size = chunk->info.size,
+                                         .size = max_u64(chunk->info.size, place.stored - header),
                                          .size_coded = place.stored - header,
                                          .size_alone = root - CHUNK_HEADER_SIZE,
                                          .base.offset = base.offset,

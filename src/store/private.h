@@ -46,7 +46,7 @@ struct workspace {
     struct workspace *next;
     struct codec *codec;
     struct buffer records[DEPTH_MAX + 1];
-    uint8_t *planes[2]; /* Each is a block of CHUNK_MAX bytes. */
+    uint8_t *planes[3]; /* Each is a block of CHUNK_MAX bytes. The last is NULL until needed. */
 };
 
 struct store {
@@ -60,10 +60,11 @@ struct store {
     struct spill spill; /* Its lock also guards the filling of the chunks in it. */
 
     pthread_mutex_t lock; /* Guards this group, and the `data` of chunks. */
-    pthread_cond_t chunk_done, workspace_free;
+    pthread_cond_t chunk_done, workspace_free, turn_ended;
     _Atomic uint64_t filling; /* Bytes of memory in chunks in that state. */
     uint64_t submitted;       /* The same, with what spilled chunks will take. */
     struct failure failure;   /* Of the last chunk that failed. */
+    struct list turns;        /* Of the chunks that workers are coding, the earliest first. */
     struct workspace *idle_workspaces;
     unsigned workspaces;
 };
@@ -126,8 +127,18 @@ struct base_choice {
 };
 
 struct base_choice base_choose(struct store *store, const struct chunk_info *info);
-/* The greatest depth of a chunk that is written or reused. */
-unsigned store_hops_max(const struct store *store);
+/* The greatest depth of a chunk that is written or reused. METHOD_CAST gets one hop more. */
+unsigned store_hops_max(const struct store *store, bool cast);
+
+/* turns.c. Between the two calls a chunk is being coded; it needs only its type, size and sketch.
+ */
+struct chunk_turn {
+    struct list link;
+    const struct chunk_info *info;
+};
+
+void turn_begin(struct store *store, struct chunk_turn *turn, const struct chunk_info *info);
+void turn_end(struct store *store, struct chunk_turn *turn);
 
 /* encode.c: puts `data` into the log or finds it there, and completes `info`. `bases` gets as
  * many places as the chunk is deep. */
@@ -140,6 +151,8 @@ void base_index_free(struct base_index *index);
 bool base_index_find_equal(struct base_index *index, uint64_t hash, struct chunk_info *found);
 bool base_index_find_similar(struct base_index *index, const struct chunk_info *info,
                              struct chunk_info *found);
+bool base_index_find_twin(struct base_index *index, const struct chunk_info *info,
+                          struct chunk_info *found);
 
 /* chunk_cache.c */
 /* Waits for the prefetches, and frees the entries. */

@@ -21,8 +21,10 @@ int store_new(struct log *log, const struct store_options *options, struct store
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .chunk_done = PTHREAD_COND_INITIALIZER,
         .workspace_free = PTHREAD_COND_INITIALIZER,
+        .turn_ended = PTHREAD_COND_INITIALIZER,
     };
     base_index_init(&store->bases);
+    list_init(&store->turns);
     lru_init(&store->cache.lru);
     list_init(&store->cache.planned);
     *result = store;
@@ -40,8 +42,8 @@ static void workspace_free(struct store *store, struct workspace *workspace)
     codec_free(workspace->codec);
     for (size_t i = 0; i < COUNT_OF(workspace->records); i++)
         buffer_free(&workspace->records[i]);
-    block_give(store->options.blocks, workspace->planes[0], CHUNK_MAX);
-    block_give(store->options.blocks, workspace->planes[1], CHUNK_MAX);
+    for (size_t i = 0; i < COUNT_OF(workspace->planes); i++)
+        block_give(store->options.blocks, workspace->planes[i], CHUNK_MAX);
     free(workspace);
 }
 

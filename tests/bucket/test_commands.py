@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+import torch
 
 from commands import assert_one_message, weights
 from damage import BARE, noise
@@ -19,6 +20,7 @@ from listings import read_mounted
 from machines import save
 from places import Host, methods, segments
 from proxy import FileServer
+from samples import torch_bytes
 from space import MIB, training
 
 SIZE = 400_000
@@ -79,6 +81,19 @@ def test_commands_say_what_they_say_of_a_file(host, other, url, tmp_path):
     other("get", url, "step2.safetensors", tmp_path / "got")
     assert (tmp_path / "got").read_bytes() == saves["step2.safetensors"]
     other.assert_holds(url, saves)
+
+
+def test_a_16_bit_copy_is_read_and_counted_without_its_master(host, other, url, tmp_path):
+    master = torch.randn(SIZE, generator=torch.Generator().manual_seed(0))
+    copy = torch_bytes(master.bfloat16())
+    host.add(url, "master", torch_bytes(master))
+    host.add(url, "copy", copy)
+    host("rm", url, "master")
+    host("rm", "-r", url, ".history/master")
+    other.assert_holds(url, {"copy": copy})
+    host("sync", url, tmp_path / "run.epochs")
+    here, there = (other.json("info", archive) for archive in (tmp_path / "run.epochs", url))
+    assert here["bases"] == there["bases"] > len(copy) > 100 * there["data"]
 
 
 def test_only_add_and_mount_make_an_archive(host, store, bucket, url):

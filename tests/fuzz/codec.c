@@ -1,5 +1,6 @@
 /* Decodes the input as coded bytes, then encodes it as content and damages the result. The kernel
  * sets must agree throughout. The first bytes choose the element, the base and the sizes. */
+#include "codec/cast.h"
 #include "codec/kernels.h"
 
 #include <stdlib.h>
@@ -48,16 +49,27 @@ static void decode_both(struct codec *codecs[2], struct codec_coded coded, size_
     free(second);
 }
 
-static void round_trip(struct codec *codecs[2], const struct codec_input *input, size_t place,
-                       uint8_t damage)
+/* `twin` is the type of the base. */
+static void encode(struct codec *codec, const struct codec_input *input, enum element twin,
+                   uint8_t *out, struct codec_output *output)
+{
+    uint8_t *spare = padded(NULL, input->size);
+
+    require(!(twin == input->element ? codec_encode(codec, input, out, output)
+                                     : codec_encode_twin(codec, input, twin, spare, out, output)));
+    free(spare);
+}
+
+static void round_trip(struct codec *codecs[2], const struct codec_input *input, enum element twin,
+                       size_t place, uint8_t damage)
 {
     uint8_t *first = padded(NULL, input->size), *second = padded(NULL, input->size);
     struct codec_output output, other;
     struct sketch sketch;
 
     sketch_make(input->element, input->data, input->size, &sketch);
-    require(!codec_encode(codecs[0], input, first, &output));
-    require(!codec_encode(codecs[1], input, second, &other));
+    encode(codecs[0], input, twin, first, &output);
+    encode(codecs[1], input, twin, second, &other);
     require(output.size && output.size <= input->size && output.size == other.size);
     if (output.method != METHOD_RAW) {
         struct codec_coded coded = {output.method,
@@ -76,6 +88,21 @@ static void round_trip(struct codec *codecs[2], const struct codec_input *input,
     free(second);
 }
 
+/* Takes the bytes as a master, and codes it and a copy with one changed byte against each other. */
+static void twins_round_trip(struct codec *codecs[2], enum element narrow, const uint8_t *master,
+                             size_t count, size_t place, uint8_t damage)
+{
+    uint8_t *copy = padded(NULL, 2 * count);
+
+    cast_elements(ELEMENT_F32, master, narrow, copy, count);
+    copy[place % (2 * count)] ^= damage;
+    round_trip(codecs, &(struct codec_input){narrow, copy, 2 * count, master, 4 * count, 0},
+               ELEMENT_F32, place, damage);
+    round_trip(codecs, &(struct codec_input){ELEMENT_F32, master, 4 * count, copy, 2 * count, 0},
+               narrow, place, damage);
+    free(copy);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct codec *codecs[2];
@@ -92,7 +119,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bool based = data[1] & 1;
     size_t number = 1 + (size_t)load_le16(data + 3), rest = size - OPTIONS_SIZE, half = rest / 2;
     const uint8_t *bytes = data + OPTIONS_SIZE;
-    uint8_t *zeros = padded(NULL, number), *content = padded(bytes, half);
+    enum method method = data[2] % METHOD_COUNT;
+    size_t base_size = method == METHOD_CAST ? twin_size(element, number, bytes[0]) : number;
+    uint8_t *zeros = padded(NULL, base_size), *content = padded(bytes, half);
     uint8_t *base = padded(bytes + half, half);
 
     /* Two halves of an input seldom agree, so make them: in all but a byte in 16, or in 256. */
@@ -100,11 +129,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (base[i] % (data[1] & 4 ? 256 : 16) != 1)
             base[i] = content[i];
     decode_both(codecs,
-                (struct codec_coded){data[2] % METHOD_COUNT, element, bytes, rest,
-                                     based ? zeros : NULL, number},
+                (struct codec_coded){method, element, bytes, rest, based ? zeros : NULL, base_size},
                 number, NULL);
     round_trip(codecs, &(struct codec_input){element, content, half, based ? base : NULL, half, 0},
-               number, data[5]);
+               element, number, data[5]);
+    if (cast_exists(ELEMENT_F32, element) && half >= 4)
+        twins_round_trip(codecs, element, content, half / 4, number, data[5]);
     free(zeros);
     free(content);
     free(base);

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import zstandard
 
-RAW, ZSTD, FLOAT, SPARSE = range(4)
-FLOAT16 = 3
+RAW, ZSTD, FLOAT, SPARSE, CAST = range(5)
+FLOAT16, BFLOAT16, FLOAT32 = 3, 4, 5
 # W, M and D of each element.
 ELEMENTS = {
     1: (8, 3, 2),
@@ -188,6 +188,44 @@ def decode_sparse(element, size, coded, base):
     return b"".join(elements) + tail
 
 
+def nearest(number, bits):
+    return (number + 2 ** (bits - 1) - 1 + (number >> bits) % 2) >> bits
+
+
+def narrow(element, x):
+    sign, m = x >> 31 << 15, x % 2**31
+    if element == BFLOAT16:
+        return 0x7FC0 if m > 0x7F800000 else sign | nearest(m, 16)
+    if m > 0x7F800000:
+        return sign | 0x7E00
+    if m >= 113 << 23:
+        return sign | min(nearest(m - (112 << 23), 13), 0x7C00)
+    return sign | nearest(2**23 + m % 2**23, 126 - (m >> 23))
+
+
+def widen(element, x):
+    sign, m = x >> 15 << 31, x % 2**15
+    if element == BFLOAT16:
+        return x << 16
+    if m >= 0x400:
+        return sign | (m << 13) + ((224 if m >= 0x7C00 else 112) << 23)
+    n = m.bit_length()
+    return sign | (m and (m << 24 - n) + (101 + n << 23))
+
+
+def decode_cast(element, size, coded, base):
+    source, method = coded.take(2)
+    require({source, element} in ({FLOAT32, FLOAT16}, {FLOAT32, BFLOAT16}), "the types of a cast")
+    require(method in (FLOAT, SPARSE), "the method within a cast")
+    require(base is not None and len(base) % (ELEMENTS[source][0] // 8) == 0, "the base")
+    numbers = [int.from_bytes(old, "little") for old in split(source, base)]
+    if source == FLOAT32:
+        cast = b"".join(narrow(element, x).to_bytes(2, "little") for x in numbers)
+    else:
+        cast = b"".join(widen(source, x).to_bytes(4, "little") for x in numbers)
+    return decode(method, element, size, coded.rest(), cast)
+
+
 def decode(method, element, size, coded, base):
     """The content. `base` is that of the base, or None."""
     if method == RAW:
@@ -195,5 +233,7 @@ def decode(method, element, size, coded, base):
     if method == ZSTD:
         prefix = base and zstandard.ZstdCompressionDict(base, zstandard.DICT_TYPE_RAWCONTENT)
         return zstandard.ZstdDecompressor(prefix).decompress(coded, size, allow_extra_data=False)
+    if method == CAST:
+        return decode_cast(element, size, Cursor(coded), base)
     require(method in (FLOAT, SPARSE) and element in ELEMENTS, "unknown method or element")
     return (decode_floats if method == FLOAT else decode_sparse)(element, size, Cursor(coded), base)

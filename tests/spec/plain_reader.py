@@ -153,7 +153,7 @@ class Tree:
             self.attach(change.id, *second)
             self.attach(change.next, *first)
         elif kind == FEATURE:
-            known = change.name in (b"codec2", b"thin")
+            known = change.name in (b"codec2", b"cast", b"thin")
             require(change.readable == 1 or known, "an unknown feature")
         else:
             require(kind == COUNTERS, "an unknown change")

@@ -20,7 +20,7 @@ from samples import torch_bytes
 from states import state_at
 
 
-@pytest.mark.parametrize("stem", ["sparse", "parity", "thin"])
+@pytest.mark.parametrize("stem", ["sparse", "parity", "cast", "thin"])
 def test_every_command_refuses_a_later_feature(stem, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = tmp_path / "run.epochs"
