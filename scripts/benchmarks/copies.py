@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -91,5 +91,4 @@ def beside_masters(bench: Bench) -> Iterator[Row]:
     slow = [
         {name: finetune[0][name].lerp(w, 0.1) for name, w in state.items()} for state in finetune
     ]
-    after, before = layout_rows(bench, "steps / 10", slow, apart)
-    yield from (after, replace(before, target=None))
+    yield from layout_rows(bench, "steps / 10", slow, apart)

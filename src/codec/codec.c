@@ -138,6 +138,19 @@ static bool sparse_pays(const struct codec_input *input, size_t size, const stru
            size <= plan->size + plan->size / 4 + input->size / 256;
 }
 
+/* Weights are no match for zstd by over 5%, so for those this costs only the probe. */
+static int zstd_try_if_near(struct codec *codec, const struct codec_input *input, uint8_t *out,
+                            struct codec_output *output)
+{
+    size_t probe = min_u64(PROBE_SIZE, input->size), estimate;
+    int error = zstd_estimate(codec, input->data + (input->size - probe) / 2, probe, input->size,
+                              &estimate);
+
+    if (error || estimate > output->size + output->size / 20)
+        return error;
+    return zstd_try_alone(codec, input, out, output);
+}
+
 static int elements_encode(struct codec *codec, const struct codec_input *input, uint8_t *out,
                            struct codec_output *output)
 {
@@ -156,7 +169,7 @@ static int elements_encode(struct codec *codec, const struct codec_input *input,
                                         delta ? max_u64(plan.size_alone, size) : size};
     }
     if (!plan.repetitive)
-        return 0;
+        return input->guessed ? zstd_try_if_near(codec, input, out, output) : 0;
     /* zstd does better on a whole chunk than on a sample, so try it if the estimate is close. */
     int error =
         zstd_estimate(codec, codec->floats.sample, plan.sample_size, input->size, &estimate);

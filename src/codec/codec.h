@@ -63,6 +63,7 @@ struct codec_input {
     const uint8_t *base;
     size_t base_size;
     unsigned min_gain; /* The base is used only if it saves this percentage of size_alone. */
+    bool guessed;      /* No parser has said that these are floats. They may be any table. */
 };
 
 struct codec_output {

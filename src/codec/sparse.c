@@ -115,10 +115,11 @@ size_t sparse_encode(struct sparse_coder *sparse, struct float_coder *floats,
     uint8_t *end = mempcpy(varint_put(out, listed), input->data + input->size - tail, tail);
     if (listed) {
         end = list_write(
-            floats, &(struct codec_input){ELEMENT_F16, sparse->gaps, gaps, zeros, gaps, 0}, end);
+            floats,
+            &(struct codec_input){ELEMENT_F16, sparse->gaps, gaps, zeros, .base_size = gaps}, end);
         end = list_write(floats,
                          &(struct codec_input){input->element, sparse->values, values,
-                                               sparse->base_values, values, 0},
+                                               sparse->base_values, .base_size = values},
                          end);
     }
     assert(end < out + input->size);

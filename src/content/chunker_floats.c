@@ -69,8 +69,10 @@ static int held_place(struct chunker *chunker, size_t least)
     if (!error)
         error = chunk_new(chunker->content->store, element, floats_key(runs, size), size,
                           &runs->floats);
-    if (!error)
+    if (!error) {
+        runs->floats->info.guessed = true;
         error = held_move(chunker, start, end, floats_add);
+    }
     piece_seal(&runs->floats);
     return error ? error : held_move(chunker, end, runs->at, other_add);
 }

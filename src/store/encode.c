@@ -66,8 +66,10 @@ static void coding_finish(struct coding *coding, const struct codec_output *outp
 static int code_in_series(struct store *store, struct workspace *workspace,
                           const struct chunk_info *info, struct coding *coding)
 {
-    struct codec_input input = {
-        .element = info->element, .data = coding->bytes, .size = info->size};
+    struct codec_input input = {.element = info->element,
+                                .data = coding->bytes,
+                                .size = info->size,
+                                .guessed = info->guessed};
     struct base_choice choice = base_choose(store, info);
     size_t ahead = info->element == ELEMENT_BYTES ? 0 : 2 * CHUNK_MAX;
     struct codec_output output;

@@ -56,6 +56,7 @@ struct chunk_info {
     uint32_t crc;
     uint32_t key; /* Equal for the same place in a tensor of the same name, type and size. */
     uint8_t element, depth;
+    bool guessed; /* As in struct codec_input. Its filler may set this, and no manifest has it. */
     struct sketch sketch;
 };
 

@@ -96,10 +96,13 @@ static void twins_round_trip(struct codec *codecs[2], enum element narrow, const
 
     cast_elements(ELEMENT_F32, master, narrow, copy, count);
     copy[place % (2 * count)] ^= damage;
-    round_trip(codecs, &(struct codec_input){narrow, copy, 2 * count, master, 4 * count, 0},
+    round_trip(codecs,
+               &(struct codec_input){narrow, copy, 2 * count, master, 4 * count, .min_gain = 0},
                ELEMENT_F32, place, damage);
-    round_trip(codecs, &(struct codec_input){ELEMENT_F32, master, 4 * count, copy, 2 * count, 0},
-               narrow, place, damage);
+    round_trip(
+        codecs,
+        &(struct codec_input){ELEMENT_F32, master, 4 * count, copy, 2 * count, .min_gain = 0},
+        narrow, place, damage);
     free(copy);
 }
 
@@ -131,8 +134,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     decode_both(codecs,
                 (struct codec_coded){method, element, bytes, rest, based ? zeros : NULL, base_size},
                 number, NULL);
-    round_trip(codecs, &(struct codec_input){element, content, half, based ? base : NULL, half, 0},
-               element, number, data[5]);
+    round_trip(
+        codecs,
+        &(struct codec_input){element, content, half, based ? base : NULL, half, .min_gain = 0},
+        element, number, data[5]);
     if (cast_exists(ELEMENT_F32, element) && half >= 4)
         twins_round_trip(codecs, element, content, half / 4, number, data[5]);
     free(zeros);

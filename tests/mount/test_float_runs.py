@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import zstandard
 
 import epochfs as package
 from cuts import Stored, save
@@ -152,6 +153,16 @@ def lookalikes(size):
         "image": np.stack(pixels, 1).astype(np.uint8),
         "rows": rng.standard_normal((20, 768), np.float32)[rng.integers(0, 20, size // 3072)],
     }
+
+
+@pytest.mark.parametrize(("dtype", "columns", "constant"), [("f4", 16, 4), ("f8", 5, 1)])
+def test_a_table_takes_no_more_than_with_zstd(bare_mount, dtype, columns, constant):
+    table = np.random.default_rng(0).normal(size=(40_000, columns)).astype(dtype)
+    table[:, :constant] = 1.37 * np.arange(1, constant + 1)
+    data = b"rows" + table.tobytes()
+    (bare_mount.path / "table").write_bytes(data)
+    assert (bare_mount.remount().path / "table").read_bytes() == data
+    assert bare_mount.archive.stat().st_size < 1.01 * len(zstandard.compress(data, 1))
 
 
 def test_other_bytes_stay_bytes(bare_mount):

@@ -23,11 +23,11 @@ static void twins_make(enum element narrow, enum shape shape, size_t count)
 /* Codes the chunk of type `element` against its twin. The method is METHOD_RAW if that fails. */
 static struct codec_coded round_trip(enum element element, enum element twin, size_t count)
 {
-    struct codec_input input = {element, copy, 2 * count, master, 4 * count, 0};
+    struct codec_input input = {element, copy, 2 * count, master, 4 * count, .min_gain = 0};
     struct codec_output output;
 
     if (element == ELEMENT_F32)
-        input = (struct codec_input){element, master, 4 * count, copy, 2 * count, 0};
+        input = (struct codec_input){element, master, 4 * count, copy, 2 * count, .min_gain = 0};
     assert_int_equal(codec_encode_twin(codec, &input, twin, spare, bytes, &output), 0);
     assert_in_range(output.size, 1, input.size);
     struct codec_coded coded = {output.method, element,    bytes,

@@ -117,7 +117,7 @@ static struct codec_output round_trip(struct fixture *f, struct codec_input inpu
 static struct codec_input input_of(enum element element, const uint8_t *data, const uint8_t *base,
                                    size_t size)
 {
-    return (struct codec_input){element, data, size, base, base ? size : 0, 2};
+    return (struct codec_input){element, data, size, base, base ? size : 0, .min_gain = 2};
 }
 
 static void shape_round_trip(struct fixture *f, enum element element, enum shape shape, size_t size)

@@ -150,11 +150,11 @@ static void shape_try(enum element element, enum shape shape, size_t size)
     unsigned percent = 1 + (unsigned)pick(100), bits = 8 * mapping_of(element).width;
     unsigned reach = (unsigned)pick(bits - 2);
 
-    input_try(&(struct codec_input){element, base, size, NULL, 0, 0});
+    input_try(&(struct codec_input){element, base, size, NULL, 0, .min_gain = 0});
     elements_move(&test.seed, element, memcpy(data, base, size), size, percent, reach);
     if (size > 4 * KIB && pick(2))
         elements_fill(&test.seed, element, NOISE, data + pick(size - 256), 200);
-    input_try(&(struct codec_input){element, data, size, base, size, 0});
+    input_try(&(struct codec_input){element, data, size, base, size, .min_gain = 0});
 }
 
 int main(void)

@@ -19,7 +19,7 @@ static unsigned width;
 /* Starts an input that equals its base. Two bits of each element are clear, so it compresses. */
 static void input_begin(enum element element, size_t size)
 {
-    input = (struct codec_input){element, data, size, base, size, 2};
+    input = (struct codec_input){element, data, size, base, size, .min_gain = 2};
     width = mapping_of(element).width;
     random_fill(&seed, base, size);
     for (size_t top = width - 1; top < size; top += width)

@@ -35,11 +35,6 @@ struct tar_walk {
     bool sized;
 };
 
-static bool block_is_zero(const char *block)
-{
-    return !block[0] && !memcmp(block, block + 1, TAR_BLOCK - 1);
-}
-
 /* Octal text, or with the top bit set a big-endian number. UINT64_MAX if it is too large. */
 static uint64_t field_number(const char *field, size_t size)
 {
@@ -160,7 +155,7 @@ static int end_check(struct tar_walk *walk)
     walk->refused |= walk->range->size - walk->at > PADDING_MAX;
     do {
         error = block_read(walk);
-        walk->refused |= !block_is_zero(walk->header);
+        walk->refused |= !all_zero(walk->header, TAR_BLOCK);
     } while (!error && !walk->refused && walk->at < walk->range->size);
     return error;
 }
@@ -169,7 +164,8 @@ static int entries_take(struct tar_walk *walk)
 {
     int error = block_read(walk);
 
-    for (size_t count = 1; !error && !walk->refused && !block_is_zero(walk->header); count++) {
+    for (size_t count = 1; !error && !walk->refused && !all_zero(walk->header, TAR_BLOCK);
+         count++) {
         error = entry_take(walk);
         walk->refused |= count > ENTRIES_MAX || bundle_is_ruled_out(&walk->bundle);
         if (!error)
