@@ -39,9 +39,9 @@ static int tensor_start(struct chunker *chunker, const struct scan_run *run, uin
     return error ? error : range_move(chunker, from, from + size, tensor_put);
 }
 
-/* The first cut after `done` bytes of a tensor. A float32 tensor and its copy in 16 bits are cut at
- * the same elements, so that their chunks are twins. */
-static uint64_t piece_end(enum element element, uint64_t done, uint64_t total)
+/* A float32 tensor and its copy in 16 bits are cut at the same elements, so that their chunks are
+ * twins. */
+uint64_t piece_end(enum element element, uint64_t done, uint64_t total)
 {
     uint64_t piece = cast_exists(ELEMENT_F32, element) ? CHUNK_MAX / 2 : CHUNK_MAX;
     uint64_t scale = element == ELEMENT_F32 ? 2 : 1;

@@ -68,6 +68,9 @@ void chunker_drop(struct chunker *chunker);
 /* The content is the caller's. */
 void chunker_free(struct chunker *chunker);
 
+/* The first cut after `done` bytes of a tensor. */
+uint64_t piece_end(enum element element, uint64_t done, uint64_t total);
+
 /* chunker_commit.c: finds the checkpoints, writes what is needed, and fills in `state`. The first
  * `same` bytes are as they were at the last save. Only with `may_inline` does the state get a tail.
  */

@@ -2,7 +2,9 @@
  * out which saves really change, which other versions must be coded anew, and what each will take.
  *
  * A version is coded anew if it leans on chunks that no version before it will show any more. So
- * are the later ones of its series, whose nearest bases have changed. */
+ * are the later ones of its series, whose nearest bases have changed, and saves with old cuts. */
+#include "checkpoint/graph.h"
+#include "content/chunker.h"
 #include "thin/private.h"
 
 enum {
@@ -87,6 +89,45 @@ static bool version_leans(const struct survey *survey, const struct thin_version
              chunk && !chunk->stays; chunk = base_of(survey, chunk))
             kept_for_it += chunk->shown != version || chunk->moves ? chunk->stored : 0;
     return kept_for_it > version->before / LEANING_SHARE;
+}
+
+/* Whether a chunk of some tensor in the item goes on past a place where it would be cut today. */
+static bool item_has_old_cuts(const struct content *content, const struct item *item)
+{
+    const struct storage *storage = item->kind == ITEM_TENSOR ? item->tensor->storage : NULL;
+    const struct coded_range range = storage ? storage->range : (struct coded_range){0};
+
+    for (size_t i = content_find(content, range.offset);
+         !range.in && i < content->count && content->extents[i].offset < range.offset + range.size;
+         i++) {
+        const struct extent *extent = &content->extents[i];
+        const struct chunk_info *info = &extent->chunk->info;
+        uint64_t done = extent->offset - range.offset;
+        if (info->key && extent->offset >= range.offset && done + extent->length <= range.size &&
+            done + extent->length > piece_end(info->element, done, range.size))
+            return true;
+    }
+    for (size_t i = 0; i < item->child_count; i++)
+        if (item_has_old_cuts(content, &item->children[i]))
+            return true;
+    return false;
+}
+
+/* Release 1.0.0 cut large tensors elsewhere. What is written anew shares no chunk with such a file,
+ * so a frozen layer would be stored twice. The first large checkpoint speaks for the file. */
+static bool has_old_cuts(const struct file_plan *file)
+{
+    const struct span *span = file->content->spans, *end = span + file->content->span_count;
+    struct checkpoint *checkpoint;
+
+    while (span < end &&
+           (span->length <= CHUNK_MAX / 2 || !span->complete || span->format > FORMAT_NPZ))
+        span++;
+    if (span == end || checkpoint_open(&file->source, span, &checkpoint))
+        return false;
+    bool old = item_has_old_cuts(file->content, checkpoint_root(checkpoint));
+    checkpoint_free(checkpoint);
+    return old;
 }
 
 /* A chunk that is coded anew takes about as much as the hops that it skips, or at most its root. */
@@ -203,7 +244,8 @@ static int version_survey(struct survey *survey, struct thin_version *version)
     if (!result)
         result = chunks_note(survey, version, file.content);
     if (!result && version->fate == FATE_STAYS &&
-        ((follows && version->before) || version_leans(survey, version, file.content)))
+        ((follows && version->before) || version_leans(survey, version, file.content) ||
+         (series && has_old_cuts(&file))))
         version->fate = FATE_RECODED;
     if (!result && version->fate != FATE_DROPPED)
         chunks_count(survey, version, file.content);

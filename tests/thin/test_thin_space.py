@@ -8,9 +8,10 @@ import threading
 import pytest
 import torch
 
-from commands import lines
+from commands import lines, put
 from damage import CHUNK, COMMIT, records, spoil
 from harness import Mount, epochfs, wait_until
+from listings import golden
 from privileged import append_only, small_disk
 from space import MIB, info, training
 from states import assert_same
@@ -71,6 +72,19 @@ def test_prune_and_info_name_the_remedy_for_bases(tmp_path):
         assert lines("log", mount.archive) == events
         mount.remount()
         assert all((mount.path / name).read_bytes() == files[name] for name in kept)
+
+
+def test_saves_of_the_first_release_are_cut_anew_once(tmp_path):
+    """Else they would share no frozen layer with the saves that thinning writes."""
+    archive = tmp_path / "run.epochs"
+    archive.write_bytes(golden("v1")[0])
+    data = epochfs("cat", archive, "series/ones.npy").stdout
+    thin(archive, "--rest", "exact")
+    assert epochfs("cat", archive, "series/ones.npy").stdout == data
+    end = archive.stat().st_size
+    thin(archive, "--rest", "exact")
+    put(archive, "copy.npy", data)
+    assert not [record for record in records(archive, CHUNK) if record.offset >= end]
 
 
 def test_thinning_after_each_save_leaves_the_older_ones_alone(mount):
