@@ -117,17 +117,19 @@ static bool item_has_old_cuts(const struct content *content, const struct item *
  * so a frozen layer would be stored twice. The first large checkpoint speaks for the file. */
 static bool has_old_cuts(const struct file_plan *file)
 {
-    const struct span *span = file->content->spans, *end = span + file->content->span_count;
     struct checkpoint *checkpoint;
 
-    while (span < end &&
-           (span->length <= CHUNK_MAX / 2 || !span->complete || span->format > FORMAT_NPZ))
-        span++;
-    if (span == end || checkpoint_open(&file->source, span, &checkpoint))
-        return false;
-    bool old = item_has_old_cuts(file->content, checkpoint_root(checkpoint));
-    checkpoint_free(checkpoint);
-    return old;
+    for (size_t i = 0; i < file->content->span_count; i++) {
+        const struct span *span = &file->content->spans[i];
+        if (span->length <= CHUNK_MAX / 2 || !span->complete || span->format > FORMAT_NPZ)
+            continue;
+        if (checkpoint_open(&file->source, span, &checkpoint))
+            return false;
+        bool old = item_has_old_cuts(file->content, checkpoint_root(checkpoint));
+        checkpoint_free(checkpoint);
+        return old;
+    }
+    return false;
 }
 
 /* A chunk that is coded anew takes about as much as the hops that it skips, or at most its root. */

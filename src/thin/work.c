@@ -157,8 +157,10 @@ static uint64_t stored_since(const struct content *content, uint64_t offset)
 {
     uint64_t stored = 0;
 
-    for (const struct extent *at = content->extents; at < content->extents + content->count; at++)
-        stored += !at->skip && at->chunk->info.ref.offset >= offset ? at->chunk->info.stored : 0;
+    for (size_t i = 0; i < content->count; i++) {
+        const struct chunk_info *info = &content->extents[i].chunk->info;
+        stored += !content->extents[i].skip && info->ref.offset >= offset ? info->stored : 0;
+    }
     return stored;
 }
 

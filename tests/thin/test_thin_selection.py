@@ -157,7 +157,7 @@ def test_a_dry_run_lists_each_save_and_changes_nothing(run, tmp_path):
         ["epoch2.pt", "2", "exact"],
         ["epoch3.pt", "3", "exact"],
     ]
-    assert total.startswith("Would thin 1 of 3 saves.")
+    assert total.startswith("Would drop 1 of 3 saves.")
     assert fingerprint(archive) == before
 
 

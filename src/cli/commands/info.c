@@ -101,11 +101,11 @@ static void show_totals(const struct epochfs_usage *usage)
         end_line(used, "%.2f times smaller", (double)original / (double)usage->stored);
     else
         putchar('\n');
-    if (usage->versions)
+    if (usage->history)
         end_line(show_total("History", usage->history),
                  "of that; `epochfs prune --keep N` frees it");
     if (usage->freed)
-        end_line(show_total("Freed", usage->freed), "by earlier prunes");
+        end_line(show_total("Freed", usage->freed), "by pruning or thinning");
     if (usage->unrecognized)
         end_line(show_total("Unrecognized", usage->unrecognized_size),
                  "%" PRIu64 " large file%s not read as %s", usage->unrecognized,

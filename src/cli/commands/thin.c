@@ -6,7 +6,7 @@
 enum { LABEL_WIDTH = 32 };
 
 struct thin_report {
-    bool dry_run;
+    bool dry_run, drops;
     json_t *saves; /* NULL for a table. */
     size_t rows;
     struct epochfs_thinned totals;
@@ -45,6 +45,7 @@ static int save_show(void *context, const struct epochfs_thinned_save *save)
 
 static int totals_show(const struct thin_report *report, const char *archive)
 {
+    static const char *const verbs[2][2] = {{"Thinned", "Would thin"}, {"Dropped", "Would drop"}};
     const struct epochfs_thinned *totals = &report->totals;
 
     if (report->saves)
@@ -53,7 +54,7 @@ static int totals_show(const struct thin_report *report, const char *archive)
                                     (json_int_t)totals->before, "after", (json_int_t)totals->after,
                                     "needs_compact", totals->needs_compact));
     printf("%s %" PRIu64 " of %" PRIu64 " save%s. The archive %s %s, from %s.\n",
-           report->dry_run ? "Would thin" : "Thinned", totals->changed, totals->saves,
+           verbs[report->drops][report->dry_run], totals->changed, totals->saves,
            totals->saves == 1 ? "" : "s", report->dry_run ? "would take about" : "takes",
            size_text(totals->after).text, size_text(totals->before).text);
     if (totals->needs_compact)
@@ -116,6 +117,7 @@ static int thin_run(const struct call *call)
     struct epochfs_thin_rules rules;
     int status = rules_parse(call, &rules);
 
+    result.drops = status == STATUS_OK && !strcmp(rules.rest, "drop");
     if (status == STATUS_OK && call_flag(call, "json") && !(result.saves = json_array()))
         status = fail_memory() ? report(NULL) : STATUS_OK;
     if (status == STATUS_OK)
