@@ -15,7 +15,7 @@ uint64_t trial_setting(const char *name, uint64_t usual)
 
 uint64_t trial_slowness(void)
 {
-    return UNDER_TSAN ? 32 : UNDER_ASAN ? 16 : 1;
+    return max_u64(1, trial_setting("EPOCHFS_SLOWNESS", UNDER_TSAN ? 32 : UNDER_ASAN ? 16 : 1));
 }
 
 static void warning_count(void *context, const char *message)

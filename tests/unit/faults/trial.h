@@ -75,7 +75,7 @@ static inline struct model *trial_present(struct trial *trial)
 
 /* The number in an environment variable, or else `usual`. */
 uint64_t trial_setting(const char *name, uint64_t usual);
-/* How many times less work a test should do by default, as it runs under a sanitizer. */
+/* How many times less work a test should do by default, under a sanitizer or an emulator. */
 uint64_t trial_slowness(void);
 
 /* Starts with an empty disk. */
