@@ -14,11 +14,7 @@ import pytest
 
 from harness import EPOCHFS, Mount, epochfs, wait_until
 from privileged import small_disk
-from space import MIB, info, noise, training
-
-
-def disk_use(archive):
-    return archive.stat().st_blocks * 512
+from space import MIB, disk_use, info, noise, training
 
 
 def versions(mount, path):

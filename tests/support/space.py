@@ -30,6 +30,10 @@ def noise(seed, size=MIB):
     return random.Random(seed).randbytes(size)
 
 
+def disk_use(archive):
+    return archive.stat().st_blocks * 512
+
+
 def info(archive):
     """The output of `info --json`, after checking that its figures add up."""
     usage = json.loads(epochfs("info", "--json", archive).stdout)

@@ -13,13 +13,9 @@ from damage import CHUNK, COMMIT, records, spoil
 from harness import Mount, epochfs, wait_until
 from listings import golden
 from privileged import append_only, small_disk
-from space import MIB, info, training
+from space import MIB, disk_use, info, training
 from states import assert_same
 from thinned import assert_became, becoming, expected, notes, save_all, thin, trained
-
-
-def disk_use(archive):
-    return archive.stat().st_blocks * 512
 
 
 def new_archive(mount, names):

@@ -12,7 +12,9 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save, save_file
+from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 import dtensor_job
@@ -287,6 +289,16 @@ def test_a_shard_from_another_save_gives_an_error_and_no_bytes(mount):
         (mount.path / ".tensors/a/checkpoint/w.npy").read_bytes()
     mount.stop()
     assert "does not hold" in mount.take_log()
+
+
+def test_shards_with_another_extension_are_refused_by_name(mount):
+    class Other(ZStandard):
+        def get_descriptor(self):
+            return "stream.other/1"
+
+    writer = dcp.FileSystemWriter(mount.path, _extensions=[Other()])
+    dcp.save({"w": torch.ones(9)}, storage_writer=writer, no_dist=True)
+    assert "__0_0.distcp is transformed" in why_not(mount, ".tensors/checkpoint/w.pt")
 
 
 @pytest.fixture(scope="module")
