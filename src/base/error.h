@@ -20,6 +20,12 @@ const char *error_name(int number);
 #define fail_plain(code) fail((code), "%s", error_name(-(code)))
 #define fail_memory() fail(-ENOMEM, "out of memory")
 
+/* Whether freeing space on the disk could help. */
+static inline bool error_is_no_space(int error)
+{
+    return error == -ENOSPC || error == -EDQUOT;
+}
+
 /* A failure kept for later, or for another thread. Only the first one stays. */
 struct failure {
     int code;

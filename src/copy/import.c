@@ -284,7 +284,7 @@ static int enter_folder(struct copier *copier, struct import_target to, epochfs_
 /* Reports a failure, and stops the walk if the archive can take no more. */
 static void report_failure(struct copier *copier, const char *path, int error)
 {
-    bool last = error == -ENOSPC || error == -EDQUOT || !epochfs_writable(copier->fs);
+    bool last = error_is_no_space(error) || !epochfs_writable(copier->fs);
 
     /* The copy returns the failure that ended it, in place of any earlier one. */
     if (last && !copier->stopped)

@@ -121,7 +121,7 @@ bool pruner_reclaim(void *context, int error)
     struct pruner *pruner = context;
     struct failure failure = {0};
 
-    if ((error != -ENOSPC && error != -EDQUOT) || !retention_limits(&pruner->history))
+    if (!error_is_no_space(error) || !retention_limits(&pruner->history))
         return false;
     failure_keep(&failure, error);
     pthread_mutex_lock(&pruner->lock);

@@ -68,7 +68,7 @@ static int room_claim(struct store *store, size_t size)
     int error = log_claim(store->log, size);
     if (error && reclaimer.reclaim && reclaimer.reclaim(reclaimer.context, error))
         error = log_claim(store->log, size);
-    for (bool busy = true; busy && (error == -ENOSPC || error == -EDQUOT);) {
+    for (bool busy = true; busy && error_is_no_space(error);) {
         spilled_submit(store);
         busy = workers_await(store);
         error = log_claim(store->log, size);

@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "codec/floats.h"
 #include "formats/zip/checksums.h"
 
 #define BLOCK MIB
@@ -28,7 +29,7 @@ bool edits_settle(struct edit_list *edits)
         struct edit joined = edits->all[i++];
         bool alike = true;
         for (; i < edits->count && edits->all[i].start < joined.end; i++) {
-            alike &= edits->all[i].kind == joined.kind && edits->all[i].number == joined.number;
+            alike &= edits->all[i].kind == joined.kind && edits->all[i].element == joined.element;
             joined.end = max_u64(joined.end, edits->all[i].end);
         }
         lost |= !alike;
@@ -46,24 +47,9 @@ size_t edits_find(const struct edit_list *edits, uint64_t offset)
 
 /* ---- Rounding ---- */
 
-struct float_layout {
-    unsigned bytes, mantissa;
-};
-
-static struct float_layout float_layout_of(enum number_kind number)
-{
-    static const struct float_layout layouts[] = {[NUMBER_F16] = {2, 10},
-                                                  [NUMBER_BF16] = {2, 7},
-                                                  [NUMBER_F32] = {4, 23},
-                                                  [NUMBER_F64] = {8, 52}};
-
-    assert(number >= NUMBER_F16);
-    return layouts[number];
-}
-
 static unsigned edit_bits_cleared(const struct edit *edit)
 {
-    return float_layout_of(edit->number).mantissa -
+    return mapping_of(edit->element).mantissa -
            (edit->kind == EDIT_MOMENTS ? MOMENT_BITS : WEIGHT_BITS);
 }
 
@@ -71,7 +57,7 @@ double edit_share_cleared(const struct edit *edit)
 {
     return edit->kind == EDIT_BLANK
                ? 1
-               : edit_bits_cleared(edit) / (8.0 * float_layout_of(edit->number).bytes);
+               : edit_bits_cleared(edit) / (8.0 * mapping_of(edit->element).width);
 }
 
 /* Rounds to the nearest, and a tie to even, so a second time changes nothing. NaNs and infinities
@@ -83,7 +69,7 @@ floats_round(const struct edit *edit, unsigned bytes, uint8_t *data, size_t size
     const unsigned cleared = edit_bits_cleared(edit);
     const uint64_t low = (UINT64_C(1) << cleared) - 1;
     const uint64_t exponent =
-        (UINT64_C(1) << (8 * bytes - 1)) - (UINT64_C(1) << float_layout_of(edit->number).mantissa);
+        (UINT64_C(1) << (8 * bytes - 1)) - (UINT64_C(1) << mapping_of(edit->element).mantissa);
     const bool spares_subnormals = edit->kind == EDIT_MOMENTS;
 
     for (uint8_t *at = data; at < data + size; at += bytes) {
@@ -104,9 +90,9 @@ static void edit_make(const struct edit *edit, uint8_t *data, size_t size)
         memset(data, UINT8_MAX, size);
     else if (edit->kind == EDIT_CHECKSUM)
         store_le32(data, edit->crc);
-    else if (edit->number == NUMBER_F64)
+    else if (edit->element == ELEMENT_F64)
         floats_round(edit, 8, data, size);
-    else if (edit->number == NUMBER_F32)
+    else if (edit->element == ELEMENT_F32)
         floats_round(edit, 4, data, size);
     else
         floats_round(edit, 2, data, size);

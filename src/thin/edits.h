@@ -2,7 +2,6 @@
 #pragma once
 
 #include "checkpoint/byte_source.h"
-#include "checkpoint/dtype.h"
 
 /* How many bits of the mantissa stay. The second is what bfloat16 has. */
 enum { MOMENT_BITS = 2, WEIGHT_BITS = 7 };
@@ -18,7 +17,7 @@ enum edit_kind {
 struct edit {
     uint64_t start, end;
     uint8_t kind;
-    uint8_t number; /* The enum number_kind of what is rounded. */
+    uint8_t element; /* The enum element of what is rounded. */
     uint32_t crc;
 };
 

@@ -87,7 +87,7 @@ static void version_decide(const struct epochfs_thinning *thinning, struct thin_
 {
     const struct save_file *file = version->file;
     struct thin_save *saves = version->save;
-    size_t count = max_u64(version->records, 1), staying = 0;
+    size_t count = version_save_count(version), staying = 0;
     const char *why = NULL;
 
     for (size_t i = 0; i < count; i++)

@@ -34,7 +34,6 @@ struct thin_save {
     bool changed;
     char *note; /* The first, of `notes`. */
     size_t notes;
-    uint64_t before, after;
     size_t last_version; /* One more than the index of the last of its versions. */
 };
 
@@ -92,6 +91,12 @@ static inline struct thin_version *version_of(const struct epochfs_thinning *thi
     return map_get(&thinning->by_key, version_key(file->path, file->version.number));
 }
 
+/* How many saves, from `save` on, have a version. */
+static inline size_t version_save_count(const struct thin_version *version)
+{
+    return max_u64(version->records, 1);
+}
+
 static inline unsigned edit_mark(const struct edit *edit)
 {
     return edit->kind == EDIT_MOMENTS   ? MARK_MOMENTS_ROUNDED
@@ -124,8 +129,6 @@ void save_spare(const struct epochfs_thinning *thinning, struct thin_save *save,
 /* ---- survey.c ---- */
 
 int versions_survey(struct epochfs_thinning *thinning);
-/* Sets the sizes of a save from those of its versions. */
-void save_measure(const struct epochfs_thinning *thinning, struct thin_save *save);
 
 /* ---- span_plan.c ---- */
 

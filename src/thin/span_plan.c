@@ -68,7 +68,7 @@ static int tensor_plan(const struct span_planner *planner, const struct item *it
     if (stuck)
         edit.kind = EDIT_NONE;
     if (edit.kind == EDIT_MOMENTS || edit.kind == EDIT_WEIGHTS)
-        edit.number = tensor->dtype->number;
+        edit.element = dtype_element(tensor->dtype);
     item_place(item, &edit.start, &edit.end);
     edit.end += edit.start;
     return edit.start < edit.end ? edits_add(&planner->plan->edits, edit) : 0;

@@ -276,25 +276,10 @@ int versions_survey(struct epochfs_thinning *thinning)
             error = version_survey(&survey, &all[i]);
         if (all[i].fate == FATE_RECODED || all[i].fate == FATE_THINNED)
             thinning->versions_due = i + 1;
-        for (size_t n = 0; all[i].fate == FATE_DROPPED && n < max_u64(all[i].records, 1); n++)
+        for (size_t n = 0; all[i].fate == FATE_DROPPED && n < version_save_count(&all[i]); n++)
             all[i].save[n].changed = true;
     }
     map_free_with_values(&survey.chunks);
     map_free(&survey.changed);
     return error;
-}
-
-/* A record gets its share of its file. */
-void save_measure(const struct epochfs_thinning *thinning, struct thin_save *save)
-{
-    save->before = save->after = 0;
-    for (size_t i = 0; i < save->save.count; i++) {
-        const struct save_file *file = &save->save.files[i];
-        const struct thin_version *version = version_of(thinning, file);
-        if (!version || !version->size || (version->save != save && !version->records))
-            continue;
-        double share = (double)file->size / (double)version->size;
-        save->before += (uint64_t)((double)version->before * share);
-        save->after += (uint64_t)((double)version->after * share);
-    }
 }

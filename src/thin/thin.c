@@ -79,25 +79,38 @@ static enum thin_rest save_becomes(const struct epochfs_thinning *thinning,
                                                 : REST_EXACT;
 }
 
-static int save_tell(struct epochfs_thinning *thinning, struct thin_save *save)
+/* Adds the sizes of a save's versions to `told`. A record gets its share of its file. */
+static void save_measure(const struct epochfs_thinning *thinning, const struct thin_save *save,
+                         struct epochfs_thinned_save *told)
+{
+    for (size_t i = 0; i < save->save.count; i++) {
+        const struct save_file *file = &save->save.files[i];
+        const struct thin_version *version = version_of(thinning, file);
+        if (!version || !version->size || (version->save != save && !version->records))
+            continue;
+        double share = (double)file->size / (double)version->size;
+        told->before += (uint64_t)((double)version->before * share);
+        told->after += (uint64_t)((double)version->after * share);
+    }
+}
+
+static int save_tell(struct epochfs_thinning *thinning, const struct thin_save *save)
 {
     thinning->note.size = 0;
     if (save->note)
         buffer_printf(&thinning->note, "%s", save->note);
     if (save->note && save->notes > 1)
         buffer_printf(&thinning->note, "; and %zu more", save->notes - 1);
-    save_measure(thinning, save);
     thinning->totals.changed += save->changed;
     thinning->told = (struct epochfs_thinned_save){
         .label = save->label,
         .number = save->save.number,
         .becomes = rest_names[save_becomes(thinning, save)],
         .note = save->note ? (char *)thinning->note.data : NULL,
-        .before = save->before,
-        .after = save->after,
         .changed = save->changed,
         .retired = save->save.retired && !save->save.stands,
     };
+    save_measure(thinning, save, &thinning->told);
     return buffer_status(&thinning->note);
 }
 

@@ -95,12 +95,13 @@ static void unit_drop_contents(struct thin_unit *unit)
 /* After a refusal its versions stay as they are, and the thinning goes on. */
 static int unit_finish(const struct epochfs_thinning *thinning, struct thin_unit *unit, int error)
 {
+    bool spared = is_refusal(error) && unit->save && unit->count;
+
+    for (size_t i = 0; spared && i < version_save_count(unit->versions[0]); i++)
+        if (unit->save[i].changed)
+            save_spare(thinning, &unit->save[i], NULL);
     for (size_t i = 0; i < unit->count; i++) {
         struct thin_version *version = unit->versions[i];
-        for (size_t n = 0;
-             is_refusal(error) && unit->save && !i && n < max_u64(version->records, 1); n++)
-            if (unit->save[n].changed)
-                save_spare(thinning, &unit->save[n], NULL);
         version->after = error ? version->before : version->after;
         version->fate = FATE_STAYS;
         version->done = !error;
@@ -193,9 +194,24 @@ static int unit_write(struct epochfs_thinning *thinning, struct thin_unit *unit)
     return error;
 }
 
-static bool is_full(int error)
+/* After a write found the disk full: frees what it wrote, and all else that can go. */
+static int room_make(struct epochfs_thinning *thinning, struct thin_unit *unit)
 {
-    return error == -ENOSPC || error == -EDQUOT;
+    unit_drop_contents(unit);
+    return space_free(thinning);
+}
+
+static int unit_write_again(struct epochfs_thinning *thinning, struct thin_unit *unit)
+{
+    struct failure full = {0};
+    int error = room_make(thinning, unit);
+
+    if (error || !error_is_no_space(error = unit_write(thinning, unit)))
+        return error;
+    failure_keep(&full, fail(error, "%s; thinning needs room for a save before it can free one",
+                             error_text()));
+    error = room_make(thinning, unit);
+    return error ? error : failure_raise(&full);
 }
 
 static int version_rewrite(struct epochfs_thinning *thinning, struct thin_version *version)
@@ -205,18 +221,8 @@ static int version_rewrite(struct epochfs_thinning *thinning, struct thin_versio
 
     if (!error)
         error = unit_write(thinning, &unit);
-    for (int tries = 1; is_full(error); tries--) {
-        struct failure full = {0};
-        failure_keep(&full, fail(error, "%s; thinning needs room for a save before it can free one",
-                                 error_text()));
-        unit_drop_contents(&unit);
-        error = space_free(thinning);
-        if (error || !tries) {
-            error = error ? error : failure_raise(&full);
-            break;
-        }
-        error = unit_write(thinning, &unit);
-    }
+    if (error_is_no_space(error))
+        error = unit_write_again(thinning, &unit);
     error = unit_finish(thinning, &unit, error);
     if (!error && thinning->unpruned > max_u64(thinning->totals.before / PRUNE_SHARE, PRUNE_MIN))
         error = space_free(thinning);

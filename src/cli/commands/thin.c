@@ -117,11 +117,14 @@ static int thin_run(const struct call *call)
     struct epochfs_thin_rules rules;
     int status = rules_parse(call, &rules);
 
-    result.drops = status == STATUS_OK && !strcmp(rules.rest, "drop");
-    if (status == STATUS_OK && call_flag(call, "json") && !(result.saves = json_array()))
-        status = fail_memory() ? report(NULL) : STATUS_OK;
-    if (status == STATUS_OK)
-        status = archive_thin(call, &rules, &result);
+    if (status != STATUS_OK)
+        return status;
+    result.drops = !strcmp(rules.rest, "drop");
+    if (call_flag(call, "json") && !(result.saves = json_array())) {
+        (void)fail_memory();
+        return report(NULL);
+    }
+    status = archive_thin(call, &rules, &result);
     if (status == STATUS_OK && totals_show(&result, call->operands[0]))
         status = report(NULL);
     json_decref(result.saves);
